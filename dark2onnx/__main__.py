@@ -1,0 +1,3 @@
+from dark2onnx.cli import main
+
+main()

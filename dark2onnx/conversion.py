@@ -1,0 +1,92 @@
+"""From a network to a finished ONNX model: lower, rewrite, set the precision, stamp."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import onnx
+
+from dark2onnx import options as defaults
+from dark2onnx.errors import OptionError
+from dark2onnx.files import PathLike
+from dark2onnx.frontends import SizeOption, adjust
+from dark2onnx.ir.network import Network
+from dark2onnx.lowering.graph import constant_bytes, export, lower
+from dark2onnx.metadata import ModelInfo, stamp
+from dark2onnx.options import Fit, InputKind, Layout, Options, Precision, Tune, check_fraction
+from dark2onnx.passes.runner import passes_for, run_passes
+from dark2onnx.signature import check_options
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A model, and what happened on the way to it."""
+
+    model: onnx.ModelProto
+    info: ModelInfo
+    nodes_before: int
+    rewrites: dict[str, int]
+    added_bytes: int  # by rewrites that trade size for speed
+    notes: list[str] = field(default_factory=list)
+
+
+def convert(
+    network: Network,
+    *,
+    tune: Tune = "portable",
+    precision: Precision = "fp32",
+    layout: Layout = "default",
+    input: InputKind = "float",
+    batch: int | Literal["dynamic"] = 1,
+    tap: Sequence[int] = (),
+    size: SizeOption = None,
+    names: PathLike | None = None,
+    resize: Fit | None = None,
+    score_threshold: float = defaults.SCORE_THRESHOLD,
+    iou_threshold: float = defaults.IOU_THRESHOLD,
+    max_detections: int = defaults.MAX_DETECTIONS,
+    max_candidates: int | None = None,
+    nms_rounds: int = defaults.NMS_ROUNDS,
+    calibration: PathLike | None = None,
+    max_loss: float = defaults.MAX_LOSS,
+    input_name: str = "images",
+    output_names: Sequence[str] = (),
+    inline_functions: bool = False,
+) -> onnx.ModelProto:
+    """The network as an ONNX model. The keywords are the options of `dark2onnx convert`; `network` is left unchanged."""
+    options = Options(
+        tune=tune,
+        precision=precision,
+        layout=layout,
+        input=input,
+        batch=batch,
+        tap=tap,
+        score_threshold=score_threshold,
+        iou_threshold=iou_threshold,
+        max_detections=max_detections,
+        max_candidates=max_candidates,
+        nms_rounds=nms_rounds,
+        input_name=input_name,
+        output_names=output_names,
+        inline_functions=inline_functions,
+    )
+    return build(adjust(network, size=size, names=names, resize=resize), options, calibration, max_loss).model
+
+
+def build(
+    network: Network, options: Options, calibration: PathLike | None = None, max_loss: float = defaults.MAX_LOSS
+) -> Conversion:
+    check_options(network, options)
+    check_fraction("max-loss", max_loss)
+    if options.precision == "int8" and calibration is None:
+        raise OptionError("--precision int8 needs --calibration FOLDER, with pictures like those the model will see")
+    if options.precision == "fp32" and calibration is not None:
+        raise OptionError("--calibration has no use at float32: add --precision int8 or fp16")
+    info = ModelInfo.of(network, options)
+    graph = lower(network, options)
+    nodes_before, bytes_before = len(graph.nodes), constant_bytes(graph)
+    rewrites = run_passes(graph, passes_for(options))
+    added_bytes = max(0, constant_bytes(graph) - bytes_before)
+    model = export(graph)
+    stamp(model, info)
+    return Conversion(model, info, nodes_before, rewrites, added_bytes)

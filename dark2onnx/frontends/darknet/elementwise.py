@@ -1,0 +1,69 @@
+"""Sections that keep or normalise their input, element by element or across channels."""
+
+import numpy as np
+
+from dark2onnx.frontends.darknet.activations import read_activation
+from dark2onnx.frontends.darknet.context import Context
+from dark2onnx.frontends.darknet.tree import read_tree
+from dark2onnx.ir import ops
+from dark2onnx.ir.builder import Value, concat
+from dark2onnx.ir.ops import require
+
+_MOST_LRN_CHANNELS = 8192
+
+
+def identity(context: Context) -> Value:
+    return context.element_wise_input().then(ops.Identity())
+
+
+def activation(context: Context) -> Value:
+    return read_activation(context, "linear")(identity(context))
+
+
+def logistic(context: Context) -> Value:
+    return context.element_wise_input().unary("sigmoid")
+
+
+def iseg(context: Context) -> Value:
+    classes, ids = context.options.integer("classes", 20, minimum=1), context.options.integer("ids", 32, minimum=1)
+    masks, embeddings = context.map.split(classes, ids)
+    return concat([masks.unary("sigmoid"), embeddings])
+
+
+def l2norm(context: Context) -> Value:
+    x = context.element_wise_input()
+    return x / (x * x).then(ops.Reduce("sum", (0,))).unary("sqrt")
+
+
+def normalization(context: Context) -> Value:
+    """LRN, whose running sum in Darknet loses the square of channel size/2 everywhere. The sum is a 1×1 convolution."""
+    options = context.options
+    size = options.integer("size", 5, minimum=1)
+    alpha, beta, kappa = options.number("alpha", 1e-4), options.number("beta", 0.75), options.number("kappa", 1)
+    x = context.map
+    channels = x.shape[0]
+    require(size // 2 < channels <= _MOST_LRN_CHANNELS, f"size={size} does not suit {channels} channels")
+    band = np.tri(channels, k=size // 2, dtype=np.float32) - np.tri(
+        channels, k=-((size - 1) // 2) - 1, dtype=np.float32
+    )
+    band[:, size // 2] -= 1
+    base = (x * x).then(ops.Conv(band[:, :, None, None] * np.float32(alpha), np.full(channels, kappa, np.float32)))
+    return x * base.binary("pow", -beta)
+
+
+def softmax(context: Context) -> Value:
+    options = context.options
+    groups, temperature = options.integer("groups", 1, minimum=1), options.number("temperature", 1)
+    if temperature < 1e-30:
+        options.fault("temperature", "temperature must be above 0")
+        temperature = 1
+    context.is_image = False
+    if options.flag("spatial") and not options.has("tree"):
+        return context.map.then(ops.Softmax()).flatten()
+    x = context.x.flatten() * (1 / temperature)
+    if options.has("tree"):
+        return read_tree(context, x.size).softmax(x)
+    require(x.size % groups == 0, f"groups={groups} does not divide its {x.size} inputs")
+    if groups == 1:
+        return x.then(ops.Softmax())
+    return x.reshape(groups, x.size // groups).then(ops.Softmax(1)).flatten()

@@ -1,0 +1,143 @@
+"""All that differs between Darknet's forks, and the signs that tell them apart."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from dark2onnx.frontends.darknet.cfg import Fault, Section, squeeze
+from dark2onnx.options import Fit
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ALEXEYAB_SECTIONS = _words(
+    "local_avgpool scale_channels sam reorg3d implicit empty contrastive Gaussian_yolo conv_lstm history"
+)
+_PJREDDIE_SECTIONS = _words("deconvolutional l2norm logistic iseg")
+_DROPPED_BY_HANK_AI = _words(
+    "reorg local batchnorm crop normalization activation detection gru conv_lstm history implicit empty"
+)
+_ALEXEYAB_ACTIVATIONS = _words(
+    "relu6 revleaky gelu swish mish hard_mish"
+    " normalize_channels normalize_channels_softmax normalize_channels_softmax_maxval"
+)
+_ALEXEYAB_KEYS = {
+    "net": _words("letter_box mosaic"),
+    "convolutional": _words("dilation stride_x stride_y antialiasing share_index cbn bin_output coordconv"),
+    "maxpool": _words("stride_x stride_y antialiasing maxpool_depth out_channels maxpool_zero_nonmax"),
+    "route": _words("groups group_id"),
+    "shortcut": _words("weights_type weights_normalization"),
+    "yolo": _words("scale_x_y new_coords nms_kind beta_nms iou_loss embedding_layer"),
+    "rnn": _words("logistic"),
+    "crnn": _words("hidden output size stride pad padding dilation groups xnor"),
+}
+_PJREDDIE_KEYS = {
+    "convolutional": _words("numload"),
+    "shortcut": _words("alpha beta"),
+    "reorg": _words("flatten extra"),
+    "region": _words("background"),
+    "gru": _words("tanh"),
+    "crnn": _words("hidden_filters output_filters"),
+}
+
+
+@dataclass(frozen=True)
+class Fork:
+    name: str
+    missing_sections: frozenset[str]
+    ignored_keys: Mapping[str, frozenset[str]]
+    missing_activations: frozenset[str] = frozenset()
+    # Text
+    strict_text: bool = False  # strips trailing comments; refuses repeated keys, bad numbers and unknown activations
+    # Weights file
+    transposed_files_have_short_header: bool = False
+    batchnorm_has_bias: bool = True
+    gru_records: tuple[str, ...] = ("Uz", "Ur", "Uh", "Wz", "Wr", "Wh")
+    lstm_records: tuple[str, ...] = ("Wf", "Wi", "Wg", "Wo", "Uf", "Ui", "Ug", "Uo")
+    # Layers
+    shortcut_resamples: bool = False  # one source, of any size
+    shortcut_takes_raw_weights: bool = False
+    rnn_has_hidden_size: bool = True
+    crnn_is_always_3x3: bool = False
+    xnor_padding: float = -1.0
+    region: Literal["alexeyab", "pjreddie"] = "alexeyab"
+    # Pictures and boxes
+    detector_fit: Fit = "stretch"
+    classifier_fit: Fit = "crop"
+    resize_style: Literal["darknet", "opencv"] = "darknet"
+    follows_detector_keys: bool = True  # letter_box and nms_kind
+
+
+ALEXEYAB = Fork("alexeyab", _PJREDDIE_SECTIONS, _PJREDDIE_KEYS)
+HANK_AI = replace(
+    ALEXEYAB,
+    name="hank-ai",
+    missing_sections=_PJREDDIE_SECTIONS | _DROPPED_BY_HANK_AI,
+    strict_text=True,
+    shortcut_takes_raw_weights=True,
+    resize_style="opencv",
+    follows_detector_keys=False,
+)
+PJREDDIE = Fork(
+    "pjreddie",
+    _ALEXEYAB_SECTIONS,
+    _ALEXEYAB_KEYS,
+    _ALEXEYAB_ACTIVATIONS,
+    transposed_files_have_short_header=True,
+    batchnorm_has_bias=False,
+    gru_records=("Wz", "Wr", "Wh", "Uz", "Ur", "Uh"),
+    lstm_records=("Wi", "Wf", "Wo", "Wg", "Ui", "Uf", "Uo", "Ug"),
+    shortcut_resamples=True,
+    rnn_has_hidden_size=False,
+    crnn_is_always_3x3=True,
+    xnor_padding=0.0,
+    region="pjreddie",
+    detector_fit="letterbox",
+    classifier_fit="letterbox",
+)
+FORKS = {fork.name: fork for fork in (ALEXEYAB, PJREDDIE, HANK_AI)}
+# pjreddie's fork never writes this version.
+ALEXEYAB_HEADER = (0, 2, 5)
+
+
+def _value(section: Section, key: str, default: str = "") -> str:
+    entry = section.entries.get(key)
+    return squeeze(entry.text).partition("#")[0] if entry and entry.text else default
+
+
+def signs_against(fork: Fork, sections: Sequence[Section]) -> Iterator[Fault]:
+    """The places that use something this fork does not know."""
+    for section in sections:
+        if section.name in fork.missing_sections:
+            yield Fault(section.line, f"[{section.name}]")
+        for key, entry in section.entries.items():
+            value = _value(section, key)
+            several_sources = (section.name, key) == ("shortcut", "from") and "," in value.rstrip(",")
+            own_hidden_size = (section.name, key) == ("rnn", "hidden") and value != _value(section, "output", "1")
+            if key in fork.ignored_keys.get(section.name, ()):
+                yield Fault(entry.line, f"{key}=")
+            elif key == "activation" and value in fork.missing_activations:
+                yield Fault(entry.line, f"activation={value}")
+            elif several_sources and fork.shortcut_resamples:
+                yield Fault(entry.line, "a shortcut with several sources")
+            elif own_hidden_size and not fork.rnn_has_hidden_size:
+                yield Fault(entry.line, "hidden= other than output=")
+
+
+def disputes(sections: Sequence[Section], has_weights: bool) -> Iterator[Fault]:
+    """The places where AlexeyAB's and pjreddie's forks both load a cfg, and compute different things."""
+    for section, following in zip(sections, [*sections[1:], None], strict=True):
+        if section.name in ("gru", "lstm"):
+            yield Fault(section.line, f"alexeyab and pjreddie store the gates of [{section.name}] in different orders")
+        elif section.name == "rnn" and "hidden" not in section.entries and not has_weights:
+            yield Fault(section.line, "without hidden=, alexeyab's [rnn] has 1 hidden unit and pjreddie's has output=")
+        elif section.name == "crnn":
+            yield Fault(section.line, "alexeyab and pjreddie give [crnn] different default sizes")
+        elif section.name == "region" and "tree" not in section.entries and _value(section, "softmax", "0") == "0":
+            yield Fault(section.line, "without softmax=1, alexeyab leaves the classes raw and pjreddie takes a sigmoid")
+        elif section.name == "region" and _value(section, "classfix") == "-1":
+            yield Fault(section.line, "with classfix=-1, alexeyab zeroes objectness under 0.5 and pjreddie does not")
+        elif section.name == "region" and following and following.name not in ("route", "cost"):
+            yield Fault(following.line, "alexeyab and pjreddie lay out the output of [region] differently")

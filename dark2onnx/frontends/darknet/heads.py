@@ -1,0 +1,203 @@
+"""Detection heads. Each gives Darknet's own output for its layer, and adds its decoded candidates to the assembly."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from dark2onnx.errors import ShapeError, SourceError
+from dark2onnx.frontends.darknet.context import Context, Decoded
+from dark2onnx.frontends.darknet.tree import Tree, read_tree
+from dark2onnx.ir import ops
+from dark2onnx.ir.builder import Value, concat
+from dark2onnx.ir.network import Head, NmsRule
+from dark2onnx.ir.ops import Array, require
+
+Anchors = tuple[tuple[float, float], ...]
+_MOST_ANCHORS = 4096
+_TREE_THRESHOLD = 0.5
+
+
+def _read_count(context: Context) -> int:
+    count = context.options.integer("num", 1, minimum=1)
+    if count > _MOST_ANCHORS:
+        raise SourceError(f"num={count} is past the limit of {_MOST_ANCHORS} anchors")
+    return count
+
+
+def _read_anchors(context: Context, slots: list[int], count: int) -> Anchors:
+    """Slots beyond `num` make Darknet read out of bounds; the listed pairs are evidently what was meant."""
+    options, needed = context.options, 2 * max(slots) + 2
+    values = options.numbers("anchors", whole=False, ends_at_comment=options.section.name == "yolo", used=needed)
+    if min(slots) < 0 or (max(slots) >= count and len(values) < needed):
+        raise SourceError(f"its mask names anchors {min(slots)} to {max(slots)}, but {len(values) // 2} are listed")
+    if len(values) < needed:
+        options.doubt("anchors", f"{needed // 2} anchor pairs are needed; Darknet puts 0.5 for each missing value")
+    values += [0.5] * (needed - len(values))
+    return tuple((values[2 * slot], values[2 * slot + 1]) for slot in slots)
+
+
+def _read_masked_anchors(context: Context) -> Anchors:
+    count = _read_count(context)
+    mask = context.options.numbers("mask", whole=True, ends_at_comment=True)
+    return _read_anchors(context, [int(slot) for slot in mask] or list(range(count)), count)
+
+
+def _read_nms(context: Context) -> NmsRule:
+    kind = context.options.choice("nms_kind", "default", ("default", "greedynms", "diounms", "cornersnms"))
+    powers = {"greedynms": 0.6, "diounms": context.options.number("beta_nms", 0.6)}
+    return NmsRule(powers.get(kind) if context.fork.follows_detector_keys else None)
+
+
+def _read_feed(context: Context, anchors: int, classes: int, other_entries: int) -> Value:
+    x, needed = context.map, anchors * (classes + other_entries)
+    if x.shape[0] == needed:
+        return x
+    message = (
+        f"classes={classes} with {anchors} anchors needs {needed} channels, (classes + {other_entries}) × {anchors}"
+    )
+    if context.previous.kernel is None:
+        raise ShapeError(f"{message}, but it reads {x.shape[0]}")
+    feeder = context.assembly.sections[context.index - 1]
+    line = feeder.entries.get("filters", feeder).line
+    fitting, remainder = divmod(x.shape[0] - anchors * other_entries, anchors)
+    other_way = f", or classes={fitting} here" if fitting > 0 and not remainder else ""
+    raise SourceError(f"{message}, but line {line} has filters={x.shape[0]}. Write filters={needed} there{other_way}")
+
+
+def _place(context: Context, head: Head, feed: Value, relative: list[Value], gain: float = 1.0) -> Value:
+    place = ops.PlaceBoxes(head.anchors, gain, head.anchors_in_cells)
+    return concat(relative).then(place, feed, context.builder.images)
+
+
+def _darknet_output(x: Value, anchors: int, squashed: list[bool], centres: tuple[int, int], gain: float) -> Value:
+    """The head's input with the sigmoid on some entries of each anchor and scale_x_y on the centres."""
+
+    def per_channel(entries: Array) -> Array:
+        return np.tile(entries, anchors).reshape(-1, 1, 1)
+
+    is_squashed, is_centre = np.array(squashed), np.isin(np.arange(len(squashed)), centres)
+    mixed = x.unary("sigmoid") * per_channel(is_squashed) + x * per_channel(~is_squashed)
+    return mixed * per_channel(np.where(is_centre, gain, 1)) - per_channel(is_centre * (gain - 1) / 2)
+
+
+def yolo(context: Context) -> Value:
+    options = context.options
+    classes, gain = options.integer("classes", 20, minimum=1), options.number("scale_x_y", 1)
+    anchors, nms, new_coords = _read_masked_anchors(context), _read_nms(context), options.flag("new_coords")
+    if new_coords and context.previous.activation == "linear":
+        options.doubt(
+            "new_coords",
+            "new_coords=1 follows a linear layer. Today's Darknet applies no sigmoid here, while the builds that such "
+            "cfgs were written for did. For those, write activation=logistic on the convolution before",
+        )
+    x = _read_feed(context, len(anchors), classes, 5)
+    centre, size, objectness, scores = x.then(ops.Candidates(len(anchors))).split(2, 2, 1, classes)
+    if new_coords:
+        size = size * size * 4
+    else:
+        centre, objectness, scores = (part.unary("sigmoid") for part in (centre, objectness, scores))
+        size = size.unary("exp")
+    head = Head(context.index, x.name, anchors)
+    boxes = _place(context, head, x, [centre, size], gain)
+    context.assembly.decoded.append(Decoded(head, boxes, scores * objectness, nms))
+    squashed = [not new_coords and entry not in (2, 3) for entry in range(5 + classes)]
+    return _darknet_output(x, len(anchors), squashed, (0, 1), gain)
+
+
+def gaussian_yolo(context: Context) -> Value:
+    options = context.options
+    classes, gain = options.integer("classes", 20, minimum=1), options.number("scale_x_y", 1)
+    anchors, nms = _read_masked_anchors(context), _read_nms(context)
+    point = options.choice("yolo_point", "center", ("center", "left_top", "right_bottom"))
+    x = _read_feed(context, len(anchors), classes, 9)
+    geometry, objectness, scores = x.then(ops.Candidates(len(anchors))).split(8, 1, classes)
+    head = Head(context.index, x.name, anchors)
+    relative = [geometry.take(range(0, 4, 2)).unary("sigmoid"), geometry.take(range(4, 8, 2)).unary("exp")]
+    boxes = _place(context, head, x, relative, gain)
+    if point != "center":
+        corner, size = boxes.split(2, 2)
+        boxes = concat([corner + size * (0.5 if point == "left_top" else -0.5), size])
+    certainty = 1 - geometry.take(range(1, 8, 2)).unary("sigmoid").then(ops.Reduce("mean", (0,)))
+    scores = scores.unary("sigmoid") * (objectness.unary("sigmoid") * certainty)
+    context.assembly.decoded.append(Decoded(head, boxes, scores, nms))
+    return _darknet_output(x, len(anchors), [entry not in (4, 6) for entry in range(9 + classes)], (0, 2), gain)
+
+
+def _only_last(chosen: Value) -> Value:
+    """Of the rows that are 1 in each column, keep the last."""
+    ranks = chosen * np.arange(1, chosen.shape[0] + 1)[:, None]
+    return chosen * ranks.binary("equal", ranks.then(ops.Reduce("max", (0,))))
+
+
+def _tree_scores(context: Context, tree: Tree, decoded: Decoded, objectness: Value) -> Decoded:
+    """One class per box: the most specific one that is still likely."""
+    absolute = tree.path_products(decoded.scores)
+    if context.fork.region == "alexeyab":
+        scores = absolute * _only_last(absolute.binary("greater", _TREE_THRESHOLD))
+        return replace(decoded, scores=scores, objectness=objectness)
+    # pjreddie's descent multiplies the absolute probabilities along the path, and always takes the best root.
+    roots = absolute * (np.cumprod(tree.parents < 0)[:, None])
+    best_root = roots.binary("equal", roots.then(ops.Reduce("max", (0,))))
+    reached = tree.path_products(absolute).binary("greater", _TREE_THRESHOLD) + best_root
+    return replace(decoded, scores=_only_last(reached.binary("greater", 0)) * objectness)
+
+
+def region(context: Context) -> Value:
+    options, pjreddie = context.options, context.fork.region == "pjreddie"
+    classes, count = options.integer("classes", 20, minimum=1), _read_count(context)
+    anchors, background = _read_anchors(context, list(range(count)), count), options.flag("background")
+    if options.integer("coords", 4) != 4:
+        raise SourceError("coords other than 4 (mask values after the box) are not supported")
+    if background and (options.has("tree") or not options.flag("softmax")):
+        raise SourceError("background=1 is only supported with softmax=1 and no tree")
+    x = _read_feed(context, count, classes, 5)
+    tree = read_tree(context, classes) if options.has("tree") else None
+    raw_centre, size, objectness, scores = x.then(ops.Candidates(count)).split(2, 2, 1, classes)
+    centre = raw_centre.unary("sigmoid")
+    if background:
+        objectness, scores = concat([objectness, scores]).then(ops.Softmax()).split(1, classes)
+    else:
+        objectness = objectness.unary("sigmoid")
+        if tree or options.flag("softmax"):
+            scores = tree.softmax(scores) if tree else scores.then(ops.Softmax())
+        elif pjreddie:
+            scores = scores.unary("sigmoid")
+    head = Head(context.index, x.name, anchors, anchors_in_cells=True)
+    decoded = Decoded(head, _place(context, head, x, [centre, size.unary("exp")]), scores)
+    fixed = not pjreddie and options.integer("classfix", 0) == -1
+    weight = objectness * (1 - context.builder.constant(0.5).binary("greater", objectness)) if fixed else objectness
+    if tree:
+        decoded = _tree_scores(context, tree, decoded, weight)
+    elif not background:
+        decoded = replace(decoded, scores=scores * weight)
+    context.assembly.decoded.append(decoded)
+    rows = concat([centre if pjreddie else raw_centre, size, objectness, scores])
+    by_anchor = rows.then(ops.Reshape((5 + classes, count), Fraction(1)), x)
+    ordered = by_anchor.then(ops.Transpose((1, 0, 2, 3) if pjreddie else (2, 3, 1, 0)))
+    return ordered.then(ops.Reshape(x.shape[:1], Fraction(1)), x)
+
+
+def detection(context: Context) -> Value:
+    """YOLOv1, whose flat input holds all the classes, then all the confidences, then all the boxes."""
+    options = context.options
+    side, classes = options.integer("side", 7, minimum=1), options.integer("classes", 1, minimum=1)
+    count, cells = _read_count(context), side * side
+    if options.integer("coords", 1) != 4:
+        raise SourceError("it needs coords=4")
+    x, needed = context.x, cells * (classes + 5 * count)
+    require(x.size == needed, f"it needs side² × (classes + 5 × num) = {needed} inputs, but reads {x.size}")
+    require(len(context.builder.images.shape) == 3, "it needs a network with a width and a height")
+    flat_scores, confidence, flat_boxes = x.flatten().split(cells * classes, cells * count, cells * count * 4)
+    scores = flat_scores.reshape(cells, classes)
+    if options.flag("softmax"):
+        scores = scores.then(ops.Softmax(1))
+    entries = concat([flat_boxes.reshape(cells, count, 4), confidence.reshape(cells, count, 1)], axis=2)
+    grid = entries.then(ops.Transpose((1, 2, 0))).reshape(count * 5, side, side)
+    centre, size, objectness = grid.then(ops.Candidates(count)).split(2, 2, 1)
+    whole_picture = Head(context.index, x.name, ((side, side),) * count, anchors_in_cells=True)
+    boxes = _place(context, whole_picture, grid, [centre, size * size if options.flag("sqrt") else size])
+    per_box = scores.then(ops.Transpose((1, 0))).take(np.tile(np.arange(cells), count), axis=1)
+    context.assembly.decoded.append(Decoded(Head(context.index, x.name), boxes, per_box * objectness))
+    context.is_image = False
+    return concat([scores.flatten(), confidence, flat_boxes])

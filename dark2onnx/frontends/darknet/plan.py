@@ -1,0 +1,223 @@
+"""Builds the sections of a cfg into a network, as one fork would, and collects everything that is wrong."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from dark2onnx.errors import LimitError, OptionError, ShapeError, SourceError
+from dark2onnx.frontends.darknet import combining, elementwise, heads, recurrent, spatial, weighted
+from dark2onnx.frontends.darknet.cfg import Fault, Section, quote
+from dark2onnx.frontends.darknet.context import Assembly, Context, Output
+from dark2onnx.frontends.darknet.forks import FORKS, Fork
+from dark2onnx.frontends.darknet.reader import Findings, Reader
+from dark2onnx.frontends.darknet.weights import USUAL_HEADER_BYTES, WeightStream
+from dark2onnx.ir.builder import Builder, Value, concat
+from dark2onnx.ir.network import OBJECTNESS, Network, ResizeRule, Source, Task
+from dark2onnx.ir.ops import Shape
+from dark2onnx.options import Size
+
+SECTIONS: dict[str, Callable[[Context], Value | None]] = {
+    "convolutional": weighted.convolutional,
+    "deconvolutional": weighted.deconvolutional,
+    "connected": weighted.connected,
+    "local": weighted.local,
+    "batchnorm": weighted.batchnorm,
+    "implicit": weighted.implicit,
+    "maxpool": spatial.maxpool,
+    "local_avgpool": spatial.local_avgpool,
+    "avgpool": spatial.avgpool,
+    "upsample": spatial.upsample,
+    "crop": spatial.crop,
+    "reorg": spatial.reorg,
+    "reorg3d": spatial.reorg3d,
+    "route": combining.route,
+    "shortcut": combining.shortcut,
+    "scale_channels": combining.scale_channels,
+    "sam": combining.sam,
+    "dropout": elementwise.identity,
+    "empty": elementwise.identity,
+    "activation": elementwise.activation,
+    "logistic": elementwise.logistic,
+    "iseg": elementwise.iseg,
+    "l2norm": elementwise.l2norm,
+    "normalization": elementwise.normalization,
+    "softmax": elementwise.softmax,
+    "rnn": recurrent.rnn,
+    "crnn": recurrent.crnn,
+    "gru": recurrent.gru,
+    "lstm": recurrent.lstm,
+    "conv_lstm": recurrent.conv_lstm,
+    "history": recurrent.history,
+    "yolo": heads.yolo,
+    "Gaussian_yolo": heads.gaussian_yolo,
+    "region": heads.region,
+    "detection": heads.detection,
+    "cost": lambda context: None,
+    "contrastive": lambda context: None,
+}
+_PYTORCH_SECTIONS = {
+    "se": "Write it as [avgpool], two [convolutional] and [scale_channels]",
+    "route_lhalf": "Darknet's form is [route] with groups=2 and group_id=0",
+    "depthwise": "Darknet's form is [convolutional] with groups= equal to filters=",
+    **dict.fromkeys(
+        ["implicit_add", "implicit_mul", "shift_channels", "control_channels", "shift_channels_2d", "jde"],
+        "Export the model with that code instead",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Cfg:
+    path: Path
+    sections: Sequence[Section]
+    size: Size | None = None  # replaces the one in [net]
+
+
+@dataclass(frozen=True)
+class Plan:
+    cfg: Cfg
+    fork: Fork
+    findings: Findings
+    network: Network | None = None  # None where there are faults
+    floats: int = 0
+    misaligned: bool = False
+
+
+def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Plan:
+    """Without `weights`, the network has placeholders, and takes next to no memory."""
+    findings = Findings()
+    net = Reader(cfg.sections[0], fork, findings)
+    input_shape, sections = _input_shape(net, cfg.size), list(cfg.sections[1:])
+    try:
+        builder = Builder(input_shape)
+    except LimitError as error:
+        raise LimitError(f"{cfg.path}, line {net.line('width')}: {error}") from error
+    stream = weights or WeightStream()
+    assembly = Assembly(sections, fork, cfg.path.parent, stream, builder, _kept_activations(sections, fork))
+    misaligned = False
+    for section in sections:
+        context = Context(assembly, Reader(section, fork, findings))
+        try:
+            misaligned |= isinstance(_add_layer(context, net.failed), combining.MisalignedError)
+        except LimitError as error:
+            context.options.fault("", f"layer {context.index} [{section.name}]: {error}")
+            break
+    if not findings.faults and not any(output.value for output in assembly.outputs):
+        findings.faults.append(Fault(sections[0].line, "no layer computes anything"))
+    if findings.faults:
+        return Plan(cfg, fork, findings, misaligned=misaligned)
+    return Plan(cfg, fork, findings, _finish(assembly, net), stream.position)
+
+
+def _input_shape(net: Reader, size: Size | None) -> Shape:
+    channels, height, width = (net.integer(key, 0, minimum=0) for key in ("channels", "height", "width"))
+    if not (channels and (size or (height and width))) and (inputs := net.integer("inputs", 0, minimum=0)):
+        if size:
+            raise OptionError("--size does not apply: this cfg has a flat input (inputs=)")
+        return (inputs,)
+    width, height = size or (width, height)
+    if not (channels and height and width):
+        net.fault("", "[net] needs width=, height= and channels=, or inputs= for a flat input")
+    return (channels or 3, height or 416, width or 416)
+
+
+def _kept_activations(sections: Sequence[Section], fork: Fork) -> frozenset[int]:
+    kept = set()
+    for index, section in enumerate(sections):
+        combines = section.name in ("shortcut", "sam", "scale_channels")
+        if combines or section.name == "route":
+            listed = Reader(section, fork, Findings()).numbers("from" if combines else "layers", whole=True)
+            kept |= {int(item if item >= 0 else index + item) for item in ([-1, *listed[:1]] if combines else listed)}
+    return frozenset(kept)
+
+
+def _add_layer(context: Context, input_is_guess: bool) -> SourceError | None:
+    options, section, start = context.options, context.options.section, context.weights.position
+    context.builder.begin_layer(section.name, section.line)
+    value, failure = context.previous.value, None
+    context.reads_guess = input_is_guess
+    if problem := _why_unknown(section.name, context.fork):
+        options.fault("", problem)
+    else:
+        try:
+            value = SECTIONS[section.name](context)
+            options.note_near_misses()
+        except SourceError as error:
+            if not (isinstance(error, ShapeError) and (context.reads_guess or options.failed)):
+                options.fault("", f"layer {context.index} [{section.name}]: {error}")
+                failure = error
+            options.failed = True
+    context.builder.end_layer(value, context.weights.position - start, context.sources)
+    if options.failed:
+        is_image = value is not None and len(value.shape) == 3
+        context.assembly.outputs.append(Output(value, is_image, is_guess=True))
+    else:
+        output = Output(value, context.is_image, context.reads_guess, context.kernel, context.activation)
+        context.assembly.outputs.append(output)
+    return failure
+
+
+def _why_unknown(name: str, fork: Fork) -> str | None:
+    if name in fork.missing_sections:
+        owners = " or ".join(other.name for other in FORKS.values() if name not in other.missing_sections)
+        return f"{fork.name} has no [{name}]. It needs --fork {owners}"
+    if name in SECTIONS:
+        return None
+    if name in _PYTORCH_SECTIONS:
+        return f"[{name}] is from a PyTorch dialect of cfg, which no Darknet reads. {_PYTORCH_SECTIONS[name]}"
+    if name == "net":
+        return "[net] can only be the first section"
+    hint = ""
+    with suppress(IndexError):
+        hint = f" Was [{get_close_matches(name[:40].lower(), SECTIONS, 1, 0.75)[0]}] meant?"
+    return f"[{quote(name)}] is not a section of any main Darknet fork.{hint}"
+
+
+def _task(assembly: Assembly, last: int) -> Task:
+    section, source = assembly.sections[last], assembly.outputs[last - 1].value if last else None
+    if assembly.decoded:
+        return "detect"
+    options = Reader(section, assembly.fork, Findings())
+    one_distribution = options.integer("groups", 1) == 1 and not options.has("tree")
+    per_class = source is not None and source.size == source.shape[0]
+    return "classify" if section.name == "softmax" and one_distribution and per_class else "features"
+
+
+def _resize_rule(assembly: Assembly, net: Reader, task: Task) -> ResizeRule:
+    fork = assembly.fork
+    if task == "classify":
+        return ResizeRule(fork.classifier_fit)
+    if any(section.name == "detection" for section in assembly.sections):
+        return ResizeRule("stretch")
+    letterbox = net.flag("letter_box") and fork.follows_detector_keys
+    return ResizeRule("letterbox" if letterbox else fork.detector_fit, fork.resize_style)
+
+
+def _finish(assembly: Assembly, net: Reader) -> Network:
+    last, result = [(index, output.value) for index, output in enumerate(assembly.outputs) if output.value][-1]
+    task, decoded = _task(assembly, last), assembly.decoded
+    facts = {
+        "task": task,
+        "source": Source("darknet"),
+        "resize": _resize_rule(assembly, net, task),
+        "weights_bytes": USUAL_HEADER_BYTES + 4 * assembly.weights.position,
+    }
+    if not decoded:
+        return assembly.builder.finish(result, classes=result.size if task == "classify" else 0, **facts)
+    classes = max(item.scores.shape[0] for item in decoded)
+    candidates = concat([concat([item.boxes, item.scores.extend(classes)]) for item in decoded], axis=1)
+    side_outputs = {}
+    if any(item.objectness for item in decoded):
+        gates = [item.objectness or item.boxes.take(range(1)) * 0 + 1 for item in decoded]
+        side_outputs[OBJECTNESS] = concat(gates, axis=1).name
+    return assembly.builder.finish(
+        candidates,
+        heads=tuple(item.head for item in decoded),
+        raw_outputs={f"head{index}": item.head.feed for index, item in enumerate(decoded)},
+        side_outputs=side_outputs,
+        classes=classes,
+        nms=decoded[-1].nms,
+        **facts,
+    )

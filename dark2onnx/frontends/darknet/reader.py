@@ -1,0 +1,137 @@
+"""The values of one section, as one fork reads them."""
+
+import re
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+import numpy as np
+
+from dark2onnx.frontends.darknet.cfg import Entry, Fault, Section, quote, squeeze
+from dark2onnx.frontends.darknet.forks import Fork
+
+_INTEGER = re.compile(r"[+-]?[0-9]+")
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_LARGEST_INTEGER = 2**31 - 1
+_LARGEST_NUMBER = float(np.finfo(np.float32).max)
+
+
+@dataclass
+class Findings:
+    faults: list[Fault] = field(default_factory=list)
+    doubts: list[Fault] = field(default_factory=list)  # what Darknet computes, but no author can have meant
+    notes: list[Fault] = field(default_factory=list)
+
+
+class Reader:
+    """A bad value is recorded and replaced by a usable one, so that one run finds all the faults of a cfg."""
+
+    def __init__(self, section: Section, fork: Fork, findings: Findings) -> None:
+        self.section, self._fork, self._findings = section, fork, findings
+        self._asked: set[str] = set()
+        self.failed = False
+        if fork.strict_text:
+            for key, entry in section.repeats.items():
+                findings.faults.append(Fault(entry.line, f"{fork.name} refuses a second {quote(key)}= in a section"))
+
+    def line(self, key: str) -> int:
+        return self.section.entries.get(key, self.section).line
+
+    def fault(self, key: str, message: str) -> None:
+        self._findings.faults.append(Fault(self.line(key), message))
+        self.failed = True
+
+    def doubt(self, key: str, message: str) -> None:
+        self._findings.doubts.append(Fault(self.line(key), message))
+
+    def note(self, key: str, message: str) -> None:
+        self._findings.notes.append(Fault(self.line(key), message))
+
+    def has(self, key: str) -> bool:
+        return self._text(key) is not None
+
+    def word(self, key: str, default: str) -> str:
+        text = self._text(key)
+        if text is None:
+            return default
+        return text.partition("#")[0].strip() if self._fork.strict_text else squeeze(text)
+
+    def choice(self, key: str, default: str, choices: tuple[str, ...]) -> str:
+        """One of `choices`. Darknet takes anything else for the default."""
+        word = self.word(key, default)
+        if word in choices:
+            return word
+        meant = word.partition("#")[0]
+        if meant not in choices:
+            self.doubt(key, f"{key}={quote(word)} is none of {', '.join(choices)}, so Darknet uses {default}")
+        elif meant != default:
+            self.doubt(key, f"the comment after {key}={meant} makes Darknet use {default}. Move it to its own line")
+        return default
+
+    def flag(self, key: str) -> bool:
+        return self.integer(key, 0) != 0
+
+    def integer(self, key: str, default: int, minimum: int = -_LARGEST_INTEGER) -> int:
+        text = self._text(key)
+        value = default if text is None else int(self._parse(key, text, whole=True))
+        if value < minimum:
+            self.fault(key, f"{key} must be at least {minimum}, but Darknet reads {value}")
+        return max(value, minimum)
+
+    def number(self, key: str, default: float) -> float:
+        text = self._text(key)
+        return default if text is None else self._parse(key, text, whole=False)
+
+    def numbers(self, key: str, *, whole: bool, ends_at_comment: bool = False, used: int | None = None) -> list[float]:
+        """A list. Only the first `used` items matter; `ends_at_comment` says that commas after a # do not count."""
+        text = self._text(key)
+        if text is None:
+            return []
+        content = text.partition("#")[0]
+        if self._fork.strict_text:
+            return [self._parse(key, item, whole) for item in content.replace(",", " ").split()[:used]]
+        items = (content if ends_at_comment else text).split(",")[:used]
+        if len(items) > len(content.split(",")):
+            self.doubt(
+                key, f"Darknet reads each comma in the comment after {key}= as one more item. Remove the comment"
+            )
+        return [self._parse(key, item, whole) for item in items]
+
+    def note_near_misses(self) -> None:
+        """Point out keys that are ignored although they look like one that this layer lacks."""
+        absent = sorted(self._asked - self.section.entries.keys())
+        for key in list(self.section.entries)[:64]:
+            for meant in get_close_matches(key[:40].lower(), absent, 1, 0.88) if key not in self._asked else ():
+                if meant != key:
+                    self.note(key, f"Darknet ignores {quote(key)}=, and so does this model. Was {meant}= meant?")
+
+    def _text(self, key: str) -> str | None:
+        entry = self.section.entries.get(key)
+        first_time = key not in self._asked
+        self._asked.add(key)
+        if entry is None or key in self._fork.ignored_keys.get(self.section.name, ()):
+            return None
+        if first_time and key in self.section.repeats:
+            self._report_repeat(key, entry, self.section.repeats[key])
+        return entry.text
+
+    def _report_repeat(self, key: str, first: Entry, second: Entry) -> None:
+        if first.text is None:
+            self.doubt(key, f"the bare word {key} hides {key}= on line {second.line} from Darknet. Remove one of them")
+        elif squeeze(first.text) != squeeze(second.text or ""):
+            self.note(key, f"{key}= is given again on line {second.line}. As in Darknet, the first one counts")
+
+    def _parse(self, key: str, text: str, whole: bool) -> float:
+        """C's atoi or atof: the longest prefix that is a number, else 0."""
+        prefix = (_INTEGER if whole else _NUMBER).match(squeeze(text))
+        value = float(prefix[0]) if prefix else 0.0
+        if abs(value) > (_LARGEST_INTEGER if whole else _LARGEST_NUMBER):
+            self.fault(key, f"{key}={quote(text)} is too large")
+            return 1.0
+        written = re.split("[#;]|//", text)[0].strip()
+        if not _NUMBER.fullmatch(written) or float(written) != value:
+            what = f"'{quote(written)}' in {key}=" if written else f"the empty item in {key}="
+            if self._fork.strict_text:
+                self.fault(key, f"{what} is not a {'whole ' * whole}number")
+            else:
+                self.doubt(key, f"Darknet reads {what} as {value:g}. Write the number that is meant")
+        return value

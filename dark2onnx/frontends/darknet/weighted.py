@@ -1,0 +1,199 @@
+"""Sections with stored weights: convolutions, connected, local, batchnorm and implicit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dark2onnx.errors import ShapeError, SourceError
+from dark2onnx.frontends.darknet.activations import ACTIVATIONS, read_activation
+from dark2onnx.frontends.darknet.context import Context, Kernel
+from dark2onnx.frontends.darknet.reader import Reader
+from dark2onnx.frontends.darknet.spatial import blur, read_antialiasing, read_strides
+from dark2onnx.frontends.darknet.weights import WeightStream, filled
+from dark2onnx.ir import ops
+from dark2onnx.ir.builder import Value, concat
+from dark2onnx.ir.ops import Array, Pair, require
+
+_EPSILON = 1e-5
+
+
+@dataclass(frozen=True)
+class Window:
+    """The geometry of a convolution."""
+
+    size: int
+    padding: int
+    strides: Pair = (1, 1)
+    dilation: int = 1
+    groups: int = 1
+    xnor: bool = False
+
+
+def read_window(options: Reader, default_size: int, strides: Pair) -> Window:
+    size = options.integer("size", default_size, minimum=1)
+    padding = size // 2 if options.flag("pad") else options.integer("padding", 0, minimum=0)
+    dilation = options.integer("dilation", 1, minimum=1) if size > 1 else 1
+    if dilation > 1 and 2 * padding != size - 1:
+        options.fault("dilation", "Darknet only computes dilation soundly with an odd size and pad=1")
+    xnor = options.flag("xnor")
+    return Window(size, padding, strides, dilation, 1 if xnor else options.integer("groups", 1, minimum=1), xnor)
+
+
+def _read_norm(stream: WeightStream, bias: Array, stored: bool) -> ops.BatchNorm:
+    count = len(bias)
+    scale, mean, variance = stream.take(3, count) if stored else (filled(value, count) for value in (1, 0, 0))
+    if stream.is_real and variance.min() + _EPSILON <= 0:
+        raise SourceError("its batch-norm variance is negative: the weights file is damaged or belongs to another cfg")
+    return ops.BatchNorm(scale, bias, mean, variance, _EPSILON)
+
+
+def _kernel(weights: Array, bias: Array, norm: ops.BatchNorm | None) -> Kernel:
+    return Kernel(weights, None if norm else bias, norm)
+
+
+def read_conv_kernel(context: Context, channels: int, filters: int, window: Window, normalised: bool) -> Kernel:
+    groups, own_section = window.groups, context.options.section.name == "convolutional"
+    require(channels % groups == 0, f"groups={groups} does not divide its {channels} input channels")
+    require(filters % groups == 0, f"groups={groups} does not divide filters={filters}")
+    shape = (filters, channels // groups, window.size, window.size)
+    # The convolutions inside a recurrent layer do not inherit these keys.
+    stored = not (own_section and context.options.flag("dontloadscales"))
+    with context.loading() as stream:
+        bias = stream.take(filters)
+        norm = _read_norm(stream, bias, stored) if normalised else None
+        flipped = own_section and context.options.flag("flipped")
+        weights = stream.take(*shape[1:], filters).transpose(3, 0, 1, 2) if flipped else stream.take(*shape)
+    return _kernel(weights, bias, norm)
+
+
+def read_dense_kernel(context: Context, inputs: int, outputs: int, normalised: bool) -> Kernel:
+    stored = not (context.options.section.name == "connected" and context.options.flag("dontloadscales"))
+    with context.loading() as stream:
+        bias = stream.take(outputs)
+        weights = stream.take(inputs, outputs).T if stream.transposed else stream.take(outputs, inputs)
+        return _kernel(weights, bias, _read_norm(stream, bias, stored) if normalised else None)
+
+
+def multiply(x: Value, kernel: Kernel) -> Value:
+    return kernel.normalise(x.flatten().then(ops.Dense(kernel.weights, kernel.bias)))
+
+
+def _binarised(context: Context, kernel: Kernel) -> Kernel:
+    """Each filter as ± its mean magnitude, with batch norm folded in first, as Darknet does on loading."""
+    if not context.weights.is_real:
+        return kernel
+    weights, bias = kernel.weights, kernel.bias
+    if norm := kernel.norm:
+        gain = norm.scale / np.sqrt(norm.variance + np.float32(norm.epsilon))
+        weights, bias = weights * gain[:, None, None, None], norm.bias - norm.mean * gain
+    magnitude = np.abs(weights).mean(axis=(1, 2, 3), keepdims=True)
+    return Kernel(np.where(weights > 0, magnitude, -magnitude), bias, None)
+
+
+def convolve(context: Context, x: Value, kernel: Kernel, window: Window) -> Value:
+    pad = window.padding * window.dilation
+    if window.xnor:
+        kernel, x = _binarised(context, kernel), x.binary("greater", 0) * 2 - 1
+        if pad:
+            x, pad = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad)), context.fork.xnor_padding)), 0
+    conv = ops.Conv(kernel.weights, kernel.bias, window.strides, (pad, pad, pad, pad), window.dilation, window.groups)
+    return kernel.normalise(x.then(conv))
+
+
+def _shared_kernel(context: Context, channels: int, filters: int, window: Window) -> Kernel:
+    source = context.references("share_index")[0]
+    context.sources.clear()
+    context.reads_guess |= source.is_guess
+    if source.kernel is None:
+        raise ShapeError("share_index must name a convolution")
+    needed, found = (filters, channels // window.groups, window.size, window.size), source.kernel.weights.shape
+    require(needed == found, f"it needs {ops.show(needed)} weights, but the layer it shares has {ops.show(found)}")
+    require(filters % window.groups == 0, f"groups={window.groups} does not divide filters={filters}")
+    return source.kernel
+
+
+def _with_coordinates(y: Value) -> Value:
+    """coordconv, as Darknet's GPU code has it: the first three channels are overwritten."""
+    channels, height, width = y.shape
+    v, u = np.meshgrid(2 * np.arange(height) / height - 1, 2 * np.arange(width) / width - 1, indexing="ij")
+    planes = y.builder.constant(np.stack([u, v, np.hypot(u, v)])[:channels]).then(ops.RepeatForBatch(), y)
+    rest = [y.take(range(3, channels))] if channels > 3 else []
+    y.then(ops.Reshape(y.shape))  # ties the layer to this size, like the planes
+    return concat([planes, *rest])
+
+
+def convolutional(context: Context) -> Value:
+    options = context.options
+    filters = options.integer("filters", 1, minimum=1)
+    strides, antialiasing = read_strides(options), read_antialiasing(options)
+    window = read_window(options, 1, (1, 1) if antialiasing else strides)
+    activation = read_activation(context, "logistic")
+    if window.xnor and options.flag("bin_output") and context.index not in context.assembly.kept_activations:
+        activation = ACTIVATIONS["linear"]
+    if options.integer("numload", 0) not in (0, filters):
+        context.leaves_random_weights("numload")
+    normalised = options.flag("batch_normalize") | options.flag("cbn")
+    x = context.map
+    if options.has("share_index"):
+        context.kernel = _shared_kernel(context, x.shape[0], filters, window)
+    else:
+        context.kernel = read_conv_kernel(context, x.shape[0], filters, window, normalised)
+    kernel = _binarised(context, context.kernel) if options.flag("binary") and not window.xnor else context.kernel
+    y = activation(convolve(context, x, kernel, window))
+    if antialiasing:
+        y = blur(y, antialiasing, strides)
+    return _with_coordinates(y) if options.flag("coordconv") else y
+
+
+def deconvolutional(context: Context) -> Value:
+    options = context.options
+    filters, size = options.integer("filters", 1, minimum=1), options.integer("size", 1, minimum=1)
+    stride = options.integer("stride", 1, minimum=1)
+    padding = size // 2 if options.flag("pad") else options.integer("padding", 0, minimum=0)
+    activation, x = read_activation(context, "logistic"), context.map
+    with context.loading() as stream:
+        bias = stream.take(filters)
+        norm = _read_norm(stream, bias, not options.flag("dontloadscales")) if options.flag("batch_normalize") else None
+        kernel = _kernel(stream.take(x.shape[0], filters, size, size), bias, norm)
+    return activation(kernel.normalise(x.then(ops.ConvTranspose(kernel.weights, kernel.bias, stride, padding))))
+
+
+def connected(context: Context) -> Value:
+    outputs, normalised = context.options.integer("output", 1, minimum=1), context.options.flag("batch_normalize")
+    activation, x = read_activation(context, "logistic"), context.x
+    return activation(multiply(x, read_dense_kernel(context, x.size, outputs, normalised)))
+
+
+def local(context: Context) -> Value:
+    """Each output pixel's patch becomes one group of a 1×1 convolution."""
+    options = context.options
+    filters, size = options.integer("filters", 1, minimum=1), options.integer("size", 1, minimum=1)
+    stride, pad = options.integer("stride", 1, minimum=1), options.integer("pad", 0, minimum=0)
+    activation, x = read_activation(context, "logistic"), context.map
+    if pad and 2 * pad != size - 1:
+        raise SourceError("Darknet only computes [local] soundly with pad=0 or pad=(size−1)/2")
+    channels, height, width = ops.Pool("max", size, (stride, stride), (pad, pad, pad, pad)).infer(x.shape)
+    pixels, patch = height * width, channels * size * size
+    with context.loading() as stream:
+        bias, weights = stream.take(filters, height, width), stream.take(pixels * filters, patch, 1, 1)
+    if pad:
+        x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad))))
+    for axis, count in ((1, height), (2, width)):
+        x = x.take((np.arange(count)[:, None] * stride + np.arange(size)).ravel(), axis)
+    patches = x.reshape(channels, height, size, width, size).then(ops.Transpose((1, 3, 0, 2, 4)))
+    y = patches.reshape(pixels * patch, 1, 1).then(ops.Conv(weights, groups=pixels))
+    return activation(y.reshape(height, width, filters).then(ops.Transpose((2, 0, 1))) + bias)
+
+
+def batchnorm(context: Context) -> Value:
+    x = context.element_wise_input()
+    count, stored = x.shape[0], not context.options.flag("dontload")
+    bias = context.weights.take(count) if stored and context.fork.batchnorm_has_bias else filled(0, count)
+    return x.then(_read_norm(context.weights, bias, stored))
+
+
+def implicit(context: Context) -> Value:
+    filters, atoms = context.options.integer("filters", 128, minimum=1), context.options.integer("atoms", 1, minimum=1)
+    with context.loading() as stream:
+        values = context.builder.constant(stream.take(filters, atoms, 1))
+    return values.then(ops.RepeatForBatch(), context.builder.images)

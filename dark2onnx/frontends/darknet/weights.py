@@ -1,0 +1,106 @@
+"""The weights file: a header, then bare float32 arrays in layer order."""
+
+import hashlib
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from dark2onnx import limits
+from dark2onnx.errors import LimitError, SourceError
+from dark2onnx.files import reading
+from dark2onnx.frontends.darknet.forks import Fork
+from dark2onnx.ir.ops import Array
+
+USUAL_HEADER_BYTES = 20
+_IMPOSTORS = {
+    b"<!doctype": "an HTML page, as a failed download leaves. Download it again",
+    b"<html": "an HTML page, as a failed download leaves. Download it again",
+    b"<?xml": "an XML page, as a failed download leaves. Download it again",
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`",
+    b"pk\x03\x04": "a zip archive or a PyTorch checkpoint",
+    b"\x80\x02\x8a\x0a": "a PyTorch checkpoint",
+    b"\x1f\x8b\x08": "a gzip archive. Unpack it first",
+    b"\x89hdf": "an HDF5 (Keras) file",
+    b"\x89png": "a picture",
+    b"\xff\xd8\xff": "a picture",
+}
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    path: Path
+    size: int
+    version: tuple[int, int, int]
+    impostor: str | None  # what the file is instead, where its first bytes show that
+
+    @classmethod
+    def open(cls, path: Path) -> "WeightsFile":
+        with reading(path) as file:
+            start, size = file.read(256), path.stat().st_size
+        return cls(path, size, struct.unpack("<3i", start[:12].ljust(12, b"\0")), _identify(start))
+
+    @property
+    def transposed(self) -> bool:
+        """Whether connected layers are stored as [inputs, outputs]."""
+        return max(self.version[:2]) > 1000
+
+    def header_bytes(self, fork: Fork) -> int:
+        major, minor, _ = self.version
+        if fork.transposed_files_have_short_header and max(major, minor) >= 1000:
+            return 16
+        # The oldest files hold floats here, on which Darknet's 32-bit sum wraps around.
+        return 20 if 2 <= (major * 10 + minor) % 2**32 < 2**31 else 16
+
+    def read(self, fork: Fork, count: int) -> tuple[Array, str]:
+        """The first `count` values, read-only, and the SHA-256 of the file up to their end."""
+        start = self.header_bytes(fork)
+        data = np.empty(start + 4 * count, np.uint8)
+        digest = hashlib.sha256()
+        with reading(self.path) as file, ThreadPoolExecutor(1) as hasher:  # hashing takes longer than reading
+            for offset in range(0, len(data), 1 << 23):
+                piece = data[offset : offset + (1 << 23)].data
+                if file.readinto(piece) != len(piece):  # type: ignore[attr-defined]
+                    raise SourceError(f"{self.path}: the file changed while it was read")
+                hasher.submit(digest.update, piece)
+        data.flags.writeable = False
+        return data[start:].view("<f4"), digest.hexdigest()
+
+
+def _identify(start: bytes) -> str | None:
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not start:
+        return "empty"
+    for signature, meaning in _IMPOSTORS.items():
+        if text.startswith(signature):
+            return meaning
+    if b"[net" in text or (len(start) > 20 and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start)):
+        return "text" + (", probably a cfg. The cfg comes first, then the weights" if b"=" in text else "")
+    return None
+
+
+class WeightStream:
+    """Hands out consecutive arrays. Without values it only counts, and hands out placeholders that take no memory."""
+
+    def __init__(self, values: Array | None = None, transposed: bool = False) -> None:
+        self._values, self.transposed = values, transposed
+        self.position = 0
+
+    @property
+    def is_real(self) -> bool:
+        return self._values is not None
+
+    def take(self, *shape: int) -> Array:
+        start, self.position = self.position, self.position + prod(shape)
+        if 4 * self.position > limits.MODEL_BYTES:
+            raise LimitError("the weights are past the 2 GB that an ONNX file can hold")
+        if self._values is None:
+            return filled(1.0, *shape)
+        return self._values[start : self.position].reshape(shape)
+
+
+def filled(value: float, *shape: int) -> Array:
+    return np.broadcast_to(np.float32(value), shape)

@@ -1,0 +1,1 @@
+"""The network as general operations. Imports NumPy only."""

@@ -1,0 +1,1 @@
+"""The IR as a plain graphsurgeon graph, between the chosen input and output layouts."""

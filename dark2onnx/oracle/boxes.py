@@ -1,0 +1,61 @@
+"""Box geometry and non-maximum suppression. Boxes are rows of x1, y1, x2, y2 unless said otherwise."""
+
+import numpy as np
+
+from dark2onnx.ir.network import NmsRule
+from dark2onnx.ir.ops import Array
+from dark2onnx.options import Size
+
+
+def to_corners(centred: Array) -> Array:
+    return np.concatenate([centred[:, :2] - centred[:, 2:] / 2, centred[:, :2] + centred[:, 2:] / 2], axis=1)
+
+
+def to_centred(corners: Array) -> Array:
+    return np.concatenate([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]], axis=1)
+
+
+def iou(box: Array, others: Array) -> Array:
+    shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
+    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
+    return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=union > 0))
+
+
+def _overlap(box: Array, others: Array, rule: NmsRule) -> Array:
+    if rule.distance_power is None:
+        return iou(box, others)
+    distance = np.square((box[:2] + box[2:] - others[:, :2] - others[:, 2:]) / 2).sum(axis=1)
+    diagonal = np.square(np.maximum(box[2:], others[:, 2:]) - np.minimum(box[:2], others[:, :2])).sum(axis=1)
+    ratio = np.divide(distance, diagonal, out=np.zeros_like(distance), where=diagonal > 0)
+    return np.asarray(iou(box, others) - ratio**rule.distance_power)
+
+
+def suppress(
+    boxes: Array,
+    scores: Array,
+    frame: Size,
+    rule: NmsRule,
+    score_threshold: float,
+    iou_threshold: float,
+    max_candidates: int | None = None,
+) -> Array:
+    """Greedy NMS within each class, for `scores` of shape [boxes, classes]. Gives rows of box, score, class, best first.
+
+    Overlap is measured in fractions of `frame`, as Darknet does: its distance penalty depends on that.
+    """
+    eligible = scores > np.float32(score_threshold)
+    if rule.best_class_only:
+        eligible &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+    box, label = np.nonzero(eligible)
+    order = np.argsort(-scores[box, label], kind="stable")[:max_candidates]
+    box, label = box[order], label[order]
+    relative = boxes[box] / np.tile(frame, 2)
+    kept = np.zeros(len(box), bool)
+    with np.errstate(invalid="ignore"):
+        for value in np.unique(label):
+            waiting = np.flatnonzero(label == value)
+            while len(waiting):
+                best, waiting = waiting[0], waiting[1:]
+                kept[best] = True
+                waiting = waiting[~(_overlap(relative[best], relative[waiting], rule) > iou_threshold)]
+    return np.column_stack([boxes[box], scores[box, label], label])[kept].astype(np.float32)

@@ -1,0 +1,161 @@
+"""Writing and rewiring a graphsurgeon graph. The lowering and the passes share it.
+
+A tensor that bears the name of an IR value holds exactly that value, and `verify` relies on this to find the first
+layer that differs. A pass that stores a value in another form says so with `rename_to_view`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+OPSET = 17
+IR_VERSION = 8
+VIEW_MARK = "|"
+
+Dim = int | str | None
+Tensor = Any  # graphsurgeon has no type information
+
+
+class Emitter:
+    """Adds nodes, named after `scope`: `emit("Mul", x, 2.0)`. Python floats become float32, and integers int64."""
+
+    def __init__(self, graph: gs.Graph, scope: str = "") -> None:
+        self.graph, self.scope = graph, scope
+        self._taken = {*graph.tensors(), *(node.name for node in graph.nodes)}
+        self._counts: Counter[str] = Counter()
+
+    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> Tensor:
+        return self.several(op, 1, *inputs, **attributes)[0]
+
+    def several(self, op: str, count: int, *inputs: Any, domain: str | None = None, **attributes: Any) -> list[Tensor]:
+        name = self.new_name(op)
+        outputs = [gs.Variable(name if index == 0 else self.new_name(op)) for index in range(count)]
+        self.graph.nodes.append(gs.Node(op, name, attributes, [self.tensor(x) for x in inputs], outputs, domain))
+        return outputs
+
+    def near(self, node: gs.Node) -> "Emitter":
+        """Name what follows after the source layer of `node`."""
+        self.scope = scope_of(node)
+        return self
+
+    def new_name(self, label: str) -> str:
+        stem = name = f"{self.scope}/{label}"
+        while name in self._taken:
+            self._counts[stem] += 1
+            name = f"{stem}_{self._counts[stem] + 1}"
+        self._taken.add(name)
+        return name
+
+    def tensor(self, value: Any, label: str = "Const") -> Tensor:
+        if isinstance(value, gs.Tensor):
+            return value
+        if value is None:
+            return gs.Variable.empty()
+        array = np.asarray(value)
+        if array.dtype == np.float64:
+            array = array.astype(np.float32)
+        return gs.Constant(self.new_name(label), array)
+
+
+def scope_of(node: gs.Node) -> str:
+    return str(node.name.partition("/")[0])
+
+
+def typed(tensor: Tensor, shape: Sequence[Dim] | None, dtype: Any = np.float32) -> Tensor:
+    tensor.dtype, tensor.shape = np.dtype(dtype), None if shape is None else list(shape)
+    return tensor
+
+
+def is_static(dims: Sequence[Dim] | None) -> bool:
+    return dims is not None and all(isinstance(dim, int) for dim in dims)
+
+
+def is_constant(tensor: Tensor) -> bool:
+    return isinstance(tensor, gs.Constant)
+
+
+def is_output(graph: gs.Graph, tensor: Tensor) -> bool:
+    return any(tensor is output for output in graph.outputs)
+
+
+def producer(tensor: Tensor, *ops: str) -> gs.Node | None:
+    """The node that writes a tensor, if it is one of `ops` (or any, without them)."""
+    return next((node for node in tensor.inputs if not ops or node.op in ops), None)
+
+
+def only_reader(graph: gs.Graph, tensor: Tensor, *ops: str) -> gs.Node | None:
+    """The one node that reads a tensor, if nothing else sees it and it is one of `ops` (or any, without them)."""
+    if len(tensor.outputs) != 1 or is_output(graph, tensor) or (ops and tensor.outputs[0].op not in ops):
+        return None
+    return tensor.outputs[0]
+
+
+def nodes_of(graph: gs.Graph, *ops: str) -> Iterator[gs.Node]:
+    """The nodes of these kinds. The graph may be edited meanwhile; nodes that lose their outputs are skipped."""
+    return (node for node in list(graph.nodes) if node.op in ops and node.outputs)
+
+
+def take_over(old: Tensor, new: Tensor) -> None:
+    """Let the node that writes the fresh tensor `new` write `old` instead, so that its name and readers stay."""
+    writer = new.inputs[0]
+    for node in list(old.inputs):
+        if len(node.outputs) == 1:
+            node.outputs.clear()
+            node.inputs.clear()
+        else:
+            node.outputs[node.outputs.index(old)] = gs.Variable(f"{node.name}/Unused_{node.outputs.index(old)}")
+    writer.outputs[writer.outputs.index(new)] = old
+
+
+def redirect(old: Tensor, new: Tensor) -> None:
+    """Let the nodes that read `old` read `new`."""
+    for node in list(old.outputs):
+        for index, tensor in enumerate(node.inputs):
+            if tensor is old:
+                node.inputs[index] = new
+
+
+def rename_to_view(tensor: Tensor, view: str) -> None:
+    tensor.name += VIEW_MARK + view
+
+
+def reads(node: gs.Node) -> list[Tensor]:
+    """A node's inputs, with those of any nodes inside it."""
+    return [*node.inputs, *(x for body in node.subgraphs() for inner in body.nodes for x in inner.inputs)]
+
+
+def tidy(graph: gs.Graph) -> int:
+    """Drop the nodes that no output needs, and sort the rest, keeping the order of layers. Returns how many went.
+
+    graphsurgeon's own sort recurses, and overflows the stack on deep networks.
+    """
+    own = {id(node) for node in graph.nodes}
+
+    def writers(tensors: Sequence[Tensor]) -> list[gs.Node]:
+        return [node for tensor in tensors for node in tensor.inputs if id(node) in own]
+
+    ordered: dict[int, gs.Node] = {}
+    entered: set[int] = set()
+    stack = [(node, False) for node in reversed(writers(graph.outputs))]
+    while stack:
+        node, inputs_done = stack.pop()
+        if inputs_done:
+            ordered[id(node)] = node
+        elif id(node) not in entered:
+            entered.add(id(node))
+            sources = sorted(writers(reads(node)), key=_layer_number, reverse=True)
+            stack += [(node, True), *((source, False) for source in sources)]
+    dead = [node for node in graph.nodes if id(node) not in ordered]
+    for node in dead:
+        node.inputs.clear()
+        node.outputs.clear()
+    graph.nodes = list(ordered.values())
+    return len(dead)
+
+
+def _layer_number(node: gs.Node) -> int:
+    number = node.name.partition("_")[0]
+    return int(number) if number.isdigit() else 0
