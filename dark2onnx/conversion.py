@@ -27,6 +27,7 @@ class Conversion:
     nodes_before: int
     rewrites: dict[str, int]
     added_bytes: int  # by rewrites that trade size for speed
+    findings: dict[str, str] = field(default_factory=dict)  # of the checks on a reduced precision
     notes: list[str] = field(default_factory=list)
 
 
@@ -53,7 +54,7 @@ def convert(
     output_names: Sequence[str] = (),
     inline_functions: bool = False,
 ) -> onnx.ModelProto:
-    """The network as an ONNX model. The keywords are the options of `dark2onnx convert`; `network` is left unchanged."""
+    """The network as an ONNX model. The keywords are the options of `dark2onnx convert`. `network` is unchanged."""
     options = Options(
         tune=tune,
         precision=precision,

@@ -26,9 +26,7 @@ def load(
 ) -> Network:
     """Read a model. `size` is (width, height), "WxH" or "dynamic"; `weights` defaults to the file beside a cfg."""
     network = read_source(Path(source), weights, size, fork, allow_extra_weights)
-    if names is None:
-        network = with_names_beside(network, Path(source))
-    return adjust(network, names=names, resize=resize)
+    return adjust(with_names(network, Path(source), names), resize=resize)
 
 
 def read_source(
@@ -61,7 +59,9 @@ def _weights_beside(cfg: Path, needed: bool) -> Path | None:
     return beside if beside.exists() else None
 
 
-def with_names_beside(network: Network, source: Path) -> Network:
+def with_names(network: Network, source: Path, given: PathLike | None) -> Network:
+    if given is not None:
+        return adjust(network, names=given)
     names, path = names_beside(source, network.classes)
     guessed = (f"class names are from {path}",) if path and path.stem != source.stem else ()
     return replace(network, names=names, notes=network.notes + guessed)

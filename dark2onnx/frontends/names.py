@@ -22,7 +22,7 @@ def read_names(path: Path, classes: int) -> tuple[str, ...]:
 
 
 def names_beside(source: Path, classes: int) -> tuple[tuple[str, ...], Path | None]:
-    """The names that go with a source, and their file: one of the same stem, or else the folder's only one if it fits."""
+    """A source's names and their file: the one with its stem, or else the folder's only one if that fits."""
     if not classes:
         return (), None
     namesake = source.with_suffix(".names")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from dark2onnx.errors import OptionError, ShapeError
 from dark2onnx.ir.ops import Op, Shape, check_elements, require, show
-from dark2onnx.options import Fit, Size
+from dark2onnx.options import Fit, ForkName, Size
 
 INPUT = "images"
 # The side output of detectors whose scores leave objectness out, so that it must pass the threshold by itself.
@@ -69,6 +69,7 @@ class NmsRule:
 
     distance_power: float | None = None
     best_class_only: bool = False
+    limit: int | None = None  # detections per picture
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Source:
 
     family: str
     hashes: Mapping[str, str] = field(default_factory=dict)
-    fork: str | None = None  # as given by the user
+    fork: ForkName | None = None  # as given by the user
     allow_extra_weights: bool = False
 
 

@@ -73,7 +73,7 @@ def constant_bytes(graph: gs.Graph) -> int:
 
 
 def export(graph: gs.Graph) -> onnx.ModelProto:
-    """Moves the constants out of the graph one by one; graphsurgeon's own export would hold three copies of them all."""
+    """Moves the constants out of the graph one by one; graphsurgeon's own export holds three copies of them."""
     if (size := constant_bytes(graph)) > limits.MODEL_BYTES - (16 << 20):
         raise LimitError(f"the model would take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB")
     arrays = {}

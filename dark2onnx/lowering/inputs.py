@@ -56,7 +56,7 @@ def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: l
         pads = emit("Concat", [0, 0], corner, [0, 0], emit("Sub", spare, corner), axis=0)
         planes = emit("Pad", planes, pads, rule.fill * 255)
     if rule.fit == "letterbox" and rule.style == "yolov5":
-        scale = emit("Expand", emit("ReduceMax", emit("Div", to_float(emit, old), np.float32(canvas))), [2])
+        scale = emit("Expand", emit("ReduceMax", emit("Div", to_float(emit, old), np.array(canvas, np.float32))), [2])
     elif rule.fit == "letterbox":
         origin = emit("Mul", to_float(emit, spare), 0.5)
     return planes, Frame(*(emit("Gather", pair, [1, 0]) for pair in (to_float(emit, old), origin, scale)))

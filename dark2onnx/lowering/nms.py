@@ -1,8 +1,9 @@
 """Greedy per-class NMS in standard operators.
 
 ONNX's NonMaxSuppression knows only plain IoU, rules out CUDA graphs and stops TensorRT for RTX from building. So the
-best (box, class) pairs are sorted, a matrix says which pair would suppress which, and "kept = not suppressed by anything
-kept" is iterated. Its fixed point is the greedy result, and it takes as many rounds as the longest chain of suppressions.
+best (box, class) pairs are sorted, a matrix says which pair would suppress which, and "kept = not suppressed by
+anything kept" is iterated. Its fixed point is the greedy result, reached in as many rounds as the longest chain of
+suppressions has links.
 
 For the CPU the matrix covers only the pairs above the threshold, and a Loop stops at the fixed point. For GPUs every
 shape is fixed and the rounds are unrolled.

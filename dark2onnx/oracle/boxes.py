@@ -39,7 +39,7 @@ def suppress(
     iou_threshold: float,
     max_candidates: int | None = None,
 ) -> Array:
-    """Greedy NMS within each class, for `scores` of shape [boxes, classes]. Gives rows of box, score, class, best first.
+    """Greedy NMS within each class, for `scores` [boxes, classes]. Gives rows of box, score, class, best first.
 
     Overlap is measured in fractions of `frame`, as Darknet does: its distance penalty depends on that.
     """

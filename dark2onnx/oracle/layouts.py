@@ -41,7 +41,7 @@ def model_outputs(
     gates = values[network.side_outputs[OBJECTNESS]] if OBJECTNESS in network.side_outputs else None
     with np.errstate(all="ignore"):
         for index, result in enumerate(values[network.output]):
-            gate = 1 if gates is None else gates[index].T > np.float32(options.score_threshold)
+            gate = 1 if gates is None else np.float32(options.score_threshold) < gates[index].T
             items.append(_laid_out(network, options, result, gate, frame, placement))
     return {role: np.stack([item[role] for item in items]).astype(np.float32) for role in items[0]} | outputs
 

@@ -13,7 +13,7 @@ _PATCH_ELEMENTS = 1 << 21
 
 
 def sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 _UNARY: dict[str, Callable[..., Array]] = {

@@ -23,16 +23,16 @@ class Placement:
 
     def restore(self, corners: Array) -> Array:
         """Rows x1, y1, x2, y2 in input pixels, to picture pixels."""
-        return ((corners - np.tile(self.origin, 2)) * np.tile(self.scale, 2)).astype(np.float32)
+        return np.asarray((corners - np.tile(self.origin, 2)) * np.tile(self.scale, 2), np.float32)
 
     def clip(self, corners: Array) -> Array:
-        return corners.clip(0, np.tile(np.float32(self.picture), 2)) if self.clips else corners
+        return corners.clip(0, np.array(self.picture * 2, np.float32)) if self.clips else corners
 
 
 def place(rule: ResizeRule, picture: Size, canvas: Size) -> Placement:
     (w, h), (canvas_w, canvas_h) = picture, canvas
-    divide = (lambda a, b: round(a / b)) if rule.style == "yolov5" else (lambda a, b: a // b)
-    full_width, full_height = (canvas_w, max(1, divide(h * canvas_w, w))), (max(1, divide(w * canvas_h, h)), canvas_h)
+    whole = round if rule.style == "yolov5" else int
+    full_width, full_height = (canvas_w, max(1, whole(h * canvas_w / w))), (max(1, whole(w * canvas_h / h)), canvas_h)
     is_wider = canvas_w * h < canvas_h * w
     if rule.fit == "stretch":
         new = canvas

@@ -47,7 +47,7 @@ def _causes(plan: Plan, network: Network, file: WeightsFile, stored: float) -> I
     if abs(stored - plan.floats) == 1:
         version, header = ".".join(map(str, file.version)), file.header_bytes(plan.fork)
         yield (
-            f"It is 4 bytes off: the header may be of the other kind. Version {version} means {header} bytes of header, "
+            f"It is 4 bytes off: the header may be of the other kind. Version {version} means {header} bytes, "
             "but the tool that wrote the file may have used the other length. Save the weights again with Darknet"
         )
     ends = accumulate(layer.parameters for layer in network.layers)

@@ -12,13 +12,13 @@ from dark2onnx.frontends.darknet.plan import Cfg, Plan, build
 from dark2onnx.frontends.darknet.weights import WeightsFile, WeightStream
 from dark2onnx.ir.network import Network, Source
 from dark2onnx.ir.ops import Array
-from dark2onnx.options import Size
+from dark2onnx.options import ForkName, Size
 
 _HOW_TO_CHOOSE = "pass --fork alexeyab, pjreddie or hank-ai to compute what that Darknet computes."
 
 
 def load_darknet(
-    path: Path, weights: Path | None, size: Size | None, fork: str | None, allow_extra_weights: bool
+    path: Path, weights: Path | None, size: Size | None, fork: ForkName | None, allow_extra_weights: bool
 ) -> Network:
     """Without `weights`, the network holds placeholders and is only good for inspection."""
     cfg = Cfg(path, read_cfg(path), size)

@@ -1,0 +1,48 @@
+"""The command line: thin commands, and the only code that prints. Each imports its heavy parts when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from dark2onnx.cli import bench, convert, detect, evaluate, inspect, verify
+from dark2onnx.cli.output import complain
+from dark2onnx.errors import AccuracyError, Dark2OnnxError
+from dark2onnx.version import __version__
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("convert")(convert.command)
+app.command("verify")(verify.command)
+app.command("inspect")(inspect.command)
+app.command("detect")(detect.command)
+app.command("eval")(evaluate.command)
+app.command("bench")(bench.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"dark2onnx {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Turn Darknet, YOLOv5 .wts and CornerNet models into fast, verified ONNX.
+
+    Start with: dark2onnx convert yolov4.cfg yolov4.weights --verify
+
+    Exit status: 0 done, 1 a check did not hold, 2 bad input or usage.
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="dark2onnx")
+    except Dark2OnnxError as error:
+        complain(str(error))
+        sys.exit(1 if isinstance(error, AccuracyError) else 2)
+    except MemoryError:
+        complain("out of memory. Try a smaller --size or --batch")
+        sys.exit(2)

@@ -1,0 +1,65 @@
+"""dark2onnx verify"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from dark2onnx.cli import output as out
+from dark2onnx.cli import parameters as p
+
+if TYPE_CHECKING:
+    from dark2onnx.verification.verifier import Report
+
+
+def command(
+    model: Annotated[Path, Argument(metavar="MODEL.onnx", help="From convert, or from another converter.")],
+    source: p.Source,
+    weights: p.Weights = None,
+    tolerance: Annotated[
+        float | None,
+        Option(help="The largest |got − want| / (1 + |want|) that passes. Default: 1e-4 for float32."),
+    ] = None,
+    image: Annotated[
+        list[Path] | None, Option(help="A picture or folder to compare on. Default: seeded synthetic pictures.")
+    ] = None,
+    fork: p.Fork = None,
+    allow_extra_weights: p.AllowExtraWeights = False,
+    provider: p.Provider = None,
+    threads: p.Threads = None,
+    json: p.Json = False,
+) -> None:
+    """Check that a model computes what its source does."""
+    from dark2onnx.model_file import read_model
+    from dark2onnx.runtime.providers import providers_to_try
+    from dark2onnx.verification.verifier import load_as_converted, verify
+
+    providers_to_try(provider, None)
+    proto = read_model(model)
+    network = load_as_converted(proto, source, weights, fork, allow_extra_weights)
+    report = verify(proto, network, tolerance=tolerance, image=image or (), provider=provider, threads=threads)
+    if json:
+        print(out.to_json(asdict(report)))
+    else:
+        print_report(report)
+    raise typer.Exit(0 if report.passed else 1)
+
+
+def print_report(report: "Report") -> None:
+    out.notes(report.notes)
+    verdict, colour = ("PASSED", "green") if report.passed else ("FAILED", "red")
+    out.say(f"{verdict} on {report.provider}: {report.inputs} inputs, tolerance {report.tolerance:g}", f"bold {colour}")
+    for name, error in report.errors.items():
+        out.fact("output", f"{name}  {_describe(error)}")
+    if report.layers_compared:
+        out.fact("inside", f"{report.layers_compared} layers  {_describe(report.layer_error)}")
+    if difference := report.first_difference:
+        out.say(f"The first to differ is {difference}, with {_describe(difference.error)}.")
+    elif not report.passed and report.layers_compared:
+        out.say("Every layer that can be seen agrees, so the difference arises in the outputs' own layout.")
+
+
+def _describe(error: float) -> str:
+    return f"error {error:.1e}" if error < float("inf") else "NaN, infinity or another shape"

@@ -1,0 +1,1 @@
+"""Pictures in, boxes out: detecting, drawing and scoring."""

@@ -1,0 +1,195 @@
+"""Runs a converted model on pictures. How to resize them and suppress boxes comes from the model's metadata."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+import numpy as np
+
+from dark2onnx import limits
+from dark2onnx.detection.results import Detection, Result
+from dark2onnx.errors import ModelError, OptionError, PictureError
+from dark2onnx.ir.network import OBJECTNESS
+from dark2onnx.ir.ops import Array, show
+from dark2onnx.metadata import properties_of, read_info
+from dark2onnx.model_file import Model, read_model
+from dark2onnx.options import ProviderName, Size, check_fraction, parse_size, whole_number
+from dark2onnx.oracle import boxes
+from dark2onnx.oracle.resizing import Placement, place, prepare
+from dark2onnx.pictures import Picture, Pictures, expand, is_one_picture, read_picture
+from dark2onnx.runtime.session import Session
+from dark2onnx.verification.feeds import as_input
+
+_TOP_CLASSES = 5
+_BATCH_ON_GPU = 8
+
+
+class Detector:
+    """Thresholds default to those in the model's own NMS, or else to 0.25 and 0.45.
+
+    `batch` and `size` choose among what a model with a dynamic batch or size allows. A recurrent model sees its
+    pictures as consecutive frames; `reset` starts a new sequence.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        provider: ProviderName | None = None,
+        threads: int | None = None,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
+        max_detections: int | None = None,
+        batch: int | None = None,
+        size: str | Sequence[int] | None = None,
+    ) -> None:
+        proto = read_model(model)
+        self.info = info = read_info(properties_of(proto))
+        if info.task == "features" or info.options.layout == "raw":
+            raise ModelError(
+                "this model gives neither boxes nor classes: it has no head, or was made with --layout raw"
+            )
+        self.names = info.names
+        self.score_threshold, self.iou_threshold = self._thresholds(score_threshold, iou_threshold)
+        usual_limit = _TOP_CLASSES if info.task == "classify" else info.nms.limit
+        self._limit = (
+            usual_limit if max_detections is None else whole_number("max-detections", max_detections, 1, 10**9)
+        )
+        self._size = self._input_size(size)
+        self._session = Session(proto, provider, threads=threads)
+        self.provider = self._session.provider
+        self._batch = self._batch_size(batch)
+        self._state: dict[str, Array] = {}
+
+    def detect(self, pictures: Pictures) -> Result | list[Result]:
+        """A Result for one path, array or Pillow image; a list of them for a folder, a list or a batch array.
+
+        One unreadable picture raises PictureError. Among several, it gets a Result with `error` set.
+        """
+        results = list(self.stream(pictures))
+        if not is_one_picture(pictures):
+            return results
+        if results[0].error:
+            raise PictureError(results[0].error)
+        return results[0]
+
+    def stream(self, pictures: Pictures) -> Iterator[Result]:
+        """One Result after another, in order, holding no more than a batch of pictures in memory."""
+        waiting = expand(pictures)
+        while group := list(islice(waiting, 1 if len(self._session.inputs) > 1 else self._batch)):
+            loaded = [self._read(picture) for picture in group]
+            found = iter(self._find([pixels for pixels in loaded if not isinstance(pixels, str)]))
+            for picture, pixels in zip(group, loaded, strict=True):
+                path = os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+                if isinstance(pixels, str):
+                    yield Result(path, error=pixels)
+                else:
+                    yield Result(path, pixels.shape[1], pixels.shape[0], next(found))
+
+    def reset(self) -> None:
+        self._state = {}
+
+    def _thresholds(self, score: float | None, iou: float | None) -> tuple[float, float]:
+        options = self.info.options
+        score = options.score_threshold if score is None else score
+        iou = options.iou_threshold if iou is None else iou
+        check_fraction("score-threshold", score)
+        check_fraction("iou-threshold", iou)
+        if options.layout == "nms" and (score < options.score_threshold or iou != options.iou_threshold):
+            raise OptionError(
+                f"this model's NMS keeps scores above {options.score_threshold:g} at IoU {options.iou_threshold:g}. "
+                "Convert it again to change them"
+            )
+        return score, iou
+
+    def _input_size(self, size: str | Sequence[int] | None) -> Size:
+        chosen, info = parse_size(size), self.info
+        if chosen is None or chosen == "dynamic" or chosen == info.size:
+            return info.size
+        if not info.dynamic_size:
+            raise OptionError(f"this model's size is fixed at {show(info.size)}. Convert it with --size dynamic")
+        if any((side - nominal) % info.stride for side, nominal in zip(chosen, info.size, strict=True)):
+            raise OptionError(f"--size must differ from {show(info.size)} by multiples of {info.stride}")
+        return chosen
+
+    def _batch_size(self, batch: int | None) -> int:
+        fixed = self.info.options.batch
+        if isinstance(fixed, int):
+            if batch not in (None, fixed):
+                raise OptionError(f"this model's batch is fixed at {fixed}. Convert it with --batch dynamic")
+            return fixed
+        usual = 1 if self.provider == "cpu" else _BATCH_ON_GPU
+        return usual if batch is None else whole_number("batch", batch, 1, limits.BATCH)
+
+    def _read(self, picture: Picture) -> Array | str:
+        try:
+            return read_picture(picture, self.info.input_shape[0])
+        except PictureError as error:
+            return str(error)
+
+    def _find(self, pictures: list[Array]) -> list[tuple[Detection, ...]]:
+        info = self.info
+        if not pictures:
+            return []
+        if info.options.input == "picture":
+            placements = [place(info.resize, (item.shape[1], item.shape[0]), self._size) for item in pictures]
+            together = len({item.shape for item in pictures}) == 1
+            batches = [np.stack(pictures)] if together else [item[None] for item in pictures]
+        else:
+            prepared = [prepare(item, info.resize, self._size) for item in pictures]
+            placements = [placement for _, placement in prepared]
+            batches = [as_input(np.stack([image for image, _ in prepared]), info.options)]
+        outputs = [item for batch in batches for item in self._run(batch)]
+        if info.task == "classify":
+            return [self._top_classes(item["output0"].ravel()) for item in outputs]
+        return [self._named(self._rows(*pair)) for pair in zip(outputs, placements, strict=True)]
+
+    def _run(self, fed: Array) -> list[dict[str, Array]]:
+        """Each item's outputs by role. A fixed batch is filled up with copies."""
+        count, fixed = len(fed), self.info.options.batch
+        if isinstance(fixed, int) and count < fixed:
+            fed = fed[np.arange(fixed) % count]
+        states = self._session.inputs[1:]
+        state = self._state or {
+            item.name: np.zeros((len(fed), *map(int, item.shape[1:])), np.float32) for item in states
+        }
+        outputs = self._session.run({self.info.options.input_name: fed, **state})
+        self._state = {name: outputs[f"{name}_out"] for name in state}
+        if any(np.isnan(array).any() for array in outputs.values()):
+            raise ModelError("the model gave NaN. Run `dark2onnx verify` on it with this picture")
+        return [{role: outputs[name][index] for role, name in self.info.outputs.items()} for index in range(count)]
+
+    def _top_classes(self, scores: Array) -> tuple[Detection, ...]:
+        best = np.argsort(-scores, kind="stable")[: self._limit].tolist()
+        return tuple(Detection(label, self.names[label], float(scores[label]), None) for label in best)
+
+    def _named(self, rows: Array) -> tuple[Detection, ...]:
+        return tuple(
+            Detection(int(label), self.names[int(label)], score, (x1, y1, x2, y2))
+            for x1, y1, x2, y2, score, label in rows[: self._limit].tolist()
+        )
+
+    def _rows(self, outputs: Mapping[str, Array], placement: Placement) -> Array:
+        """Rows of box, score and class, in the picture's pixels."""
+        restore = (lambda corners: corners) if self.info.options.input == "picture" else placement.restore
+        if self.info.options.layout == "nms":
+            rows = outputs["output0"][outputs["output0"][:, 4] > np.float32(self.score_threshold)]
+            rows[:, :4] = restore(rows[:, :4])
+        else:
+            corners, scores = self._candidates(outputs, placement)
+            thresholds = (self.score_threshold, self.iou_threshold)
+            rows = boxes.suppress(restore(corners), scores, placement.picture, self.info.nms, *thresholds)
+        rows[:, :4] = placement.clip(rows[:, :4])
+        return rows
+
+    def _candidates(self, outputs: Mapping[str, Array], placement: Placement) -> tuple[Array, Array]:
+        """Corners [N, 4] and scores [N, classes], whatever the layout."""
+        if self.info.options.layout == "boxes-confs":
+            frame = placement.picture if self.info.options.input == "picture" else self._size
+            return outputs["boxes"][:, 0] * np.tile(frame, 2), outputs["confs"]
+        if self.info.options.layout == "deepstream":
+            rows = outputs["output"]
+            return rows[:, :4], rows[:, 4:5] * (rows[:, 5:] == np.arange(len(self.names)))
+        rows = outputs["output0"].T
+        scores = rows[:, 4:] * (self.score_threshold < outputs[OBJECTNESS].T) if OBJECTNESS in outputs else rows[:, 4:]
+        return boxes.to_corners(rows[:, :4]), scores

@@ -1,0 +1,103 @@
+"""The layer table: shapes, parameters and operations of any network."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from math import prod
+
+from dark2onnx.ir import ops
+from dark2onnx.ir.network import Head, Layer, Network, Node
+from dark2onnx.ir.ops import Shape
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    index: int
+    type: str
+    line: int | None
+    sources: tuple[int, ...]
+    filters: int | None
+    size: Shape | None
+    stride: Shape | None
+    groups: int | None
+    input: Shape
+    shape: Shape
+    parameters: int
+    bflops: float
+
+
+@dataclass(frozen=True)
+class HeadSummary:
+    layer: int
+    stride: float | None
+    anchors: list[tuple[float, float]]  # in input pixels
+
+
+@dataclass(frozen=True)
+class Summary:
+    family: str
+    task: str
+    input: Shape
+    classes: int
+    parameters: int
+    bflops: float
+    weights_bytes: int
+    heads: list[HeadSummary]
+    layers: list[LayerSummary]
+    notes: tuple[str, ...]
+
+
+def summarise(network: Network) -> Summary:
+    nodes: dict[int, list[Node]] = defaultdict(list)
+    for node in network.nodes:
+        nodes[node.layer].append(node)
+    layers: list[LayerSummary] = []
+    for layer in network.layers:
+        layers.append(
+            _summarise_layer(network, layer, nodes[layer.index], layers[-1].shape if layers else network.input_shape)
+        )
+    return Summary(
+        network.source.family,
+        network.task,
+        network.input_shape,
+        network.classes,
+        sum(layer.parameters for layer in layers),
+        sum(layer.bflops for layer in layers),
+        network.weights_bytes,
+        [_summarise_head(network, head) for head in network.heads],
+        layers,
+        network.notes,
+    )
+
+
+def _flops(network: Network, node: Node) -> int:
+    """As Darknet counts them: two for each multiply-add, and one for each element of a pooling window."""
+    op, output = node.op, network.shapes[node.output]
+    if isinstance(op, ops.Conv | ops.Dense):
+        return 2 * op.weights.size * prod(output[1:])
+    if isinstance(op, ops.ConvTranspose):
+        return 2 * op.weights.size * prod(network.shapes[node.inputs[0]][1:])
+    return op.size**2 * prod(output) if isinstance(op, ops.Pool) else 0
+
+
+def _summarise_layer(network: Network, layer: Layer, nodes: list[Node], before: Shape) -> LayerSummary:
+    shape = network.shapes[layer.output] if layer.output else before
+    windowed = [node.op for node in nodes if isinstance(node.op, ops.Conv | ops.Pool)]
+    weighted = any(isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Dense) for node in nodes)
+    size, stride, groups = None, None, None
+    if len(windowed) == 1 and layer.kind != "local":
+        op = windowed[0]
+        stride = op.strides
+        size, groups = (op.weights.shape[2:], op.groups) if isinstance(op, ops.Conv) else ((op.size, op.size), None)
+    flops = sum(_flops(network, node) for node in nodes)
+    filters = shape[0] if weighted and layer.parameters else None
+    facts = (filters, size, stride, groups, before, shape, layer.parameters, flops / 1e9)
+    return LayerSummary(layer.index, layer.kind, layer.line, layer.sources, *facts)
+
+
+def _summarise_head(network: Network, head: Head) -> HeadSummary:
+    feed = network.shapes[head.feed]
+    if len(feed) != 3:
+        return HeadSummary(head.layer, None, [])
+    down, across = (network.input_shape[axis] / feed[axis] for axis in (1, 2))
+    x_unit, y_unit = (across, down) if head.anchors_in_cells else (1, 1)
+    return HeadSummary(head.layer, across, [(width * x_unit, height * y_unit) for width, height in head.anchors])

@@ -1,0 +1,1 @@
+"""Runs a model and the oracle on the same inputs, and compares them."""

@@ -1,0 +1,95 @@
+"""Looks inside a model: which of its tensors hold which layer, and where they first leave the oracle."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import onnx
+
+from dark2onnx.ir import ops
+from dark2onnx.ir.network import Layer, Network
+from dark2onnx.ir.ops import Array
+from dark2onnx.metadata import ModelInfo
+from dark2onnx.signature import direct_outputs
+from dark2onnx.surgery import VIEW_MARK
+
+_EXPOSED_BYTES = 1 << 30
+
+# From the form in which a pass stores a value, its argument and the value's own shape, back to the value.
+_VIEWS: dict[str, Callable[[Array, str, tuple[int, ...]], Array]] = {
+    "anchors_last": lambda x, anchors, shape: x.reshape(shape[0], -1, int(anchors), *shape[2:]).swapaxes(1, 2),
+    "padded": lambda x, _, shape: x[:, : shape[1]],
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    layer: int
+    kind: str
+    line: int | None
+    error: float
+
+    def __str__(self) -> str:
+        return str(Layer(self.layer, self.kind, self.line, None, 0))
+
+
+def tensors_by_value(model: onnx.ModelProto, network: Network, info: ModelInfo) -> dict[str, str]:
+    """For each value of the network that the model still has, the name of its tensor there."""
+    written = [name for node in model.graph.node for name in node.output]
+    found = {name.partition(VIEW_MARK)[0]: name for name in sorted(written, key=len, reverse=True)}
+    found = {value: name for value, name in found.items() if value in network.shapes}
+    direct = direct_outputs(network, info.options)
+    if network.task == "detect" and info.options.layout == "default" and info.options.input != "picture":
+        direct["output0"] = network.output
+    return {value: info.outputs[role] for role, value in direct.items() if role in info.outputs} | found
+
+
+def as_value(tensor: Array, name: str, shape: tuple[int, ...]) -> Array:
+    """Undo the views in a tensor's name. A tensor that does not fit comes back as it is, to compare as unequal."""
+    try:
+        for view in reversed(name.split(VIEW_MARK)[1:]):
+            kind, _, argument = view.partition("=")
+            tensor = _VIEWS[kind](tensor, argument, shape)
+        return tensor.reshape(shape).astype(np.float32, copy=False)
+    except (KeyError, ValueError):
+        return tensor
+
+
+def decisive_values(network: Network, info: ModelInfo) -> set[str]:
+    """The values that a threshold, a sort or a floor reads, where the least rounding can change the outcome wholly."""
+    values: set[str] = set()
+    for node in network.nodes_for([network.output, *direct_outputs(network, info.options).values()]):
+        if isinstance(node.op, ops.Binary | ops.Unary) and node.op.kind in ("greater", "equal", "floor"):
+            values.update(node.inputs)
+    if info.options.layout in ("nms", "deepstream") or (network.side_outputs and info.options.layout == "boxes-confs"):
+        values.update([network.output, *network.side_outputs.values()])
+    return values
+
+
+def in_groups(values: list[str], network: Network, batch: int) -> Iterator[list[str]]:
+    """As many values at a time as fit in a bounded amount of memory."""
+    group, size = [], 0
+    for value in values:
+        group.append(value)
+        size += 4 * batch * prod(network.shapes[value])
+        if size > _EXPOSED_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def first_difference(network: Network, errors: Mapping[str, float], tolerance: float) -> Difference | None:
+    """Rounding creeps up from layer to layer, while a fault is a jump: the first jump past the tolerance is named."""
+    measured = [(network.layers[node.layer], errors[node.output]) for node in network.nodes if node.output in errors]
+    suspects: list[tuple[bool, int, Layer, float]] = []
+    highest = 0.0
+    for layer, error in measured:
+        if error > tolerance:
+            suspects.append((error <= 5 * highest, len(suspects), layer, error))
+        highest = max(highest, error)
+    if not suspects:
+        return None
+    *_, layer, error = min(suspects)
+    return Difference(layer.index, layer.kind, layer.line, error)
