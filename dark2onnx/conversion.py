@@ -11,6 +11,7 @@ from dark2onnx.errors import OptionError
 from dark2onnx.files import PathLike
 from dark2onnx.frontends import SizeOption, adjust
 from dark2onnx.ir.network import Network
+from dark2onnx.lowering.corner_pool import define_corner_pool
 from dark2onnx.lowering.graph import constant_bytes, export, lower
 from dark2onnx.metadata import ModelInfo, stamp
 from dark2onnx.options import Fit, InputKind, Layout, Options, Precision, Tune, check_fraction
@@ -88,6 +89,7 @@ def build(
     nodes_before, bytes_before = len(graph.nodes), constant_bytes(graph)
     rewrites = run_passes(graph, passes_for(options))
     added_bytes = max(0, constant_bytes(graph) - bytes_before)
+    define_corner_pool(graph, options)
     model = export(graph)
     stamp(model, info)
     return Conversion(model, info, nodes_before, rewrites, added_bytes)

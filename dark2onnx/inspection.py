@@ -35,6 +35,7 @@ class HeadSummary:
 @dataclass(frozen=True)
 class Summary:
     family: str
+    description: str
     task: str
     input: Shape
     classes: int
@@ -57,6 +58,7 @@ def summarise(network: Network) -> Summary:
         )
     return Summary(
         network.source.family,
+        network.description,
         network.task,
         network.input_shape,
         network.classes,

@@ -14,7 +14,7 @@ Tune = Literal["portable", "cpu", "cuda", "tensorrt", "none"]
 Precision = Literal["fp32", "fp16", "int8"]
 Layout = Literal["default", "nms", "raw", "boxes-confs", "deepstream"]
 InputKind = Literal["float", "uint8", "picture"]
-Fit = Literal["stretch", "letterbox", "crop"]
+Fit = Literal["stretch", "letterbox", "crop", "pad"]
 ProviderName = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx"]
 Size = tuple[int, int]  # width, height
 

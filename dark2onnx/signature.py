@@ -13,6 +13,10 @@ _BOX_ROLES = {"default": ["output0"], "nms": ["output0"], "boxes-confs": ["boxes
 def check_options(network: Network, options: Options) -> None:
     if options.layout != "default" and network.task != "detect":
         raise OptionError(f"--layout {options.layout} is for detectors, and this network has no detection head")
+    if network.resize.views == "saccade" and options.layout == "deepstream":
+        raise OptionError("--layout deepstream has no place for the attention maps that CornerNet-Saccade works by")
+    if network.gives_rows and options.layout in ("nms", "boxes-confs"):
+        raise OptionError(f"--layout {options.layout} does not apply: this network gives rows of box, score and class")
     if options.input != "float" and network.size is None:
         raise OptionError(f"--input {options.input} is for pictures, and this network has a flat input")
     if options.input == "picture" and network.dynamic_size:

@@ -169,6 +169,8 @@ def _print_summary(conversion: "Conversion", target: Path) -> None:
         unit = "the picture's pixels" if options.input == "picture" else "input pixels"
         has_boxes = info.task == "detect" and role in ("output0", "output", "boxes")
         meaning = _MEANINGS[options.layout].format(unit=unit) if has_boxes else ""
+        if has_boxes and info.nms.soft_sigma:
+            meaning = f"{_MEANINGS['nms'].format(unit=unit)}; needs soft-NMS"
         out.fact("output", f"{tensor.name}  {tensor}  {meaning}".rstrip())
     if len(info.input_shape) == 3:
         out.fact("pictures", _preprocessing(info))

@@ -33,6 +33,8 @@ def command(
     columns = [">#", "type", ">filters", "size/stride", "input → output", ">parameters", ">BFLOPs"]
     out.table(columns, map(_row, summary.layers))
     out.say()
+    if summary.description:
+        out.fact("network", summary.description)
     out.fact("total", f"{len(summary.layers)} layers, {summary.parameters:,} parameters, {summary.bflops:.3f} BFLOPs")
     if summary.classes:
         out.fact("classes", f"{summary.classes}" + (f": {', '.join(network.names[:5])}" if network.names else ""))

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from dark2onnx import limits
+from dark2onnx.detection.corners import find_boxes
 from dark2onnx.detection.results import Detection, Result
 from dark2onnx.errors import ModelError, OptionError, PictureError
 from dark2onnx.ir.network import OBJECTNESS
@@ -56,6 +57,7 @@ class Detector:
             usual_limit if max_detections is None else whole_number("max-detections", max_detections, 1, 10**9)
         )
         self._size = self._input_size(size)
+        self._given_size = None if info.dynamic_size and size is None else self._size
         self._session = Session(proto, provider, threads=threads)
         self.provider = self._session.provider
         self._batch = self._batch_size(batch)
@@ -131,6 +133,9 @@ class Detector:
         info = self.info
         if not pictures:
             return []
+        if info.nms.soft_sigma is not None:
+            found = (find_boxes(item, info, self._given_size, self._run_views) for item in pictures)
+            return [self._named(rows[rows[:, 4] > self.score_threshold]) for rows in found]
         if info.options.input == "picture":
             placements = [place(info.resize, (item.shape[1], item.shape[0]), self._size) for item in pictures]
             together = len({item.shape for item in pictures}) == 1
@@ -143,6 +148,11 @@ class Detector:
         if info.task == "classify":
             return [self._top_classes(item["output0"].ravel()) for item in outputs]
         return [self._named(self._rows(*pair)) for pair in zip(outputs, placements, strict=True)]
+
+    def _run_views(self, images: Sequence[Array]) -> list[dict[str, Array]]:
+        groups = (np.stack(images[start : start + self._batch]) for start in range(0, len(images), self._batch))
+        outputs = [item for group in groups for item in self._run(as_input(group, self.info.options))]
+        return [{"output0": item["output"]} if "output" in item else item for item in outputs]
 
     def _run(self, fed: Array) -> list[dict[str, Array]]:
         """Each item's outputs by role. A fixed batch is filled up with copies."""

@@ -36,7 +36,7 @@ class Accuracy:
     map50: float  # from 0 to 1: the mean over all classes, also those with no labels
     classes: list[ClassResult]
     pictures: int
-    # At a score of 0.25, as in Darknet's log.
+    # At a score of 0.25.
     true_positives: int
     false_positives: int
     false_negatives: int

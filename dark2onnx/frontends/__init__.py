@@ -6,12 +6,16 @@ from pathlib import Path
 
 from dark2onnx.errors import FileError, OptionError
 from dark2onnx.files import PathLike
+from dark2onnx.frontends.cornernet.loader import load_cornernet
 from dark2onnx.frontends.darknet.loader import load_darknet
 from dark2onnx.frontends.names import names_beside, read_names
+from dark2onnx.frontends.yolov5.loader import load_yolov5
 from dark2onnx.ir.network import Network
 from dark2onnx.options import Fit, ForkName, check_choice, parse_size
 
 SizeOption = str | int | Sequence[int] | None
+
+_SINGLE_FILE_LOADERS = {".wts": load_yolov5} | dict.fromkeys((".pkl", ".pt", ".pth", ".npz"), load_cornernet)
 
 
 def load(
@@ -46,9 +50,15 @@ def read_source(
     weights_path = None if weights is None else Path(weights)
     if source.suffix.lower() == ".weights" or (weights_path and weights_path.suffix.lower() == ".cfg"):
         raise OptionError(f"{source} is not a cfg. The cfg comes first, then the weights")
-    if weights_path is None and source.is_file():
-        weights_path = _weights_beside(source, needs_weights)
-    network = load_darknet(source, weights_path, fixed_size, fork, allow_extra_weights)
+    if source.suffix.lower() == ".onnx":
+        raise OptionError(f"{source} is already ONNX. The source is a .cfg, a .wts or a checkpoint")
+    if loader := _SINGLE_FILE_LOADERS.get(source.suffix.lower()):
+        if weights_path or fork or allow_extra_weights:
+            raise OptionError(f"{source} is a whole model. WEIGHTS, --fork and --allow-extra-weights are for Darknet")
+        network = loader(source, fixed_size)
+    else:
+        beside = _weights_beside(source, needs_weights) if weights_path is None and source.is_file() else None
+        network = load_darknet(source, weights_path or beside, fixed_size, fork, allow_extra_weights)
     return network.with_dynamic_size() if parsed == "dynamic" else network
 
 

@@ -89,13 +89,14 @@ class Builder:
         self._uses: Counter[str] = Counter()
         self._index, self._kind = 0, ""
         self._line: int | None = None
+        self._key: str | None = None
 
-    def begin_layer(self, kind: str, line: int | None = None) -> None:
-        self._index, self._kind, self._line = len(self.layers), kind, line
+    def begin_layer(self, kind: str, line: int | None = None, key: str | None = None) -> None:
+        self._index, self._kind, self._line, self._key = len(self.layers), kind, line, key
 
     def end_layer(self, output: Value | None, parameters: int = 0, sources: Sequence[int] = ()) -> None:
         name = output.name if output else None
-        self.layers.append(Layer(self._index, self._kind, self._line, name, parameters, tuple(sources)))
+        self.layers.append(Layer(self._index, self._kind, self._line, name, parameters, tuple(sources), self._key))
 
     def add(self, op: ops.Op, *operands: Operand) -> Value:
         inputs = [item if isinstance(item, Value) else self.constant(item) for item in operands]

@@ -14,6 +14,7 @@ INPUT = "images"
 OBJECTNESS = "objectness"
 
 Task = Literal["detect", "classify", "features"]
+Views = Literal["whole", "mirrored", "saccade"]
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,11 @@ class Layer:
     output: str | None  # None where the layer computes nothing
     parameters: int
     sources: tuple[int, ...] = ()  # the layers it reads, where that is not just the one before
+    key: str | None = None  # in a state dict
 
     def __str__(self) -> str:
-        return f"layer {self.index} [{self.kind}]" + (f" on line {self.line}" if self.line else "")
+        place = f" on line {self.line}" if self.line else f" at {self.key}" if self.key else ""
+        return f"layer {self.index} [{self.kind}]{place}"
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,16 @@ class ResizeRule:
     """How a picture becomes the input. docs/detection.md defines each fit and style."""
 
     fit: Fit = "stretch"
-    style: Literal["darknet", "opencv", "yolov5"] = "darknet"
+    style: Literal["darknet", "opencv", "yolov5", "cornernet"] = "darknet"
+    views: Views = "whole"  # CornerNet also looks at the mirrored picture, and Saccade at crops
 
     @property
     def fill(self) -> float:
-        return 114 / 255 if self.style == "yolov5" else 0.5
+        return {"yolov5": 114 / 255, "cornernet": 0.0}.get(self.style, 0.5)
 
     @property
     def clips_boxes(self) -> bool:
-        return self.style == "yolov5"
+        return self.style in ("yolov5", "cornernet")
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class NmsRule:
 
     distance_power: float | None = None
     best_class_only: bool = False
+    soft_sigma: float | None = None  # lowers overlapping scores instead of removing them
     limit: int | None = None  # detections per picture
 
 
@@ -87,7 +92,7 @@ class Network:
     nodes: tuple[Node, ...]
     shapes: Mapping[str, Shape]
     layers: tuple[Layer, ...]
-    output: str  # a detector's is [4 + classes, candidates]
+    output: str  # a detector's is [4 + classes, candidates], unless it `gives_rows`
     task: Task
     source: Source
     heads: tuple[Head, ...] = ()
@@ -95,6 +100,8 @@ class Network:
     states: Mapping[str, str] = field(default_factory=dict)  # each recurrent input, and its next value
     side_outputs: Mapping[str, str] = field(default_factory=dict)  # what the default layout gives beside output0
     classes: int = 0
+    gives_rows: bool = False  # [K, 6] of corners, score and class
+    description: str = ""
     names: tuple[str, ...] = ()
     resize: ResizeRule = ResizeRule()
     nms: NmsRule = NmsRule()

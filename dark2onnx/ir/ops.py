@@ -20,6 +20,7 @@ Pair = tuple[int, int]  # vertical, horizontal
 Pads = tuple[int, int, int, int]  # top, left, bottom, right
 
 UnaryKind = Literal["relu", "leaky", "elu", "clip", "sigmoid", "tanh", "swish", "mish", "exp", "sqrt", "floor"]
+Direction = Literal["top", "bottom", "left", "right"]
 BinaryKind = Literal["add", "sub", "mul", "div", "pow", "greater", "equal"]
 
 
@@ -290,3 +291,27 @@ class PlaceBoxes(Op):
     anchors: tuple[tuple[float, float], ...]
     gain: float = 1.0
     anchors_in_cells: bool = False
+
+
+@dataclass(frozen=True)
+class CornerPool(Op):
+    """The maximum of each element and all those on its far side from `direction`: for top, those below it."""
+
+    direction: Direction
+
+
+@dataclass(frozen=True)
+class PairCorners(Op):
+    """Rows of x1, y1, x2, y2 in input pixels, score and class: the best pairs of corners first, then zeros.
+
+    Inputs are the peaks, tags and offsets of the two corners, top left first, then the network's input for its size.
+    """
+
+    corners: int
+    kept: int
+    tag_distance: float
+    no_border: bool = False
+
+    def infer(self, *shapes: Shape) -> Shape:
+        require(prod(shapes[0]) >= self.corners, f"its maps have fewer than {self.corners} cells")
+        return self.kept, 6

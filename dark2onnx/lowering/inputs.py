@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from dark2onnx.ir.network import Network, ResizeRule
-from dark2onnx.lowering.operations import dims, to_float
+from dark2onnx.lowering.shapes import dims, to_float
 from dark2onnx.options import Options
 from dark2onnx.surgery import Dim, Emitter, Tensor, typed
 
@@ -47,7 +47,9 @@ def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: l
     sampling = "align_corners" if rule.style == "darknet" else "half_pixel"
     planes = emit("Resize", planes, None, None, sizes, mode="linear", coordinate_transformation_mode=sampling)
     spare = emit("Sub", canvas, new)
-    corner = emit("Div", spare, 2)
+    corner = (
+        emit("Sub", [side // 2 for side in canvas], emit("Div", new, 2)) if rule.fit == "pad" else emit("Div", spare, 2)
+    )
     origin, scale = to_float(emit, corner), emit("Div", to_float(emit, old), to_float(emit, new))
     if rule.fit == "crop":
         start = emit("Neg", corner)
@@ -70,4 +72,7 @@ def _size_keeping_aspect(emit: Emitter, old: Tensor, rule: ResizeRule, canvas: l
         sides = emit("Cast", emit("Round", exact), to=TensorProto.INT64)
     else:
         sides = emit("Div", numerator, denominator)
-    return emit("Max", sides, canvas) if rule.fit == "crop" else emit("Max", emit("Min", sides, canvas), [1, 1])
+    if rule.fit == "crop":
+        return emit("Max", sides, canvas)
+    fitting = emit("Max", emit("Min", sides, canvas), [1, 1])
+    return emit("Min", fitting, old) if rule.fit == "pad" else fitting

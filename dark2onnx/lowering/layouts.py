@@ -7,7 +7,7 @@ import numpy as np
 from dark2onnx.ir.network import INPUT, OBJECTNESS, Network
 from dark2onnx.lowering.inputs import Frame
 from dark2onnx.lowering.nms import lower_nms
-from dark2onnx.lowering.operations import dims, to_float
+from dark2onnx.lowering.shapes import dims, to_float
 from dark2onnx.options import Options
 from dark2onnx.surgery import Emitter, Tensor, typed
 
@@ -18,8 +18,9 @@ def lower_layout(
     """The outputs that hold boxes, by role."""
     result = tensors[network.output]
     batch, _, count = result.shape
-    if options.layout == "default" and frame is None:
-        return {"output0": typed(emit("Identity", result), result.shape)}
+    if network.gives_rows or (options.layout == "default" and frame is None):
+        output = _restored_rows(emit, result, frame) if frame else emit("Identity", result)
+        return {"output0" if options.layout == "default" else "output": typed(output, result.shape)}
 
     def column(pair: Tensor) -> Tensor:
         return emit("Reshape", pair, [1, 2, 1])
@@ -50,6 +51,13 @@ def lower_layout(
     clips = frame is not None and network.resize.clips_boxes
     rows = lower_nms(emit, corners, scores, extent, network.nms, options, clips)
     return {"output0": typed(_by_box(emit, rows), [batch, options.max_detections, 6])}
+
+
+def _restored_rows(emit: Emitter, rows: Tensor, frame: Frame) -> Tensor:
+    corners, score, label = emit.several("Split", 3, rows, [4, 1, 1], axis=2)
+    origin, scale = (emit("Concat", pair, pair, axis=0) for pair in (frame.origin, frame.scale))
+    corners = emit("Where", emit("Greater", score, 0.0), emit("Mul", emit("Sub", corners, origin), scale), 0.0)
+    return emit("Concat", corners, score, label, axis=2)
 
 
 def _by_box(emit: Emitter, x: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from dark2onnx.ir.network import NmsRule
-from dark2onnx.lowering.operations import dims, to_float
+from dark2onnx.lowering.shapes import dims, to_float
 from dark2onnx.options import Options
 from dark2onnx.surgery import OPSET, Emitter, Tensor, typed
 

@@ -4,22 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from dark2onnx.ir import ops
-from dark2onnx.surgery import Emitter, Tensor, is_static
+from dark2onnx.lowering.corner_pairs import pair_corners
+from dark2onnx.lowering.corner_pool import corner_pool
+from dark2onnx.lowering.shapes import dims, to_float
+from dark2onnx.surgery import Emitter, Tensor
 
 _PLAIN_UNARY = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "exp": "Exp", "sqrt": "Sqrt", "floor": "Floor"}
-
-
-def dims(emit: Emitter, x: Tensor, *axes: int) -> Tensor:
-    """The lengths of some axes as an int64 vector: a constant where they are known."""
-    known = [x.shape[axis] for axis in axes]
-    return emit.tensor(known) if is_static(known) else emit("Gather", emit("Shape", x), list(axes))
-
-
-def to_float(emit: Emitter, x: Tensor) -> Tensor:
-    return emit("Cast", x, to=TensorProto.FLOAT)
 
 
 def _parameters(emit: Emitter, op: ops.Conv | ops.ConvTranspose | ops.Dense) -> list[Tensor]:
@@ -159,4 +151,6 @@ LOWERINGS: dict[type[ops.Op], Callable[..., Tensor]] = {
     ops.SpaceToDepth: lambda emit, op, x: emit("DepthToSpace" if op.reverse else "SpaceToDepth", x, blocksize=op.block),
     ops.Candidates: candidates,
     ops.PlaceBoxes: place_boxes,
+    ops.CornerPool: corner_pool,
+    ops.PairCorners: pair_corners,
 }

@@ -49,6 +49,9 @@ def model_outputs(
 def _laid_out(
     network: Network, options: Options, result: Array, gate: Array | int, frame: Size, placement: Placement | None
 ) -> dict[str, Array]:
+    if network.gives_rows:
+        corners = placement.restore(result[:, :4]) * (result[:, 4:5] > 0) if placement else result[:, :4]
+        return {"output0" if options.layout == "default" else "output": np.hstack([corners, result[:, 4:]])}
     centred, scores = result[:4].T, result[4:].T
     if options.layout == "default":
         if placement:

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from dark2onnx.ir import ops
 from dark2onnx.ir.ops import Array
+from dark2onnx.oracle.corners import corner_pool, pair_corners
 
 _PATCH_ELEMENTS = 1 << 21
 
@@ -170,4 +171,6 @@ ORACLES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.SpaceToDepth: space_to_depth,
     ops.Candidates: candidates,
     ops.PlaceBoxes: place_boxes,
+    ops.CornerPool: corner_pool,
+    ops.PairCorners: pair_corners,
 }

@@ -38,10 +38,14 @@ def place(rule: ResizeRule, picture: Size, canvas: Size) -> Placement:
         new = canvas
     elif rule.fit == "crop":
         new = full_height if is_wider else full_width
+    elif rule.fit == "pad" and w <= canvas_w and h <= canvas_h:
+        new = picture
     else:
         new = full_width if is_wider else full_height
     spare = (canvas_w - new[0], canvas_h - new[1])
     corner = (int(spare[0] / 2), int(spare[1] / 2))
+    if rule.fit == "pad":
+        corner = (canvas_w // 2 - new[0] // 2, canvas_h // 2 - new[1] // 2)
     scale = (w / new[0], h / new[1])
     origin: tuple[float, float] = corner
     if rule.fit == "letterbox" and rule.style == "yolov5":

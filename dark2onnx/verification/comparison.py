@@ -42,15 +42,11 @@ def detections_error(got: Array, want: Array, frame: Size) -> float:
     return worst
 
 
-def gives_detections(network: Network, options: Options) -> bool:
-    return options.layout == "nms"
-
-
 def output_error(role: str, got: Array, want: Array, network: Network, options: Options, frame: Size) -> float:
     got = got.astype(np.float32, copy=False)
     if network.task != "detect" or role not in ("output0", "output") or got.shape != want.shape:
         return error(got, want)
-    if gives_detections(network, options):
+    if network.gives_rows or options.layout == "nms":
         return detections_error(got, want, frame)
     if options.layout == "deepstream":
         other_class = float(np.any(got[..., 5] != want[..., 5]))

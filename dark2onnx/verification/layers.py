@@ -28,10 +28,11 @@ class Difference:
     layer: int
     kind: str
     line: int | None
+    key: str | None
     error: float
 
     def __str__(self) -> str:
-        return str(Layer(self.layer, self.kind, self.line, None, 0))
+        return str(Layer(self.layer, self.kind, self.line, None, 0, key=self.key))
 
 
 def tensors_by_value(model: onnx.ModelProto, network: Network, info: ModelInfo) -> dict[str, str]:
@@ -56,13 +57,22 @@ def as_value(tensor: Array, name: str, shape: tuple[int, ...]) -> Array:
         return tensor
 
 
+def checked_values(network: Network) -> set[str]:
+    """The layers' outputs and the heads' inputs. A detector's boxes have a measure of their own."""
+    values = {layer.output for layer in network.layers if layer.output} | set(network.raw_outputs.values())
+    return values - {network.output} if network.task == "detect" else values
+
+
 def decisive_values(network: Network, info: ModelInfo) -> set[str]:
     """The values that a threshold, a sort or a floor reads, where the least rounding can change the outcome wholly."""
     values: set[str] = set()
     for node in network.nodes_for([network.output, *direct_outputs(network, info.options).values()]):
-        if isinstance(node.op, ops.Binary | ops.Unary) and node.op.kind in ("greater", "equal", "floor"):
+        if (isinstance(node.op, ops.Binary | ops.Unary) and node.op.kind in ("greater", "equal", "floor")) or isinstance(node.op, ops.PairCorners):
             values.update(node.inputs)
-    if info.options.layout in ("nms", "deepstream") or (network.side_outputs and info.options.layout == "boxes-confs"):
+    layout = info.options.layout
+    if not network.gives_rows and (
+        layout in ("nms", "deepstream") or (network.side_outputs and layout == "boxes-confs")
+    ):
         values.update([network.output, *network.side_outputs.values()])
     return values
 
@@ -92,4 +102,4 @@ def first_difference(network: Network, errors: Mapping[str, float], tolerance: f
     if not suspects:
         return None
     *_, layer, error = min(suspects)
-    return Difference(layer.index, layer.kind, layer.line, error)
+    return Difference(layer.index, layer.kind, layer.line, layer.key, error)

@@ -122,7 +122,7 @@ class _Check:
     ) -> None:
         self._model, self._info, self._network, self._tolerance, self._open = model, info, network, tolerance, opener
         self._tensors = layers.tensors_by_value(model, network, info)
-        self._layers = [layer.output for layer in network.layers if layer.output and layer.output in self._tensors]
+        self._layers = layers.checked_values(network) & self._tensors.keys()
         self._decisive = sorted(layers.decisive_values(network, info) & self._tensors.keys())
         self._errors = dict.fromkeys(info.outputs.values(), 0.0)
         self._read_decisive = self._reader(self._decisive) if self._decisive else None
@@ -143,7 +143,7 @@ class _Check:
         return read
 
     def _value_error(self, value: str, got: Array, want: Array, images: Array) -> float:
-        if value == self._network.output and self._network.task == "detect":
+        if value == self._network.output and self._network.task == "detect" and not self._network.gives_rows:
             return comparison.candidates_error(got, want, (images.shape[-1], images.shape[-2]))
         return comparison.error(got, want)
 
@@ -152,10 +152,10 @@ class _Check:
         network, options = self._network, self._info.options
         images, placement = layouts.network_input(network, options, feed[options.input_name])
         operands = self._read_decisive(feed) if self._read_decisive else {}
-        wanted_layers, seen = set(self._layers), {}
+        seen = {}
 
         def observe(value: str, own: Array) -> Array:
-            if value in wanted_layers:
+            if value in self._layers:
                 seen[value] = own[-1:].copy() if len(own) > 1 else own
             if value not in operands:
                 return own

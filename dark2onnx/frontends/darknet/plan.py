@@ -28,6 +28,7 @@ SECTIONS: dict[str, Callable[[Context], Value | None]] = {
     "maxpool": spatial.maxpool,
     "local_avgpool": spatial.local_avgpool,
     "avgpool": spatial.avgpool,
+    "cornerpool": spatial.cornerpool,
     "upsample": spatial.upsample,
     "crop": spatial.crop,
     "reorg": spatial.reorg,

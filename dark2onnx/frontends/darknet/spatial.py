@@ -1,10 +1,11 @@
 """Sections that pool, resample or rearrange a map."""
 
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
+from dark2onnx.errors import SourceError
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.frontends.darknet.reader import Reader
 from dark2onnx.ir import ops
@@ -69,6 +70,15 @@ def local_avgpool(context: Context) -> Value:
 
 def avgpool(context: Context) -> Value:
     return context.map.then(ops.Reduce("mean", (1, 2)))
+
+
+def cornerpool(context: Context) -> Value:
+    """dark2onnx's own section."""
+    written = context.options.word("direction", "").partition("#")[0]
+    for direction in get_args(ops.Direction):
+        if written == direction:
+            return context.map.then(ops.CornerPool(direction))
+    raise SourceError("it needs direction=top, bottom, left or right")
 
 
 def _blocks_to_channels(x: Value, block: int) -> Value:

@@ -1,0 +1,1 @@
+"""CornerNet, CornerNet-Squeeze and CornerNet-Saccade from PyTorch state dicts."""

@@ -1,0 +1,1 @@
+"""YOLOv5 networks from tensorrtx .wts files."""
