@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dark2onnx.cli import bench, convert, detect, evaluate, inspect, verify
+from dark2onnx.cli import bench, bundle, convert, detect, evaluate, inspect, verify
 from dark2onnx.cli.output import complain
 from dark2onnx.errors import AccuracyError, Dark2OnnxError
 from dark2onnx.version import __version__
@@ -17,6 +17,7 @@ app.command("inspect")(inspect.command)
 app.command("detect")(detect.command)
 app.command("eval")(evaluate.command)
 app.command("bench")(bench.command)
+app.command("bundle")(bundle.command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,86 @@
+"""A model folder for Frigate's ONNX detector, and the lines to add to its config."""
+
+import shlex
+from collections.abc import Iterator
+from math import isqrt
+from pathlib import PurePosixPath
+
+from dark2onnx.ir.network import OBJECTNESS
+from dark2onnx.targets.planning import Job, Plan, check_path, text_file, unsuited
+
+_NAME = "Frigate"
+# Not config.yml, so that a bundle written into Frigate's own folder cannot replace the user's.
+_CONFIG = "frigate-model.yml"
+
+
+def plan(job: Job, container_path: str | None = None) -> Plan:
+    info = job.info
+    job.check_is_picture_detector(_NAME, [3])
+    if info.source.family == "cornernet":
+        raise unsuited(_NAME, "it has no decoder for CornerNet's corner pairs")
+    if OBJECTNESS in info.outputs:
+        raise unsuited(_NAME, "a tree detector's scores mean nothing without its second output")
+    job.demand(_NAME, dict(_changes(job)))
+    usual = f"/config/model_cache/{job.folder.resolve().name}"
+    home = PurePosixPath(check_path("container-path", usual if container_path is None else container_path, True))
+    labels, is_float = job.labels(_NAME), info.options.input == "float"
+    config = [
+        "detectors:",
+        "  onnx:",
+        "    type: onnx",
+        "model:",
+        "  model_type: yolo-generic",
+        f"  path: {_quoted(str(home / 'model.onnx'))}",
+        f"  labelmap_path: {_quoted(str(home / 'labels.txt'))}",
+        f"  width: {info.size[0]}",
+        f"  height: {info.size[1]}",
+        f"  input_tensor: {'nchw' if is_float else 'nhwc'}",
+        f"  input_dtype: {'float' if is_float else 'int'}",
+        "  input_pixel_format: rgb",
+        "objects:",
+        "  # Frigate reports only these. Its default is person alone.",
+        "  track:",
+        *(f"    - {_quoted(name)}" for name in dict.fromkeys(labels)),
+    ]
+    files = {
+        "model.onnx": job.model.SerializeToString(),
+        # Numbered, because Frigate takes a first name such as "30 zone" for a number and a name.
+        "labels.txt": text_file(f"{index} {name}" for index, name in enumerate(labels)),
+        _CONFIG: text_file(config),
+    }
+    folder, inside = shlex.quote(str(job.folder)), shlex.quote(str(home))
+    next_step = f"put {folder} at {inside} in Frigate's container, and merge {_CONFIG} into its config"
+    return Plan(files, "model.onnx", list(_notes(job)), next_step)
+
+
+def _changes(job: Job) -> Iterator[tuple[str, str]]:
+    info, options = job.info, job.info.options
+    if options.layout != "default":
+        yield "--layout default", "it reads centres, sizes and a score per class"
+    if options.input == "picture":
+        yield "--input uint8", "it resizes pictures itself"
+    if options.batch != 1:
+        yield "--batch 1", "it sends one picture at a time, and on CUDA needs fixed shapes"
+    count, rows = job.outputs[0].shape[-1], 4 + len(info.names)
+    if info.dynamic_size:
+        yield "--size {}x{}".format(*info.size), "it needs a fixed size"
+    elif options.layout == "default" and isinstance(count, int) and count <= rows:
+        factor = isqrt(rows // count) + 1  # candidates grow with the area
+        reason = f"it takes the longer axis for the boxes, and there are {count} boxes of {rows} values"
+        yield f"--size {info.size[0] * factor}x{info.size[1] * factor}", reason
+
+
+def _quoted(text: str) -> str:
+    """Always in quotes: bare, YAML reads names such as `null` and `007` as other things."""
+    safe = (char if char.isprintable() and char not in '"\\' else f"\\U{ord(char):08x}" for char in text)
+    return f'"{"".join(safe)}"'
+
+
+def _notes(job: Job) -> Iterator[str]:
+    width, height = job.info.size
+    if width != height:
+        side = max(width, height)
+        yield (
+            f"Frigate cuts square regions from a frame, and will stretch them to {width}×{height}. "
+            f"To keep their proportions, convert with `--size {side}x{side}`"
+        )
