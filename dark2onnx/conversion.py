@@ -1,10 +1,11 @@
 """From a network to a finished ONNX model: lower, rewrite, set the precision, stamp."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import onnx
+import onnx_graphsurgeon as gs
 
 from dark2onnx import options as defaults
 from dark2onnx.errors import OptionError
@@ -12,11 +13,12 @@ from dark2onnx.files import PathLike
 from dark2onnx.frontends import SizeOption, adjust
 from dark2onnx.ir.network import Network
 from dark2onnx.lowering.corner_pool import define_corner_pool
-from dark2onnx.lowering.graph import constant_bytes, export, lower
+from dark2onnx.lowering.graph import export, lower
 from dark2onnx.metadata import ModelInfo, stamp
 from dark2onnx.options import Fit, InputKind, Layout, Options, Precision, Tune, check_fraction
 from dark2onnx.passes.runner import passes_for, run_passes
 from dark2onnx.signature import check_options
+from dark2onnx.surgery import constant_bytes
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ def convert(
     input_name: str = "images",
     output_names: Sequence[str] = (),
     inline_functions: bool = False,
+    cpu_block: int | None = None,
 ) -> onnx.ModelProto:
     """The network as an ONNX model. The keywords are the options of `dark2onnx convert`. `network` is unchanged."""
     options = Options(
@@ -71,6 +74,7 @@ def convert(
         input_name=input_name,
         output_names=output_names,
         inline_functions=inline_functions,
+        cpu_block=cpu_block,
     )
     return build(adjust(network, size=size, names=names, resize=resize), options, calibration, max_loss).model
 
@@ -89,7 +93,23 @@ def build(
     nodes_before, bytes_before = len(graph.nodes), constant_bytes(graph)
     rewrites = run_passes(graph, passes_for(options))
     added_bytes = max(0, constant_bytes(graph) - bytes_before)
-    define_corner_pool(graph, options)
+    if options.precision == "fp32":
+        return Conversion(_finish(graph, info), info, nodes_before, rewrites, added_bytes)
+    # Only now, because these need a runtime.
+    from dark2onnx.precision.reduction import compare_speed, plan_reduction
+
+    reduction = plan_reduction(graph, network, info, calibration, max_loss)
+    rewrites |= run_passes(graph, [reduction.rewrite])
+    model, findings, notes = _finish(graph, info), reduction.findings, reduction.notes
+    if options.precision == "int8" and not options.for_gpu:
+        exact = build(network, replace(options, precision="fp32")).model
+        findings["speed"], advice = compare_speed(model, exact, reduction.sample)
+        notes += advice
+    return Conversion(model, info, nodes_before, rewrites, 0, findings, notes)
+
+
+def _finish(graph: gs.Graph, info: ModelInfo) -> onnx.ModelProto:
+    define_corner_pool(graph, info.options)
     model = export(graph)
     stamp(model, info)
-    return Conversion(model, info, nodes_before, rewrites, added_bytes)
+    return model

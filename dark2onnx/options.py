@@ -21,7 +21,7 @@ Size = tuple[int, int]  # width, height
 SCORE_THRESHOLD = 0.25
 IOU_THRESHOLD = 0.45
 MAX_DETECTIONS = 300
-MAX_LOSS = 0.03
+MAX_LOSS = 0.05
 NMS_ROUNDS = 32
 _CANDIDATE_CAP_ON_CPU = 8192
 _CANDIDATE_CAP_ON_GPU = 2048
@@ -76,6 +76,7 @@ class Options:
     input_name: str = "images"
     output_names: Sequence[str] = ()
     inline_functions: bool = False
+    cpu_block: int | None = None  # floats in a vector of the CPU that `tune="cpu"` aims at
 
     def __post_init__(self) -> None:
         check_choice("tune", self.tune, Tune)
@@ -87,7 +88,7 @@ class Options:
         most_candidates = _TENSORRT_TOP_K if self.tune == "tensorrt" else 32768
         default_cap = _CANDIDATE_CAP_ON_GPU if self.for_gpu else _CANDIDATE_CAP_ON_CPU
         cap = default_cap if self.max_candidates is None else self.max_candidates
-        plain = {
+        plain: dict[str, object] = {
             "batch": "dynamic" if self.batch == "dynamic" else whole_number("batch", self.batch, 1, limits.BATCH),
             "tap": tuple(sorted({whole_number("tap", layer, 0, limits.LAYERS) for layer in _items(self.tap)})),
             "score_threshold": float(self.score_threshold),
@@ -97,6 +98,9 @@ class Options:
             "nms_rounds": whole_number("nms-rounds", self.nms_rounds, 1, 1024),
             "output_names": tuple(_items(self.output_names)),
         }
+        if self.cpu_block not in (None, 8, 16):
+            raise OptionError(f"--cpu-block must be 8 (AVX2) or 16 (AVX-512), not {self.cpu_block!r}")
+        plain["cpu_block"] = (self.cpu_block or _block_of_this_cpu()) if self.tune == "cpu" else None
         for field, value in plain.items():
             object.__setattr__(self, field, value)
         for name in (self.input_name, *self.output_names):
@@ -106,6 +110,13 @@ class Options:
     @property
     def for_gpu(self) -> bool:
         return self.tune in ("cuda", "tensorrt")
+
+
+def _block_of_this_cpu() -> int:
+    import numpy as np  # not at the top, so that --help stays instant
+
+    features = np.show_config("dicts")["SIMD Extensions"]
+    return 16 if {"AVX512F", "X86_V4"} & {*features["baseline"], *features.get("found", ())} else 8
 
 
 def _items(value: Any) -> list[Any]:

@@ -17,6 +17,8 @@ def check_options(network: Network, options: Options) -> None:
         raise OptionError("--layout deepstream has no place for the attention maps that CornerNet-Saccade works by")
     if network.gives_rows and options.layout in ("nms", "boxes-confs"):
         raise OptionError(f"--layout {options.layout} does not apply: this network gives rows of box, score and class")
+    if (options.precision, options.tune) == ("int8", "cuda"):
+        raise OptionError("the CUDA provider has no INT8 convolutions. Use --tune tensorrt, or --precision fp16")
     if options.input != "float" and network.size is None:
         raise OptionError(f"--input {options.input} is for pictures, and this network has a flat input")
     if options.input == "picture" and network.dynamic_size:

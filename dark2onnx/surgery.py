@@ -77,6 +77,10 @@ def is_constant(tensor: Tensor) -> bool:
     return isinstance(tensor, gs.Constant)
 
 
+def constant_bytes(graph: gs.Graph) -> int:
+    return sum(tensor.values.nbytes for tensor in graph.tensors().values() if is_constant(tensor))
+
+
 def is_output(graph: gs.Graph, tensor: Tensor) -> bool:
     return any(tensor is output for output in graph.outputs)
 

@@ -28,7 +28,9 @@ def model(form: str, side: int) -> onnx.ModelProto:
     graph = gs.Graph(opset=OPSET, ir_version=IR_VERSION, inputs=[typed(gs.Variable("x"), shape)])
     emit, kernel = Emitter(graph, "pool"), np.eye(CHANNELS, dtype=np.float32)[:, :, None, None]
     x = emit("Conv", graph.inputs[0], kernel)
-    pools = [pool(emit, form, x, side, vertical, backwards) for vertical in (True, False) for backwards in (True, False)]
+    pools = [
+        pool(emit, form, x, side, vertical, backwards) for vertical in (True, False) for backwards in (True, False)
+    ]
     graph.outputs = [typed(emit("Conv", emit("Sum", *pools), kernel), shape)]
     return gs.export_onnx(graph)
 

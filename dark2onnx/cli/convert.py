@@ -42,6 +42,9 @@ def command(
     fork: p.Fork = None,
     allow_extra_weights: p.AllowExtraWeights = False,
     tune: Annotated[Tune, _option(_SPEED, "Where the model should be fastest. none is the plain graph.")] = "portable",
+    cpu_block: Annotated[
+        int | None, _option(_SPEED, "For --tune cpu: 8 for AVX2, 16 for AVX-512. Default: as this CPU.", metavar="8|16")
+    ] = None,
     precision: Annotated[Precision, _option(_SPEED, "Checked against float32 before it is written.")] = "fp32",
     calibration: Annotated[
         Path | None, _option(_SPEED, "Pictures like those in use. int8 needs them.", metavar="FOLDER")
@@ -97,6 +100,7 @@ def command(
         input_name=input_name,
         output_names=output_names,
         inline_functions=inline_functions,
+        cpu_block=cpu_block,
     )
     target = _target(output, source, [source, weights or source.with_suffix(".weights"), names])
     network = load(

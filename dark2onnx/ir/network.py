@@ -1,6 +1,6 @@
 """A loaded network: its operations, and what is known about their origin and use."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from math import ceil, log2
 from typing import Literal
@@ -136,11 +136,11 @@ class Network:
             raise OptionError(f"{self.layers[index]} computes nothing")
         return output
 
-    def nodes_for(self, names: Iterable[str]) -> list[Node]:
-        """The nodes that these values depend on, in order."""
+    def nodes_for(self, names: Iterable[str], known: Container[str] = ()) -> list[Node]:
+        """The nodes that compute these values from the `known` ones and the inputs, in order."""
         wanted, nodes = set(names), []
         for node in reversed(self.nodes):
-            if node.output in wanted:
+            if node.output in wanted and node.output not in known:
                 wanted.update(node.inputs)
                 nodes.append(node)
         return nodes[::-1]

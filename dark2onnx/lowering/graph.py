@@ -14,7 +14,7 @@ from dark2onnx.lowering.layouts import lower_layout
 from dark2onnx.lowering.operations import LOWERINGS
 from dark2onnx.options import Options
 from dark2onnx.signature import direct_outputs, output_names
-from dark2onnx.surgery import IR_VERSION, OPSET, Dim, Emitter, is_constant, typed
+from dark2onnx.surgery import IR_VERSION, OPSET, Dim, Emitter, constant_bytes, is_constant, typed
 from dark2onnx.version import __version__
 
 
@@ -66,10 +66,6 @@ def _known_shapes(network: Network) -> Mapping[str, tuple[Dim, ...]]:
         name: tuple(a if a == b else None for a, b in zip(shape, other.shapes[name], strict=True))
         for name, shape in network.shapes.items()
     }
-
-
-def constant_bytes(graph: gs.Graph) -> int:
-    return sum(tensor.values.nbytes for tensor in graph.tensors().values() if is_constant(tensor))
 
 
 def export(graph: gs.Graph) -> onnx.ModelProto:

@@ -51,7 +51,7 @@ def compute(
 ) -> dict[str, Array]:
     """The wanted values; the others are freed after their last use. `observe` sees each value, and may replace it."""
     kept = set(wanted)
-    nodes = network.nodes_for(kept)
+    nodes = network.nodes_for(kept, known=inputs)
     last_reader = {name: node for node in nodes for name in node.inputs}
     values = dict(inputs)
     with np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """Which passes each tuning runs, and running them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 
 import onnx_graphsurgeon as gs
 
@@ -8,10 +9,17 @@ from dark2onnx.errors import PassError
 from dark2onnx.options import Options
 from dark2onnx.passes.chain_pools import chain_pools
 from dark2onnx.passes.drop_identities import drop_identities
+from dark2onnx.passes.flush_tiny_weights import flush_tiny_weights
 from dark2onnx.passes.fold_batch_norm import fold_batch_norm
 from dark2onnx.passes.fold_constants import fold_constants
 from dark2onnx.passes.merge_heads import merge_heads
+from dark2onnx.passes.merge_linear_convs import merge_linear_convs
+from dark2onnx.passes.merge_sibling_convs import merge_sibling_convs
+from dark2onnx.passes.mish_without_softplus import mish_without_softplus
 from dark2onnx.passes.order_head_filters import order_head_filters
+from dark2onnx.passes.pad_channels import pad_channels
+from dark2onnx.passes.stay_in_rows import stay_in_rows
+from dark2onnx.passes.winograd import winograd
 from dark2onnx.surgery import tidy
 
 Pass = Callable[[gs.Graph], int]
@@ -36,7 +44,29 @@ def passes_for(options: Options) -> list[Pass]:
     if options.tune == "none":
         # Raw variances overflow float16, and quantisation needs each convolution whole.
         return [] if options.precision == "fp32" else [drop_dead_branches, fold_constants, fold_batch_norm]
-    return _PORTABLE
+    if options.tune == "portable":
+        return _PORTABLE
+    if options.for_gpu:
+        # TensorRT merges siblings by itself, and fuses Softplus, Tanh and Mul as they stand.
+        return [*_PORTABLE, merge_linear_convs, *([merge_sibling_convs] if options.tune == "cuda" else [])]
+    block = options.cpu_block
+    on_cpu: list[Pass] = [*_PORTABLE, merge_linear_convs, flush_tiny_weights]
+    if options.precision == "fp16":  # the sigmoid form of Mish and Winograd's transforms round too coarsely there
+        return on_cpu
+    if options.precision == "int8":
+        return [*on_cpu, mish_without_softplus]
+    return [
+        *on_cpu,
+        bound(pad_channels, block=block),
+        mish_without_softplus,
+        bound(winograd, block=block),
+        stay_in_rows,
+    ]
+
+
+def bound(rewrite: Callable[..., int], **settings: object) -> Pass:
+    """A pass that takes settings, with them filled in and its name kept."""
+    return wraps(rewrite)(partial(rewrite, **settings))
 
 
 def run_passes(graph: gs.Graph, passes: Sequence[Pass]) -> dict[str, int]:

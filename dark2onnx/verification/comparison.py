@@ -16,6 +16,15 @@ def error(got: Array, want: Array) -> float:
     return np.inf if np.isnan(largest) else largest
 
 
+def rms_error(got: Array, want: Array) -> float:
+    """For the inner layers of a reduced precision, where single values near zero say little: |got − want| / |want|."""
+    if got.shape != want.shape:
+        return np.inf
+    with np.errstate(all="ignore"):
+        ratio = float(np.sqrt(np.square(got - want).mean() / (np.square(want).mean() + 1e-6)))
+    return np.inf if np.isnan(ratio) else ratio
+
+
 def _relative(array: Array, frame: Size, axis: int) -> Array:
     """With the first four entries along an axis divided by the frame's size."""
     units = np.ones(array.shape[axis], np.float32)

@@ -19,6 +19,9 @@ _EXPOSED_BYTES = 1 << 30
 # From the form in which a pass stores a value, its argument and the value's own shape, back to the value.
 _VIEWS: dict[str, Callable[[Array, str, tuple[int, ...]], Array]] = {
     "anchors_last": lambda x, anchors, shape: x.reshape(shape[0], -1, int(anchors), *shape[2:]).swapaxes(1, 2),
+    "half": lambda x, _, shape: x,
+    "negated": lambda x, _, shape: -x,
+    "rows": lambda x, _, shape: x.reshape(shape[0], *shape[2:], -1).transpose(0, 3, 1, 2),
     "padded": lambda x, _, shape: x[:, : shape[1]],
 }
 
@@ -67,7 +70,7 @@ def decisive_values(network: Network, info: ModelInfo) -> set[str]:
     """The values that a threshold, a sort or a floor reads, where the least rounding can change the outcome wholly."""
     values: set[str] = set()
     for node in network.nodes_for([network.output, *direct_outputs(network, info.options).values()]):
-        if (isinstance(node.op, ops.Binary | ops.Unary) and node.op.kind in ("greater", "equal", "floor")) or isinstance(node.op, ops.PairCorners):
+        if isinstance(node.op, ops.PairCorners) or getattr(node.op, "kind", None) in ("greater", "equal", "floor"):
             values.update(node.inputs)
     layout = info.options.layout
     if not network.gives_rows and (

@@ -27,9 +27,9 @@ from dark2onnx.verification import comparison, layers
 from dark2onnx.verification.feeds import crowded_candidates, make_feeds
 from dark2onnx.verification.foreign import recognise
 
-DEFAULT_TOLERANCES = {"fp32": 1e-4, "fp16": 5e-2, "int8": 0.5}
-# Inner layers are not squashed by a sigmoid, so their rounding is larger than that of the outputs.
-LAYER_ALLOWANCE = 10
+DEFAULT_TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "int8": 0.5}
+# The limit for inner layers, in tolerances. No sigmoid squashes their rounding, as it does that of the outputs.
+_LAYER_ALLOWANCES = {"fp32": 10, "fp16": 1, "int8": 1.5}
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,9 @@ class _Check:
         opener: Callable[..., Session],
     ) -> None:
         self._model, self._info, self._network, self._tolerance, self._open = model, info, network, tolerance, opener
+        exact = info.options.precision == "fp32"
+        self._layer_error = comparison.error if exact else comparison.rms_error
+        self._layer_limit = tolerance * _LAYER_ALLOWANCES[info.options.precision]
         self._tensors = layers.tensors_by_value(model, network, info)
         self._layers = layers.checked_values(network) & self._tensors.keys()
         self._decisive = sorted(layers.decisive_values(network, info) & self._tensors.keys())
@@ -145,7 +148,7 @@ class _Check:
     def _value_error(self, value: str, got: Array, want: Array, images: Array) -> float:
         if value == self._network.output and self._network.task == "detect" and not self._network.gives_rows:
             return comparison.candidates_error(got, want, (images.shape[-1], images.shape[-2]))
-        return comparison.error(got, want)
+        return self._layer_error(got, want)
 
     def compare(self, feed: Mapping[str, Array], got: Mapping[str, Array]) -> None:
         """The oracle takes each decision on the model's own operands, provided that those are right."""
@@ -162,7 +165,7 @@ class _Check:
             theirs = layers.as_value(operands[value], self._tensors[value], own.shape)
             error = self._value_error(value, theirs, own, images)
             self._inner_errors[value] = max(error, self._inner_errors.get(value, 0))
-            return theirs if error <= self._tolerance * (1 if value == network.output else LAYER_ALLOWANCE) else own
+            return theirs if error <= (self._tolerance if value == network.output else self._layer_limit) else own
 
         inputs = {INPUT: images} | {name: feed[name] for name in network.states}
         values = compute(network, inputs, layouts.needed_values(network, options), observe)
@@ -189,7 +192,7 @@ class _Check:
             for value, tensor in self._reader(group)(self._worst_feed).items():
                 want = self._worst_layers[value]
                 got = layers.as_value(tensor, self._tensors[value], (batch, *want.shape[1:]))[-1:]
-                self._inner_errors[value] = max(comparison.error(got, want), self._inner_errors.get(value, 0))
+                self._inner_errors[value] = max(self._layer_error(got, want), self._inner_errors.get(value, 0))
 
     def compare_crowded_nms(self) -> None:
         """Pictures may give no detections at all, so the NMS tail also runs on candidates that keep it busy."""
@@ -204,9 +207,7 @@ class _Check:
 
     def report(self, provider: str, has_metadata: bool) -> Report:
         layer_error = max(self._inner_errors.values(), default=0.0)
-        # Rounding to 8 bits is coarse inside a network whatever its outputs do, so there only the outputs count.
-        layers_pass = layer_error <= LAYER_ALLOWANCE * self._tolerance or self._info.options.precision == "int8"
-        passed = max(self._errors.values()) <= self._tolerance and layers_pass
+        passed = max(self._errors.values()) <= self._tolerance and layer_error <= self._layer_limit
         notes = []
         if not has_metadata:
             notes.append(f"the model has no dark2onnx metadata: read as the {self._info.options.layout} layout")

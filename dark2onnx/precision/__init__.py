@@ -1,0 +1,1 @@
+"""Reduced precisions: what to convert, checked against float32 before anything is written."""
