@@ -1,6 +1,7 @@
 """Detector on a Ray cluster: one session in each worker, and the results back in order."""
 
 import logging
+import os
 import pickle
 import socket
 import warnings
@@ -81,6 +82,8 @@ def stream_on_ray(
 
 
 def _connect(address: str) -> Any:
+    # Read at import. Ray's 20 tries take a quarter of an hour on a port that is open but not the head node's.
+    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "1")
     try:
         ray = import_module("ray")
         import_module("ray.data")

@@ -125,6 +125,19 @@ def test_an_unreachable_cluster_is_an_error(folder):
         check_refused(command(folder, "detect", "model.onnx", "pictures", "--ray", address), f"cluster at {address}")
 
 
+def test_an_open_port_that_is_not_rays_is_tried_once(folder):
+    hurry = {
+        "RAY_AUTH_MODE": "disabled",
+        "RAY_py_gcs_connect_timeout_s": "1",
+        "RAY_gcs_rpc_server_connect_timeout_s": "1",
+    }
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        arguments = ("detect", "model.onnx", "pictures", "--ray", f"127.0.0.1:{mute.getsockname()[1]}")
+        done = run(python_of("ray"), "-m", "dark2onnx", *arguments, cwd=folder, check=False, more=hurry)
+    check_refused(done, "cannot use a Ray cluster")
+    assert done.stderr.count("Failed to get cluster ID") == 1
+
+
 @pytest.mark.parametrize("address", ["", "local", "127.0.0.1", "127.0.0.1:port", "ray://127.0.0.1:1"])
 def test_what_is_no_address_is_refused(address, folder):
     check_refused(command(folder, "detect", "model.onnx", "pictures", "--ray", address), "HOST:PORT")
