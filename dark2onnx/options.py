@@ -26,6 +26,7 @@ NMS_ROUNDS = 32
 _CANDIDATE_CAP_ON_CPU = 8192
 _CANDIDATE_CAP_ON_GPU = 2048
 _TENSORRT_TOP_K = 3840
+_INNER_NAME = re.compile(r"(\d+_\w+|input|output|decode|suppress)/|.*\|")
 
 
 def check_choice(option: str, value: object, choices: Any) -> None:
@@ -104,8 +105,10 @@ class Options:
         for field, value in plain.items():
             object.__setattr__(self, field, value)
         for name in (self.input_name, *self.output_names):
-            if not isinstance(name, str) or not name.strip() or not name.isprintable():
-                raise OptionError(f"{name!r} cannot be the name of a tensor")
+            if not isinstance(name, str) or not name.strip() or not name.isprintable() or _INNER_NAME.match(name):
+                raise OptionError(
+                    f"{name!r} cannot name a tensor: it is empty, unprintable or like a name inside the model"
+                )
 
     @property
     def for_gpu(self) -> bool:

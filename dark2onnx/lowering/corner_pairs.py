@@ -43,7 +43,9 @@ def pair_corners(emit: Emitter, op: ops.PairCorners, *inputs: Tensor) -> Tensor:
     def least(x: Tensor) -> Tensor:
         return emit("ReduceMin", x, axes=[1])
 
+    score = emit("Mul", emit("Add", first.score, second.score), 0.5)
     faults = [
+        emit("Equal", score, 0.0),  # neither is a peak
         emit("Not", emit("Equal", first.label, second.label)),
         emit("Greater", emit("Abs", emit("Sub", first.tag, second.tag)), op.tag_distance),
         emit("Less", least(emit("Sub", second.point, first.point)), 0.0),
@@ -53,7 +55,6 @@ def pair_corners(emit: Emitter, op: ops.PairCorners, *inputs: Tensor) -> Tensor:
     rejected = faults[0]
     for fault in faults[1:]:
         rejected = emit("Or", rejected, fault)
-    score = emit("Mul", emit("Add", first.score, second.score), 0.5)
     scale = emit("Div", emit("Reshape", to_float(emit, dims(emit, images, 3, 2)), [1, 2, 1, 1]), cells)
     fields = (emit("Mul", first.point, scale), emit("Mul", second.point, scale), score, first.label)
     rows = emit("Concat", *(emit("Expand", field, [1, 1, op.corners, op.corners]) for field in fields), axis=1)

@@ -7,14 +7,14 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from dark2onnx import limits
-from dark2onnx.errors import LimitError, OptionError
+from dark2onnx.errors import LimitError
 from dark2onnx.ir.network import INPUT, Network, Node
 from dark2onnx.lowering.inputs import lower_input
 from dark2onnx.lowering.layouts import lower_layout
 from dark2onnx.lowering.operations import LOWERINGS
 from dark2onnx.options import Options
 from dark2onnx.signature import direct_outputs, output_names
-from dark2onnx.surgery import IR_VERSION, OPSET, Dim, Emitter, constant_bytes, is_constant, typed
+from dark2onnx.surgery import IR_VERSION, OPSET, Dim, Emitter, Tensor, constant_bytes, is_constant, is_static, typed
 from dark2onnx.version import __version__
 
 
@@ -40,14 +40,19 @@ def lower(network: Network, options: Options) -> gs.Graph:
     emit.scope = "output"
     outputs = lower_layout(emit, network, options, tensors, frame) if has_boxes else {}
     outputs |= {role: typed(emit("Identity", tensors[name]), tensors[name].shape) for role, name in direct.items()}
-    inner_names = graph.tensors().keys() - {options.input_name}
     for role, name in output_names(network, options).items():
-        if name in inner_names or options.input_name in network.shapes.keys() - {INPUT}:
-            raise OptionError("--input-name and --output-names must not repeat the name of a tensor inside the model")
-        # Ultralytics takes a named first dimension of an output to mean that height and width are dynamic too.
-        outputs[role].name, outputs[role].shape = name, [None if dim == "batch" else dim for dim in outputs[role].shape]
-        graph.outputs.append(outputs[role])
+        graph.outputs.append(_without_batch_name(emit, outputs[role]) if batch == "batch" else outputs[role])
+        graph.outputs[-1].name = name
     return graph
+
+
+def _without_batch_name(emit: Emitter, output: Tensor) -> Tensor:
+    """Ultralytics takes a named first dimension of an output to mean that height and width are dynamic too.
+
+    Leaving it unnamed is not enough: ONNX Runtime infers the name, except through a Reshape to -1.
+    """
+    rest = output.shape[1:]
+    return typed(emit("Reshape", output, [-1, *rest]) if is_static(rest) else output, [None, *rest])
 
 
 def _nodes_to_lower(network: Network, outputs: list[str]) -> list[Node]:

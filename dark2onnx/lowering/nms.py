@@ -113,4 +113,5 @@ def _looped(emit: Emitter, valid: Tensor, threats: Tensor) -> Tensor:
     after = typed(_round(inner, before, valid, threats), [None, 1, None])
     changed = inner("Greater", inner("ReduceMax", inner("Abs", inner("Sub", after, before)), keepdims=0), 0.0)
     inner.graph.inputs, inner.graph.outputs = [step, going, before], [typed(changed, [], np.bool_), after]
-    return emit("Loop", None, np.array(True), valid, body=inner.graph)
+    # The Relu is only a copy. OpenCV 5 stops after one round if the body also reads the tensor that starts the loop.
+    return emit("Loop", None, np.array(True), emit("Relu", valid), body=inner.graph)

@@ -30,6 +30,7 @@ def pair_corners(op: ops.PairCorners, *inputs: Array) -> Array:
         score_a, label_a, cell_a, point_a, tag_a = (field[first] for field in top_left)
         score_b, label_b, cell_b, point_b, tag_b = (field[second] for field in bottom_right)
         valid = (label_a == label_b) & (np.abs(tag_a - tag_b) <= op.tag_distance) & (point_b >= point_a).all(axis=1)
+        valid &= score_a + score_b > 0
         if op.no_border:
             valid &= (cell_a > 0).all(axis=1) & (cell_b < cells - 1).all(axis=1)
         scale = images.shape[:1:-1] / cells

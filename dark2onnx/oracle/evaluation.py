@@ -35,8 +35,8 @@ def _checked_inputs(network: Network, images: Array, state: Mapping[str, Array])
         raise OptionError("the batch of images is empty")
     if network.dynamic_size:
         network.resized((images.shape[3], images.shape[2]))  # names the layer at which this size fails
-    if state and not any(name.startswith("state_") for name in state):
-        raise OptionError(f"state must hold {', '.join(network.states) or 'nothing: the network is not recurrent'}")
+    if missing := [name for name in network.states if state and not state.keys() & {name, f"{name}_out"}]:
+        raise OptionError(f"state lacks {', '.join(missing)}")
     inputs = {INPUT: images.astype(np.float32, copy=False)}
     for name in network.states:
         zeros = np.zeros((len(images), *network.shapes[name]), np.float32)

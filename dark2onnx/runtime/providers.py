@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import os
 import sys
 from contextlib import redirect_stdout, suppress
 from functools import cache
@@ -35,6 +36,8 @@ def onnxruntime() -> Any:
             "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files. Run "
             "`pip uninstall onnxruntime onnxruntime-gpu`, then install dark2onnx with one of the extras cpu or gpu"
         )
+    # Its official builds report usage to Microsoft unless this is set before they load.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         return import_module("onnxruntime")
     except ImportError as error:

@@ -17,7 +17,7 @@ def error(got: Array, want: Array) -> float:
 
 
 def rms_error(got: Array, want: Array) -> float:
-    """For the inner layers of a reduced precision, where single values near zero say little: |got − want| / |want|."""
+    """For feature maps at reduced precision, where single values near zero say little: ‖got − want‖ / ‖want‖."""
     if got.shape != want.shape:
         return np.inf
     with np.errstate(all="ignore"):
@@ -53,6 +53,9 @@ def detections_error(got: Array, want: Array, frame: Size) -> float:
 
 def output_error(role: str, got: Array, want: Array, network: Network, options: Options, frame: Size) -> float:
     got = got.astype(np.float32, copy=False)
+    is_answer = network.task != "features" and role in ("output0", "output", "boxes", "confs")
+    if options.precision != "fp32" and not is_answer:
+        return rms_error(got, want)
     if network.task != "detect" or role not in ("output0", "output") or got.shape != want.shape:
         return error(got, want)
     if network.gives_rows or options.layout == "nms":

@@ -122,7 +122,10 @@ def shortcut(context: Context) -> Value:
     terms = [x]
     for source in map(context.read, outputs):
         if _sides(source) != _sides(x):
-            raise MisalignedError(f"it adds maps of different sizes, {show(source.shape)} and {show(x.shape)}")
+            raise MisalignedError(
+                f"it adds maps of different sizes, {show(_sides(source)[::-1])} and {show(_sides(x)[::-1])}, "
+                "which only --fork pjreddie can"
+            )
         terms.append(_with_channels(_like(source, x), x.shape[0]))
     weights = _input_weights(context, len(terms), x.shape[0])
     if weights is not None:

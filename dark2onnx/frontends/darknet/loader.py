@@ -102,6 +102,8 @@ def _notes(plan: Plan, file: WeightsFile | None, fork_given: bool) -> tuple[str,
     notes = [f"{show_lines(numbers)}: {message}" for message, numbers in lines.items()]
     if plan.fork is forks.PJREDDIE and not fork_given:
         notes.append("read as pjreddie's Darknet reads it, because the files do not suit AlexeyAB's")
+        if file and file.version == forks.ALEXEYAB_HEADER:
+            notes.append("yet AlexeyAB's wrote the weights (version 0.2.5). If it trained them, pass --fork alexeyab")
     if file and (surplus := diagnosis.surplus_bytes(plan, file)):
         notes.append(f"the last {surplus:,} bytes of the weights file are not used")
     return tuple(notes)

@@ -1,0 +1,36 @@
+import pytest
+from draw_shapes import write_dataset
+from helpers import SAMPLE
+from hypothesis import HealthCheck, settings
+
+import dark2onnx
+from dark2onnx.runtime.providers import missing_for
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (missing := missing_for(item.callspec.params["provider"])):
+        pytest.skip(f"needs {missing[0]}")
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return dark2onnx.load(SAMPLE)
+
+
+@pytest.fixture(scope="session")
+def sample_file(sample, tmp_path_factory):
+    path = tmp_path_factory.mktemp("sample") / "shapes.onnx"
+    dark2onnx.save(dark2onnx.convert(sample), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def fresh_pictures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fresh")
+    write_dataset(folder, 40, seed=11)
+    return folder

@@ -1,0 +1,132 @@
+"""Each pass has a case where it fires and one where it must not, and the numbers hold in both."""
+
+import inspect
+
+import numpy as np
+import onnx
+import pytest
+from helpers import checked, conv, head, network_of, operators
+
+import dark2onnx
+from dark2onnx.conversion import build
+from dark2onnx.errors import PassError
+from dark2onnx.ir import ops
+from dark2onnx.lowering.graph import lower
+from dark2onnx.lowering.operations import LOWERINGS
+from dark2onnx.options import Options
+from dark2onnx.oracle.operations import ORACLES
+from dark2onnx.passes.runner import run_passes
+
+NORM = "batch_normalize=1"
+POOL = "[maxpool] size={} stride={} "
+SPP = conv(4) + POOL.format(5, 1) + "[route] layers=0 " + POOL + "[route] layers=-1,1"
+WIDE = conv(64) + conv(64, 3) + conv(8)
+SIBLINGS = conv(8) + conv(4, 1, "mish") + "[route] layers=0" + conv(6, 1, "{}") + "[route] layers=1,3"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "fires", "declines"),
+    [
+        ("drop_dead_branches", {}, conv(2) + conv(3) + "[route] layers=0", conv(2) + conv(3)),
+        ("drop_identities", {"tap": [0]}, conv(2) + "[dropout]" + conv(2), conv(2)),
+        ("fold_constants", {}, head(), conv(2)),
+        (
+            "fold_batch_norm",
+            {},
+            conv(4, 3, more=NORM) + "[connected] output=4 " + NORM,
+            conv(4, 1, "linear") + "[batchnorm] [route] layers=0,1",
+        ),
+        ("chain_pools", {}, SPP.format(9, 1), SPP.format(4, 1)),
+        (
+            "order_head_filters",
+            {},
+            conv(4) + head(),
+            conv(4) + head() + "[route] layers=1 [yolo] num=2 anchors=3,4,8,6 classes=2",
+        ),
+        ("merge_heads", {}, conv(4) + head() + "[route] layers=0 [upsample]" + head(more="scale_x_y=1.2"), head()),
+        (
+            "merge_linear_convs",
+            {"tune": "cpu"},
+            conv(8, 3, "linear") + conv(8),
+            conv(32) + conv(2, 1, "linear") + conv(32),
+        ),
+        ("merge_sibling_convs", {"tune": "cuda"}, SIBLINGS.format("mish"), SIBLINGS.format("leaky")),
+        (
+            "pad_channels",
+            {"tune": "cpu", "cpu_block": 16},
+            conv(6, 1, "logistic") + conv(6, 3, more="groups=6") + "[shortcut] from=0" + conv(16),
+            conv(6) + "[softmax]",
+        ),
+        (
+            "mish_without_softplus",
+            {"tune": "cpu"},
+            conv(8, 1, "mish") + "[shortcut] from=0 activation=mish",
+            conv(8, 1, "swish"),
+        ),
+        (
+            "winograd",
+            {"tune": "cpu", "cpu_block": 8},
+            WIDE,
+            conv(64) + conv(64, 3, more="stride=2") + conv(4) + conv(4, 3),
+        ),
+        ("stay_in_rows", {"tune": "cpu", "cpu_block": 8}, WIDE, conv(8) + conv(8)),
+    ],
+)
+def test_pass(tmp_path, name, options, fires, declines):
+    for layers, expected in ((fires, True), (declines, False)):
+        network = network_of(tmp_path, layers, width=32, height=24)
+        assert bool(build(network, Options(**options)).rewrites[name]) == expected
+        checked(network, **options)
+
+
+@pytest.mark.parametrize(("width", "height", "batch"), [(6, 6, 1), (9, 9, 2), (13, 11, "dynamic"), (41, 38, 2)])
+def test_winograd_on_sizes_that_its_tiles_do_not_divide(tmp_path, width, height, batch):
+    network = network_of(tmp_path, conv(256) + conv(256, 3), width=width, height=height)
+    assert "MatMul" in operators(checked(network, tune="cpu", cpu_block=8, batch=batch))
+
+
+def test_mish_holds_for_extreme_values(tmp_path):
+    network = network_of(tmp_path, "[upsample] stride=1 scale=500" + conv(8, 1, "mish"))
+    assert "Softplus" not in operators(checked(network, tune="cpu"))
+
+
+def test_denormal_weights_are_flushed(tmp_path):
+    network_of(tmp_path, conv(8))
+    path = tmp_path / "model.weights"
+    path.write_bytes(path.read_bytes()[:-4] + np.float32(1e-40).tobytes())
+    model = checked(dark2onnx.load(path.with_suffix(".cfg")), tune="cpu")
+    assert min(np.abs(onnx.numpy_helper.to_array(tensor)).min() for tensor in model.graph.initializer) == 0
+
+
+def test_decoding_takes_a_few_nodes_for_all_heads(sample):
+    kinds = operators(dark2onnx.convert(sample))
+    assert not {"BatchNormalization", "Identity", "Transpose"} & set(kinds)
+    assert (kinds.count("Exp"), kinds.count("Reshape")) == (1, 2)
+
+
+def test_the_plain_lowering_is_plain(sample):
+    assert {"BatchNormalization", "Split", "Concat", "Resize", "Softplus"} <= set(
+        operators(checked(sample, tune="none"))
+    )
+
+
+def test_a_failing_pass_is_named(sample):
+    def broken(graph):
+        return 1 // 0
+
+    def renames_the_output(graph):
+        graph.outputs[0].name = "other"
+        return 1
+
+    for rewrite in (broken, renames_the_output):
+        with pytest.raises(PassError, match=rewrite.__name__):
+            run_passes(lower(sample, Options()), [rewrite])
+
+
+def test_every_operation_has_an_oracle_and_a_lowering():
+    defined = {kind for _, kind in inspect.getmembers(ops, inspect.isclass) if issubclass(kind, ops.Op)} - {ops.Op}
+    assert defined == set(ORACLES) == set(LOWERINGS)
+
+
+def test_a_very_deep_network(tmp_path):
+    checked(network_of(tmp_path, conv(2, 1, "mish") * 600, width=4, height=4), tune="cpu")

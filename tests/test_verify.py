@@ -1,0 +1,107 @@
+import numpy as np
+import onnx
+import pytest
+from helpers import PICTURES, conv, network_of
+from onnx import numpy_helper
+
+import dark2onnx
+from dark2onnx.options import Options
+from dark2onnx.verification.comparison import detections_error, error
+from dark2onnx.verification.feeds import make_feeds
+
+
+def change(model, chosen, edit):
+    tensor = max(filter(chosen, model.graph.initializer), key=lambda item: np.prod(item.dims))
+    tensor.raw_data = edit(numpy_helper.to_array(tensor)).astype(np.float32).tobytes()
+    return model
+
+
+def of_layer(index):
+    return lambda tensor: tensor.name.startswith(f"{index}_") and tensor.data_type == onnx.TensorProto.FLOAT
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"tune": "cpu"}, {"tune": "none"}, {"layout": "raw"}, {"layout": "nms", "batch": 2}]
+)
+def test_a_kernel_changed_by_2_percent_is_traced_to_its_layer(sample, options):
+    convolutions = [layer for layer in sample.layers if layer.kind == "convolutional"]
+    for layer in convolutions if not options else convolutions[1::3] + convolutions[-1:]:
+        report = dark2onnx.verify(
+            change(dark2onnx.convert(sample, **options), of_layer(layer.index), lambda x: x * 1.02), sample
+        )
+        assert not report.passed
+        assert (report.first_difference.layer, report.first_difference.line) == (layer.index, layer.line)
+
+
+def test_a_wrong_layer_is_caught_behind_a_softmax_that_hides_it(tmp_path):
+    network = network_of(tmp_path, conv(8) + "[avgpool]" + conv(4000, 1, "linear") + "[softmax]")
+    report = dark2onnx.verify(change(dark2onnx.convert(network), of_layer(0), lambda x: x * 1.02), network)
+    assert report.errors["output0"] < report.tolerance
+    assert not report.passed and report.first_difference.layer == 0
+
+
+def test_a_wrong_epsilon_is_caught(sample):
+    model = dark2onnx.convert(sample, tune="none")
+    for node in model.graph.node:
+        if node.op_type == "BatchNormalization":
+            node.attribute[0].f = 1e-6
+    assert not dark2onnx.verify(model, sample).passed
+
+
+def test_nan_never_passes(sample):
+    model = change(dark2onnx.convert(sample), of_layer(0), lambda x: x * np.nan)
+    assert not dark2onnx.verify(model, sample, tolerance=1e30).passed
+    assert error(np.array([np.inf]), np.array([np.inf])) == np.inf
+
+
+@pytest.mark.parametrize("tune", ["portable", "tensorrt"])
+def test_a_wrong_nms_tail_is_caught_on_a_picture_with_nothing_in_it(sample, tune):
+    model = dark2onnx.convert(sample, layout="nms", tune=tune, max_candidates=256)
+    blank = np.full((50, 50, 3), 128, np.uint8)
+    assert dark2onnx.verify(model, sample, image=blank).passed
+    change(model, lambda tensor: tensor.raw_data == np.float32(0.45).tobytes(), lambda x: x + 0.1)
+    assert not dark2onnx.verify(model, sample, image=blank).passed
+
+
+def test_detections_are_compared_as_sets():
+    rows = np.array([[[0, 0, 5, 5, 0.9, 78], [9, 9, 20, 20, 0.9, 2], [0] * 6]], np.float32)
+    relabelled = rows + np.array([0, 0, 0, 0, 0, 1]) * (rows[..., 5:] == 78)
+    assert detections_error(rows[:, [1, 0, 2]], rows, (32, 32)) == 0
+    assert detections_error(rows[:, [0, 0, 2]], rows, (32, 32)) > 0.1
+    assert detections_error(relabelled, rows, (32, 32)) > 0.1
+
+
+def test_the_items_of_a_batch_differ(sample):
+    for pictures in ([], [PICTURES / "scene-1.jpg"]):
+        images = next(make_feeds(sample, Options(batch=3), pictures))["images"]
+        assert len({item.tobytes() for item in images}) == 3
+
+
+def test_the_network_follows_the_size_and_resize_rule_of_the_model(sample):
+    model = dark2onnx.convert(sample, size=(96, 64), resize="letterbox", input="picture")
+    assert dark2onnx.verify(model, sample, image=PICTURES).inputs == 4
+    assert dark2onnx.verify(model, sample).passed
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"layout": "boxes-confs", "input_name": "frame", "output_names": ["confs", "boxes"]},
+        {"layout": "boxes-confs", "input_name": "input", "batch": "dynamic", "size": (96, 64)},
+        {"layout": "deepstream"},
+        {"layout": "raw"},
+        {},
+    ],
+)
+def test_files_without_metadata_are_recognised_by_their_outputs(sample, options):
+    model = dark2onnx.convert(sample, **options)
+    del model.metadata_props[:]
+    assert dark2onnx.verify(model, sample).passed
+    assert not dark2onnx.verify(change(model, of_layer(0), lambda x: x * 1.02), sample).passed
+
+
+def test_another_network_is_refused_or_fails(sample, tmp_path):
+    with pytest.raises(dark2onnx.Dark2OnnxError, match="not made from this network"):
+        dark2onnx.verify(dark2onnx.convert(sample), network_of(tmp_path, conv(2)))
+    report = dark2onnx.verify(dark2onnx.convert(network_of(tmp_path, conv(3))), network_of(tmp_path, conv(2)))
+    assert not report.passed and "another cfg" in report.notes[0]
