@@ -3,13 +3,15 @@
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx.defs import OpSchema
+from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from dark2onnx.ir.ops import Array
 from dark2onnx.lowering.corner_pool import DOMAIN, OP_TYPE
 
-__all__ = ["CornerPool", "schema"]
+__all__ = ["CornerPool", "reference_evaluator", "schema"]
 
 _DOC = """A running maximum over one spatial axis of an [N, C, H, W] tensor, which keeps its shape.
 
@@ -30,14 +32,16 @@ def schema() -> OpSchema:
         type_constraints=[("T", ["tensor(float)", "tensor(float16)"], "Floating-point maps.")],
         attributes=[
             OpSchema.Attribute("direction", kinds.STRING, "top, bottom, left or right.", required=True),
-            OpSchema.Attribute("perm", kinds.INTS, derived, required=False),
-            OpSchema.Attribute("backwards", kinds.INTS, derived, required=False),
+            *(
+                OpSchema.Attribute(name, kinds.INTS, derived, required=False)
+                for name in ("kernel_shape", "pads", "perm", "backwards")
+            ),
         ],
     )
 
 
 class CornerPool(OpRun):
-    """For `onnx.reference.ReferenceEvaluator(model, new_ops=[CornerPool])`."""
+    """For the `new_ops` of `onnx.reference.ReferenceEvaluator`."""
 
     op_domain = DOMAIN
 
@@ -49,3 +53,9 @@ class CornerPool(OpRun):
         for index in range(1, len(ordered)):
             ordered[index] = np.maximum(ordered[index], ordered[index - 1])
         return (np.moveaxis(lines, 0, 2 if direction in ("top", "bottom") else 3),)
+
+
+def reference_evaluator(model: onnx.ModelProto) -> ReferenceEvaluator:
+    """ONNX's own evaluator, with CornerPool in place of the model's function, whose body it cannot run."""
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    return ReferenceEvaluator(model.graph, opsets=opsets, new_ops=[CornerPool])

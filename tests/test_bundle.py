@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import dark2onnx
@@ -21,6 +20,7 @@ from dark2onnx.metadata import properties_of, read_info, stamp
 from dark2onnx.oracle.boxes import iou, suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
 from dark2onnx.pictures import read_picture
+from dark2onnx.runtime.providers import onnxruntime
 from dark2onnx.targets import bundle
 
 MODELS = Path(__file__).parents[1] / "models"
@@ -98,7 +98,7 @@ def greedy(rows, overlap, by_class):
 
 
 def run_file(path, fed):
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = onnxruntime().InferenceSession(path, providers=["CPUExecutionProvider"])
     (output,) = session.run(None, {session.get_inputs()[0].name: fed})
     return output
 

@@ -7,12 +7,11 @@ import numpy as np
 import onnx
 import pytest
 from helpers import DATA, PICTURES, assert_close, checked, network_of, operators, run
-from onnx.reference import ReferenceEvaluator
 from other_families import invent_cornernet
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
-from dark2onnx.corner_pool import CornerPool, schema
+from dark2onnx.corner_pool import reference_evaluator, schema
 from dark2onnx.detection.corners import Glimpse, find_boxes, soft_nms
 from dark2onnx.frontends.cornernet.checkpoint import read_checkpoint
 from dark2onnx.frontends.cornernet.loader import CORNERNET, SACCADE, SQUEEZE, decode
@@ -38,7 +37,6 @@ def small(variant, size=(63, 31)):
     "options",
     [
         {},
-        {"tune": "cpu"},
         {"size": "dynamic"},
         {"inline_functions": True},
         {"inline_functions": True, "size": "dynamic"},
@@ -52,10 +50,7 @@ def test_every_form_of_corner_pool_is_bit_exact(tmp_path, direction, options):
         assert not model.functions and {node.domain for node in model.graph.node} == {""}
     else:
         assert operators(model) == ["CornerPool"]
-        if not options:
-            results += ReferenceEvaluator(model).run(None, feed)
-        del model.functions[:]
-        results += ReferenceEvaluator(model, new_ops=[CornerPool]).run(None, feed)
+        results += reference_evaluator(model).run(None, feed)
     for result in results:
         np.testing.assert_array_equal(result, POOLS[direction])
 

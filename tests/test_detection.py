@@ -114,10 +114,10 @@ def test_a_tree_head_also_needs_objectness(tmp_path):
     network = network_of(tmp_path, conv(27, 3, "linear", "stride=4") + region, width=20)
     pixels = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
     values = dark2onnx.evaluate(network, pixels.transpose(2, 0, 1)[None] / 255)
-    passing = (values["output0"][0, 4:] > 0.6) & (values["objectness"][0] > 0.6)
-    assert 0 < passing.sum() < (values["output0"][0, 4:] > 0.6).sum()
+    passing = (values["output0"][0, 4:] > 0.5) & (values["objectness"][0] > 0.5)
+    assert 0 < passing.sum() < (values["output0"][0, 4:] > 0.5).sum()
     for layout in ("default", "nms", "deepstream"):
-        model = dark2onnx.convert(network, layout=layout, score_threshold=0.6, iou_threshold=1)
+        model = dark2onnx.convert(network, layout=layout, score_threshold=0.5, iou_threshold=1)
         assert len(Detector(model).detect(pixels)) == passing.sum()
         assert dark2onnx.verify(model, network).passed
 

@@ -45,9 +45,7 @@ def main() -> None:
         peer = in_onnxruntime(args.peer, images, threads) if args.peer else in_opencv(args.cfg, images, threads)
         times = interleave([peer, *(in_onnxruntime(model, images, threads) for model in models)], args.rounds)
         _, portable, tuned = np.median(times / times[:, :1], axis=0)
-        print(
-            f"  threads {threads}: peer {np.median(times[:, 0]) * 1000:.1f} ms, portable {portable:.2f}, cpu {tuned:.2f}"
-        )
+        print(f"  threads {threads}: peer {times[:, 0].mean() * 1000:.1f} ms, portable {portable:.2f}, cpu {tuned:.2f}")
 
 
 if __name__ == "__main__":

@@ -50,9 +50,7 @@ def main() -> None:
         times = interleave(
             [lambda: onnx.save(onnx.load(output), folder / "copy.onnx"), lambda: convert(cfg, output)], 9
         )
-        print(
-            f"time: {np.median(times[:, 1] / times[:, 0]):.2f} × onnx.load and onnx.save ({np.median(times[:, 1]):.2f} s)"
-        )
+        print(f"time: {np.median(times[:, 1] / times[:, 0]):.2f} × load and save ({np.median(times[:, 1]):.2f} s)")
         times = interleave([lambda path=path: convert(path, output) for path in deep[1:]], 5)
         memory = (deep_peak - base) / (shallow_peak - base)
         print(f"1620 layers against 162: time {np.median(times[:, 1] / times[:, 0]):.1f} ×, memory {memory:.1f} ×")

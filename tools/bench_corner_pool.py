@@ -14,13 +14,22 @@ from dark2onnx.surgery import IR_VERSION, OPSET, Emitter, Tensor, typed
 CHANNELS = 128
 
 
-def pool(emit: Emitter, form: str, x: Tensor, side: int, vertical: bool, backwards: bool) -> Tensor:
+def doubling(emit: Emitter, x: Tensor, direction: str, side: int) -> Tensor:
+    """Upstream's way: the maximum with the map shifted by 1, 2, 4, …"""
+    axis, shift = [2 if direction in ("top", "bottom") else 3], 1
+    while shift < side:
+        spans = [(shift, side), (-shift, side)] if direction in ("top", "left") else [(0, shift), (0, -shift)]
+        shifted = emit("Concat", *(emit("Slice", x, [start], [stop], axis) for start, stop in spans), axis=axis[0])
+        x, shift = emit("Max", x, shifted), 2 * shift
+    return x
+
+
+def pool(emit: Emitter, form: str, x: Tensor, direction: str, side: int) -> Tensor:
     if form == "one MaxPool":
-        pads = [0, 0, 0, 0]
-        pads[2 * backwards + (not vertical)] = side - 1
-        return emit("MaxPool", x, kernel_shape=[side, 1] if vertical else [1, side], pads=pads)
-    body = corner_pool.scan if form == "Scan" else partial(corner_pool.doubling, longest=side)
-    return corner_pool.pooled(emit, body, x, [2, 1, 0, 3] if vertical else [3, 1, 2, 0], [int(backwards)])
+        return corner_pool.one_max_pool(emit, x, **corner_pool.max_pool_settings(direction, side, side))
+    if form == "Scan":
+        return corner_pool.scan(emit, x, **corner_pool.scan_settings(direction))
+    return doubling(emit, x, direction, side)
 
 
 def model(form: str, side: int) -> onnx.ModelProto:
@@ -28,9 +37,7 @@ def model(form: str, side: int) -> onnx.ModelProto:
     graph = gs.Graph(opset=OPSET, ir_version=IR_VERSION, inputs=[typed(gs.Variable("x"), shape)])
     emit, kernel = Emitter(graph, "pool"), np.eye(CHANNELS, dtype=np.float32)[:, :, None, None]
     x = emit("Conv", graph.inputs[0], kernel)
-    pools = [
-        pool(emit, form, x, side, vertical, backwards) for vertical in (True, False) for backwards in (True, False)
-    ]
+    pools = [pool(emit, form, x, direction, side) for direction in ("top", "bottom", "left", "right")]
     graph.outputs = [typed(emit("Conv", emit("Sum", *pools), kernel), shape)]
     return gs.export_onnx(graph)
 

@@ -25,7 +25,7 @@ _UNARY: dict[str, Callable[..., Array]] = {
     "sigmoid": sigmoid,
     "tanh": np.tanh,
     "swish": lambda x: x * sigmoid(x),
-    "mish": lambda x: x * np.tanh(np.log1p(np.exp(x))),
+    "mish": lambda x: x * np.tanh(np.log(1 + np.exp(x))),
     "exp": np.exp,
     "sqrt": np.sqrt,
     "floor": np.floor,

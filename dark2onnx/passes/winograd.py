@@ -16,8 +16,8 @@ from dark2onnx.passes.linear import is_plain_conv, parameters
 from dark2onnx.passes.rows import is_fixed_map, replace_with_rows, to_rows
 from dark2onnx.surgery import Emitter, Tensor, constant_bytes, nodes_of
 
-# Interpolation points by tile size, chosen for low rounding error. Larger tiles round too coarsely to verify.
-_POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 0.5), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+# Interpolation points by tile size, chosen for low rounding error. Larger tiles add error and size, but no speed.
+_POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 0.5), 4: (0, 0.625, -0.625, 1.5, -1.5), 5: (0, 0.6, -0.6, 1.2, -1.2, 2.5)}
 # By vector width, in multiply-adds: the cost of passing one value through the transforms, and of fetching one weight.
 _OVERHEADS = {8: (38, 4), 16: (64, 10)}
 _WORTHWHILE = 0.85

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import Array
 from dark2onnx.options import Options, Size
 from dark2onnx.oracle.resizing import prepare
 from dark2onnx.pictures import Picture, read_picture, synthetic_picture
+
+_LIGHT_BFLOPS = 30  # below this, a second picture costs next to nothing
 
 
 def as_input(images: Array, options: Options) -> Array:
@@ -19,7 +22,9 @@ def as_input(images: Array, options: Options) -> Array:
 def make_feeds(network: Network, options: Options, pictures: Sequence[Picture] = ()) -> Iterator[dict[str, Array]]:
     """Whatever is dynamic varies from one feed to the next, and no two items of a batch are alike."""
     rng = np.random.default_rng(0)
-    for number in range(len(pictures) or (2 if options.batch in (1, "dynamic") or options.input == "picture" else 1)):
+    varies = options.batch == "dynamic" or options.input == "picture" or network.dynamic_size
+    is_light = options.batch == 1 and summarise(network).bflops < _LIGHT_BFLOPS
+    for number in range(len(pictures) or (2 if varies or is_light else 1)):
         batch = options.batch if isinstance(options.batch, int) else 2 - number % 2
         if network.size is None:
             fed = rng.random((batch, *network.input_shape), np.float32)
