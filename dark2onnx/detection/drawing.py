@@ -8,6 +8,7 @@ from dark2onnx.detection.results import Result
 from dark2onnx.ir.ops import Array
 
 Colour = tuple[int, int, int]
+Rectangle = tuple[float, float, float, float]
 _GOLDEN_RATIO = 0.618034
 
 
@@ -28,22 +29,30 @@ def annotate(pixels: Array, result: Result) -> Image.Image:
     scale = max(1.0, (image.width + image.height) / 1100)
     stroke, margin, font_size = round(2 * scale), round(4 * scale), round(13 * scale)
     font, caption_height = ImageFont.load_default(font_size), font_size + 2 * margin - 2
-    captions = []
-    # The best come last, so that they lie on top.
-    for rank, detection in reversed(list(enumerate(result))):
+    captions: list[tuple[Rectangle, str, Colour]] = []
+    for rank, detection in enumerate(result):
         colour, left, top = _colour(detection.class_id), float(margin), margin + rank * (caption_height + 2.0)
         if detection.box:
             left, top, right, bottom = (
                 min(max(value, 0), side - 1) for value, side in zip(detection.box, image.size * 2, strict=True)
             )
-            draw.rounded_rectangle(
-                (left, top, max(left, right), max(top, bottom)), stroke, outline=colour, width=stroke
-            )
+            box = (left, top, max(left, right), max(top, bottom))
+            draw.rounded_rectangle(box, stroke, outline=colour, width=stroke)
             top = top - caption_height + stroke if top >= caption_height else top
-        captions.append((f"{detection.name[:48]} {detection.score:.0%}", colour, left, top))
-    for text, colour, left, top in captions:
+        text = f"{detection.name[:48]} {detection.score:.0%}"
         width = draw.textlength(text, font) + 2 * margin
         left = max(0, min(left, image.width - width))
-        draw.rounded_rectangle((left, top, left + width, top + caption_height), stroke, fill=colour)
-        draw.text((left + margin, top + caption_height / 2), text, _ink_on(colour), font, anchor="lm")
+        # Step down into the box while a better detection's caption is in the way.
+        places = [
+            (left, top + step * caption_height, left + width, top + (step + 1) * caption_height) for step in range(4)
+        ]
+        free = (place for place in places if not any(_overlap(place, taken) for taken, _, _ in captions))
+        captions.append((next(free, places[0]), text, colour))
+    for place, text, colour in reversed(captions):
+        draw.rounded_rectangle(place, stroke, fill=colour)
+        draw.text((place[0] + margin, place[1] + caption_height / 2), text, _ink_on(colour), font, anchor="lm")
     return image
+
+
+def _overlap(a: Rectangle, b: Rectangle) -> bool:
+    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
