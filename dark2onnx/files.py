@@ -13,6 +13,11 @@ from dark2onnx.errors import FileError, LimitError
 PathLike = str | os.PathLike[str]
 
 
+def is_file(path: Path) -> bool:
+    """For looking around: unlike `Path.is_file`, a forbidden folder or an impossible name only means no."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[BinaryIO]:
     """Open a regular file. Pipes and devices are refused, because reading one may never end."""
@@ -22,7 +27,7 @@ def reading(path: Path) -> Iterator[BinaryIO]:
         with path.open("rb") as file:
             yield file
     except OSError as error:
-        raise FileError(f"{path}: cannot be read: {error.strerror}") from error
+        raise FileError(f"{path}: cannot be read: {error.strerror or error}") from error
 
 
 def read_lines(path: Path, errors: str = "strict") -> list[str]:
@@ -57,4 +62,4 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise FileError(f"{path}: cannot be written: {error.strerror}") from error
+        raise FileError(f"{path}: cannot be written: {error.strerror or error}") from error

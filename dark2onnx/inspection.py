@@ -81,15 +81,26 @@ def _flops(network: Network, node: Node) -> int:
     return op.size**2 * prod(output) if isinstance(op, ops.Pool) else 0
 
 
+def _geometry(layer: Layer, steps: list[ops.Op]) -> tuple[Shape | None, Shape | None, int | None]:
+    """Size, stride and groups, for a layer that is one window. Antialiasing adds a second, which has the stride."""
+    windows = [op for op in steps if isinstance(op, ops.Conv | ops.Pool)]
+    if len(windows) in (1, 2) and layer.kind not in ("local", "normalization", "head", "merge", "residual", "decode"):
+        first, stride = windows[0], windows[-1].strides
+        if isinstance(first, ops.Conv):
+            return first.weights.shape[2:], stride, first.groups
+        return (first.size, first.size), stride, None
+    for op in steps:
+        if isinstance(op, ops.ConvTranspose):
+            return op.weights.shape[2:], (op.stride, op.stride), 1
+        if isinstance(op, ops.Upsample | ops.SpaceToDepth):
+            return None, (op.factor if isinstance(op, ops.Upsample) else op.block,) * 2, None
+    return None, None, None
+
+
 def _summarise_layer(network: Network, layer: Layer, nodes: list[Node], before: Shape) -> LayerSummary:
     shape = network.shapes[layer.output] if layer.output else before
-    windowed = [node.op for node in nodes if isinstance(node.op, ops.Conv | ops.Pool)]
     weighted = any(isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Dense) for node in nodes)
-    size, stride, groups = None, None, None
-    if len(windowed) == 1 and layer.kind != "local":
-        op = windowed[0]
-        stride = op.strides
-        size, groups = (op.weights.shape[2:], op.groups) if isinstance(op, ops.Conv) else ((op.size, op.size), None)
+    size, stride, groups = _geometry(layer, [node.op for node in nodes])
     flops = sum(_flops(network, node) for node in nodes)
     filters = shape[0] if weighted and layer.parameters else None
     facts = (filters, size, stride, groups, before, shape, layer.parameters, flops / 1e9)

@@ -7,9 +7,9 @@ from typing import Any
 
 import onnx
 
-from dark2onnx.errors import Dark2OnnxError, ModelError
+from dark2onnx.errors import Dark2OnnxError, ModelError, OptionError
 from dark2onnx.ir.network import Network, NmsRule, ResizeRule, Source, Task
-from dark2onnx.ir.ops import Shape
+from dark2onnx.ir.ops import Shape, show
 from dark2onnx.options import Options, Size
 from dark2onnx.signature import output_names
 from dark2onnx.version import __version__
@@ -44,6 +44,16 @@ class ModelInfo:
             raise ModelError("this model has a flat input, and takes no pictures")
         return self.input_shape[2], self.input_shape[1]
 
+    def checked_size(self, chosen: Size | None) -> Size:
+        """The input size to run at: the chosen one if the model allows it, or else its own."""
+        if chosen is None or chosen == self.size:
+            return self.size
+        if not self.dynamic_size:
+            raise OptionError(f"this model's size is fixed at {show(self.size)}. Convert it with --size dynamic")
+        if any((side - nominal) % self.stride for side, nominal in zip(chosen, self.size, strict=True)):
+            raise OptionError(f"--size must differ from {show(self.size)} by multiples of {self.stride}")
+        return chosen
+
 
 def stamp(model: onnx.ModelProto, info: ModelInfo) -> None:
     facts = asdict(info)
@@ -73,12 +83,22 @@ def properties_of(model: onnx.ModelProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in model.metadata_props}
 
 
-def is_ours(properties: Mapping[str, str]) -> bool:
-    return f"{_PREFIX}format_version" in properties
+def is_ours(model: onnx.ModelProto) -> bool:
+    return f"{_PREFIX}format_version" in properties_of(model)
+
+
+def info_of(model: onnx.ModelProto) -> ModelInfo:
+    info = read_info(properties_of(model))
+    present = {value.name for value in (*model.graph.input, *model.graph.output)}
+    if missing := {info.options.input_name, *info.outputs.values()} - present:
+        raise ModelError(
+            f"this model no longer has {', '.join(sorted(missing))}: another tool changed it after convert"
+        )
+    return info
 
 
 def read_info(properties: Mapping[str, str]) -> ModelInfo:
-    if not is_ours(properties):
+    if f"{_PREFIX}format_version" not in properties:
         raise ModelError("this model has no dark2onnx metadata. Make it with `dark2onnx convert`")
 
     def stored(key: str) -> Any:

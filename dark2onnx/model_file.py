@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
+from onnx.external_data_helper import uses_external_data
 
 from dark2onnx import limits
 from dark2onnx.errors import LimitError, ModelError
@@ -14,7 +15,10 @@ Model = onnx.ModelProto | PathLike
 
 
 def read_model(model: Model) -> onnx.ModelProto:
+    """With any external weights loaded from beside the file, so that a runtime never looks for them elsewhere."""
     if isinstance(model, onnx.ModelProto):
+        if any(map(uses_external_data, model.graph.initializer)):
+            raise ModelError("this model keeps its weights in another file. Pass its path instead")
         return model
     path = Path(model)
     with reading(path) as file:
@@ -26,6 +30,12 @@ def read_model(model: Model) -> onnx.ModelProto:
             raise ModelError(f"{path}: not an ONNX file, or one that is cut short") from error
     if not parsed.graph.output:
         raise ModelError(f"{path}: not an ONNX model: it has no outputs")
+    if any(map(uses_external_data, parsed.graph.initializer)):
+        try:
+            onnx.load_external_data_for_model(parsed, str(path.parent))
+            parsed.ByteSize()
+        except (onnx.checker.ValidationError, OSError, ValueError, EncodeError) as error:
+            raise ModelError(f"{path}: its external weights are unreadable, or past 2 GB: {error}") from error
     return parsed
 
 

@@ -114,6 +114,19 @@ class Options:
     def for_gpu(self) -> bool:
         return self.tune in ("cuda", "tensorrt")
 
+    def thresholds(self, score: float | None, iou: float | None) -> tuple[float, float]:
+        """The score and IoU thresholds to run with: the given ones if the model allows them, or else its own."""
+        score = self.score_threshold if score is None else score
+        iou = self.iou_threshold if iou is None else iou
+        check_fraction("score-threshold", score)
+        check_fraction("iou-threshold", iou)
+        if self.layout == "nms" and (score < self.score_threshold or iou != self.iou_threshold):
+            raise OptionError(
+                f"this model's NMS keeps scores above {self.score_threshold:g} at IoU {self.iou_threshold:g}. "
+                f"Convert it again with `--score-threshold {score:g} --iou-threshold {iou:g}`"
+            )
+        return float(score), float(iou)
+
 
 def _block_of_this_cpu() -> int:
     import numpy as np  # not at the top, so that --help stays instant

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,26 @@ def find_pictures(paths: Iterable[PathLike]) -> Iterator[Path]:
         if not path.is_dir():
             yield path
             continue
-        inside = (item for item in path.rglob("*") if item.suffix.lower() in _SUFFIXES and not item.is_dir())
-        found = sorted(item for item in inside if not any(part[0] == "." for part in item.relative_to(path).parts))
+        found = sorted(_pictures_below(path))
         if not found:
             raise PictureError(f"{path}: there are no pictures in this folder")
         yield from found
+
+
+def _pictures_below(top: Path) -> Iterator[Path]:
+    """Follows links to folders, but enters none twice."""
+
+    def refuse(error: OSError) -> None:
+        raise PictureError(f"{error.filename}: cannot be read: {error.strerror}") from error
+
+    entered = set()
+    for folder, subfolders, files in os.walk(top, onerror=refuse, followlinks=True):
+        is_new = Path(folder).resolve() not in entered
+        entered.add(Path(folder).resolve())
+        subfolders[:] = sorted(name for name in subfolders if is_new and name[0] != ".")
+        yield from (
+            Path(folder, name) for name in files if is_new and name[0] != "." and Path(name).suffix.lower() in _SUFFIXES
+        )
 
 
 def is_one_picture(pictures: Pictures) -> bool:
@@ -56,12 +72,11 @@ def read_picture(picture: Picture, channels: int) -> Array:
     """Upright, as its EXIF data says. An array is RGB or grey bytes. Alpha is dropped, as Darknet drops it."""
     if isinstance(picture, np.ndarray):
         return _from_array(picture, channels)
-    if isinstance(picture, Image.Image):
-        return _from_image(picture, channels)
     try:
-        with reading(Path(picture)) as file:
+        with nullcontext(picture) if isinstance(picture, Image.Image) else reading(Path(picture)) as source:
             try:
-                return _from_image(Image.open(file, formats=_FORMATS), channels)
+                image = source if isinstance(source, Image.Image) else Image.open(source, formats=_FORMATS)
+                return _from_image(image, channels)
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 cause = "not a picture in a known format" if isinstance(error, UnidentifiedImageError) else error
                 raise PictureError(f"{picture}: {cause}") from error

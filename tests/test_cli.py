@@ -38,6 +38,7 @@ def test_a_failed_check_exits_1_and_writes_nothing(capsys, tmp_path, sample_file
     status, out, _ = cli(capsys, "verify", sample_file, SAMPLE, "--tolerance", "1e-12")
     assert status == 1 and "The first to differ is layer 0 [convolutional] on line" in out
     monkeypatch.setattr("dark2onnx.verification.verifier.DEFAULT_TOLERANCES", {"fp32": 0})
+    monkeypatch.setattr("dark2onnx.verification.verifier._NOISE_MARGIN", 0)
     (tmp_path / "m.onnx").write_text("earlier")
     assert cli(capsys, "convert", SAMPLE, "-o", tmp_path / "m.onnx", "--verify")[0] == 1
     assert (tmp_path / "m.onnx").read_text() == "earlier"
@@ -47,7 +48,8 @@ def test_a_failed_check_exits_1_and_writes_nothing(capsys, tmp_path, sample_file
     "arguments",
     [
         ["convert", "missing.cfg"],
-        ["convert", ROOT],
+        ["convert", "."],
+        ["convert", SAMPLE, "--provider", "cuda"],
         ["convert", SAMPLE, "-o", SAMPLE],
         ["convert", SAMPLE, "-o", SAMPLE / "inside.onnx"],
         ["convert", SAMPLE, "--batch", "many"],
@@ -138,3 +140,9 @@ def test_the_commands_and_python_in_the_docs_run(capsys, tmp_path, monkeypatch, 
             exec(block, {})
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link
+
+
+def test_an_error_halfway_still_closes_the_json(capsys, tmp_path, sample_file):
+    (tmp_path / "scene-2.jpg").mkdir()
+    status, out, _ = cli(capsys, "detect", sample_file, PICTURES, "-o", tmp_path, "--overwrite", "--json")
+    assert status == 2 and len(json.loads(out)["pictures"]) == 1 and "scene-2.jpg" in json.loads(out)["error"]

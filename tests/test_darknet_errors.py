@@ -162,6 +162,11 @@ def test_a_file_named_as_a_tree_is_never_echoed(tmp_path):
     assert "hunter2" not in message and "password" not in message
 
 
+def test_a_miscased_key_is_named_beside_the_fault_that_it_causes(tmp_path):
+    text = cfg_text(conv(7) + "[yolo] anchors=1,1 Classes=2")
+    assert "Was classes= meant" in refusal(write_model(tmp_path, text))
+
+
 def test_ignored_lookalike_and_repeated_keys_are_noted(tmp_path):
     notes = dark2onnx.load(write_model(tmp_path, cfg_text(conv(2, more="batch_normalise=1 filters=9")))).notes
     assert any("Was batch_normalize= meant" in note for note in notes)

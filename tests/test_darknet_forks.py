@@ -22,6 +22,8 @@ def output(path, **options):
         (conv(2) + conv(2) + "[route] layers=-1,", "empty item in layers="),
         (conv(2) + conv(2) + "[route] layers=1#a,b", "comma in the comment"),
         (head(more="new_coords=1"), "activation=logistic"),
+        (conv(7, 1, "linear") + "[dropout] [yolo] classes=2 anchors=1,1 new_coords=1", "activation=logistic"),
+        (conv(2) + conv(2) + "[shortcut] from=-2;was,-1", "comma in the comment"),
         (head(more="nms_kind=greedynms#fast"), "makes Darknet use default"),
         (conv(7, 1, "linear") + "[yolo] classes=2", "0.5 for each missing"),
         ("[connected] output=2 activation=mish", "all zeros"),
@@ -40,7 +42,16 @@ def test_each_fork_reads_a_commented_activation_its_own_way(tmp_path):
     assert output(path, fork="alexeyab").min() == 0 > output(path, fork="hank-ai").min()
 
 
-@pytest.mark.parametrize("layers", [REGION, "[gru] output=4", "[lstm] output=4"])
+@pytest.mark.parametrize(
+    "layers",
+    [
+        REGION,
+        REGION + " softmax=0.0",
+        REGION + " softmax=1 [route] layers=-1" + REGION + " softmax=1",
+        "[gru] output=4",
+        "[lstm] output=4",
+    ],
+)
 def test_a_dispute_is_settled_by_the_header_or_else_asked_about(tmp_path, layers):
     path = write_model(tmp_path, cfg_text(layers), header=OLD_HEADER)
     with pytest.raises(Dark2OnnxError, match=r"(?s)alexeyab .*pjreddie .*--fork"):
@@ -154,3 +165,26 @@ def test_gpu_only_options_follow_the_gpu(tmp_path):
 def test_rare_layers_convert(tmp_path, layers):
     fork = "pjreddie" if "iseg" in layers or "background" in layers else "alexeyab"
     checked(network_of(tmp_path, layers, fork=fork), batch=2)
+
+
+@pytest.mark.parametrize("line", ["activation=leaky\xa0", "\xa0stride=2", "stride=\xa02"])
+def test_a_non_breaking_space_that_changes_what_darknet_reads(tmp_path, line):
+    with pytest.raises(Dark2OnnxError, match="line 6"):
+        dark2onnx.load(write_model(tmp_path, cfg_text("[convolutional]") + line))
+
+
+def test_a_window_that_overhangs_by_less_than_a_stride(tmp_path):
+    x = noise(1, 3, 2, 2)
+    pooled = network_of(tmp_path, "[maxpool] size=3 stride=2 padding=0", width=2, height=2)
+    assert_close(dark2onnx.evaluate(pooled, x)["output0"], x.max(axis=(2, 3), keepdims=True))
+    checked(pooled)
+    convolved = network_of(tmp_path, "[convolutional] size=3 stride=2", width=2, height=5)
+    assert checked(convolved).graph.output[0].type.tensor_type.shape.dim[3].dim_value == 1
+    with pytest.raises(Dark2OnnxError, match="does not work at size"):
+        dark2onnx.convert(convolved, size=(8, 8))
+
+
+def test_resizing_a_loaded_network_does_not_broadcast_a_shortcut(tmp_path):
+    layers = conv(2, 3, more="stride=4") + "[avgpool] [route] layers=0 [shortcut] from=1"
+    with pytest.raises(Dark2OnnxError, match="no longer line up"):
+        dark2onnx.convert(network_of(tmp_path, layers, width=4, height=4), size=(8, 8))

@@ -151,3 +151,9 @@ def test_bad_labels_name_their_line(tmp_path, line):
     (tmp_path / "a.txt").write_text(f"1 .5 .5 .1 .1\n{line}\n")
     with pytest.raises(Dark2OnnxError, match=r"a\.txt, line 2"):
         read_labels(tmp_path / "a.txt", 3)
+
+
+def test_linked_folders_are_followed_once(sample_file, tmp_path):
+    (tmp_path / "linked").symlink_to(PICTURES)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert measure_accuracy(sample_file, tmp_path).pictures == 4

@@ -67,3 +67,8 @@ def test_another_encoding_is_named_as_the_cause(cfg, suffix, encoding):
     cfg.with_suffix(suffix).write_bytes("é\nb\nc\n".encode(encoding))
     with pytest.raises(Dark2OnnxError, match="UTF-8"):
         dark2onnx.load(cfg)
+
+
+def test_a_data_file_beside_the_cfg_that_points_nowhere_is_passed_over(cfg):
+    cfg.with_suffix(".data").write_text(f"names = /{'x' * 300}/obj.names")
+    assert dark2onnx.load(cfg).names == ()

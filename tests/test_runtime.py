@@ -98,13 +98,14 @@ def test_tensorrt_profiles_and_cache_keys(sample, tmp_path, monkeypatch):
     profile = gpu.shape_profile(inputs_of(model), Session(model, "cpu").info)
     assert list(profile.values()) == [f"images:{batch}x3x160x192" for batch in (1, 8, 32)]
 
-    def folder(data=b"model", shapes=profile, reduced=frozenset()):
-        return gpu.tensorrt_options(data, shapes, False, reduced)["trt_engine_cache_path"]
+    def folder(data=b"model", shapes=profile):
+        return gpu.tensorrt_options(data, shapes, False)["trt_engine_cache_path"]
 
-    folders = [folder(), folder(data=b"other"), folder(shapes={}), folder(reduced={"fp16"})]
+    folders = [folder(), folder(data=b"other"), folder(shapes={})]
     assert folder() == folders[0]
     monkeypatch.setattr(providers, "gpu_identity", lambda: "another card")
-    assert len({*folders, folder()}) == 5
+    assert len({*folders, folder()}) == 4
+    assert not {"trt_fp16_enable", "trt_int8_enable"} & gpu.tensorrt_options(b"", {}, False).keys()
 
 
 @pytest.mark.gpu

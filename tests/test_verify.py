@@ -1,11 +1,12 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import PICTURES, conv, network_of
+from helpers import PICTURES, SAMPLE, conv, network_of
 from onnx import numpy_helper
 
 import dark2onnx
 from dark2onnx.options import Options
+from dark2onnx.verification import verifier
 from dark2onnx.verification.comparison import detections_error, error
 from dark2onnx.verification.feeds import make_feeds
 
@@ -56,7 +57,7 @@ def test_nan_never_passes(sample):
 
 @pytest.mark.parametrize("tune", ["portable", "tensorrt"])
 def test_a_wrong_nms_tail_is_caught_on_a_picture_with_nothing_in_it(sample, tune):
-    model = dark2onnx.convert(sample, layout="nms", tune=tune, max_candidates=256)
+    model = dark2onnx.convert(sample, layout="nms", tune=tune, max_candidates=256, tap=[0])
     blank = np.full((50, 50, 3), 128, np.uint8)
     assert dark2onnx.verify(model, sample, image=blank).passed
     change(model, lambda tensor: tensor.raw_data == np.float32(0.45).tobytes(), lambda x: x + 0.1)
@@ -105,3 +106,48 @@ def test_another_network_is_refused_or_fails(sample, tmp_path):
         dark2onnx.verify(dark2onnx.convert(sample), network_of(tmp_path, conv(2)))
     report = dark2onnx.verify(dark2onnx.convert(network_of(tmp_path, conv(3))), network_of(tmp_path, conv(2)))
     assert not report.passed and "another cfg" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": "fp16"}, {"precision": "int8", "calibration": PICTURES, "layout": "nms"}]
+)
+def test_wrong_decoding_is_caught_at_reduced_precision(sample, tmp_path, options):
+    (tmp_path / "m.cfg").write_text(SAMPLE.read_text().replace("scale_x_y=1.5", "scale_x_y=1.3"))
+    model = dark2onnx.convert(dark2onnx.load(tmp_path / "m.cfg", SAMPLE.with_suffix(".weights")), **options)
+    report = dark2onnx.verify(model, sample)
+    assert report.errors["output0"] < report.tolerance and not report.passed
+
+
+def test_the_default_tolerance_widens_only_to_a_network_s_own_rounding(sample, monkeypatch):
+    monkeypatch.setitem(verifier.DEFAULT_TOLERANCES, "fp32", 1e-9)
+    monkeypatch.setattr(verifier, "_NOISE_MARGIN", 20)
+    model = dark2onnx.convert(sample)
+    report = dark2onnx.verify(model, sample)
+    assert report.passed and 1e-9 < report.tolerance < 1e-3 and "last bit" in report.notes[0]
+    assert not dark2onnx.verify(model, sample, tolerance=1e-9).passed
+    assert not dark2onnx.verify(change(model, of_layer(1), lambda x: x * 1.001), sample).passed
+
+
+def test_one_picture_still_tries_two_sizes(sample):
+    model = dark2onnx.convert(sample, size="dynamic")
+    for dim, length in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], (160, 192), strict=True):
+        dim.dim_value = length
+    with pytest.raises(dark2onnx.Dark2OnnxError, match="could not run"):
+        dark2onnx.verify(model, sample, image=PICTURES / "scene-1.jpg")
+
+
+def test_external_weights_come_from_beside_the_model(sample, tmp_path, monkeypatch):
+    (tmp_path / "sub").mkdir()
+    onnx.save(dark2onnx.convert(sample), tmp_path / "sub" / "m.onnx", save_as_external_data=True, location="w")
+    assert dark2onnx.verify(tmp_path / "sub" / "m.onnx", sample).passed
+    good = (tmp_path / "sub" / "w").rename(tmp_path / "w")
+    (tmp_path / "sub" / "w").write_bytes(bytes(good.stat().st_size))
+    monkeypatch.chdir(tmp_path)
+    assert not dark2onnx.verify(tmp_path / "sub" / "m.onnx", sample).passed
+
+
+def test_a_model_that_no_longer_matches_its_metadata(sample):
+    model = dark2onnx.convert(sample)
+    model.graph.input[0].name = model.graph.node[0].input[0] = "renamed"
+    with pytest.raises(dark2onnx.Dark2OnnxError, match="no longer has images"):
+        dark2onnx.verify(model, sample)

@@ -44,6 +44,9 @@ def main(arguments: list[str] | None = None) -> None:
     except Dark2OnnxError as error:
         complain(str(error))
         sys.exit(1 if isinstance(error, AccuracyError) else 2)
+    except OSError as error:
+        complain(str(error))
+        sys.exit(2)
     except MemoryError:
         complain("out of memory. Try a smaller --size or --batch")
         sys.exit(2)

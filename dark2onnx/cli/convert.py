@@ -1,5 +1,6 @@
 """dark2onnx convert"""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,7 +35,8 @@ def command(
     source: p.Source,
     weights: p.Weights = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="Where to write. Default: the source's name, in this folder.")
+        str | None,
+        Option("--output", "-o", metavar="PATH", help="Where to write. Default: the source's name, in this folder."),
     ] = None,
     verify: Annotated[bool, Option("--verify", help="Verify the model, and write it only if it passes.")] = False,
     size: p.Size = None,
@@ -102,16 +104,24 @@ def command(
         inline_functions=inline_functions,
         cpu_block=cpu_block,
     )
-    target = _target(output, source, [source, weights or source.with_suffix(".weights"), names])
+    if provider and not verify:
+        raise OptionError("--provider says where --verify runs. To make a model for a GPU, use --tune")
+    target = _target(output, source, [source, weights, names])
     network = load(
         source, weights, size=size, names=names, resize=resize, fork=fork, allow_extra_weights=allow_extra_weights
     )
     conversion = build(network, options, calibration, max_loss)
     notes, report = [*network.notes, *conversion.notes], None
     if verify:
+        from dark2onnx.pictures import find_pictures
         from dark2onnx.verification.verifier import verify as run_verify
 
-        report = run_verify(conversion.model, network, provider=provider)
+        report = run_verify(
+            conversion.model,
+            network,
+            provider=provider,
+            image=list(find_pictures([calibration]))[:2] if calibration else (),
+        )
     passed = report is None or report.passed
     if passed:
         save(conversion.model, target)
@@ -132,9 +142,10 @@ def command(
     raise typer.Exit(0 if passed else 1)
 
 
-def _target(output: Path | None, source: Path, inputs: list[Path | None]) -> Path:
+def _target(output: str | None, source: Path, inputs: list[Path | None]) -> Path:
     name = f"{source.stem}.onnx"
-    target = Path(name) if output is None else output / name if output.is_dir() else output
+    is_folder = output is None or output.endswith(("/", os.sep)) or Path(output).is_dir()
+    target = Path(output or "", name if is_folder else "")
     if any(path and path.resolve() == target.resolve() for path in inputs):
         raise OptionError(f"{target} is one of the source files. Choose another --output")
     if target.suffix.lower() != ".onnx" and target.is_file():
@@ -156,6 +167,7 @@ def _facts(conversion: "Conversion") -> dict[str, Any]:
         **nodes,
         "rewrites": conversion.rewrites,
         "added_bytes": conversion.added_bytes,
+        "precision": conversion.findings,
     }
 
 

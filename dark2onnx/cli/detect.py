@@ -1,5 +1,6 @@
 """dark2onnx detect"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,8 +23,12 @@ def command(
     ] = None,
     labels: Annotated[Path | None, Option(metavar="DIR", help="Write Darknet label files here.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are already there.")] = False,
-    score_threshold: Annotated[float | None, Option(help="Keep scores above this. Default: 0.25.")] = None,
-    iou_threshold: Annotated[float | None, Option(help="Suppress overlaps above this. Default: 0.45.")] = None,
+    score_threshold: Annotated[
+        float | None, Option(help="Keep scores above this. Default: as converted, usually 0.25.")
+    ] = None,
+    iou_threshold: Annotated[
+        float | None, Option(help="Suppress overlaps above this. Default: as converted, usually 0.45.")
+    ] = None,
     max_detections: Annotated[int | None, Option(help="Per picture. For a classifier, the default is 5.")] = None,
     provider: p.Provider = None,
     threads: p.Threads = None,
@@ -52,26 +57,23 @@ def command(
         size=size,
     )
     found = unreadable = 0
-    # The document is printed piece by piece, so that memory does not grow with the number of pictures.
-    opening = f'{{"provider": {out.to_json(used)}, "pictures": [\n'
-    for index, result in enumerate(out.progress(results, len(paths))):
-        if labels and result.detections and result[0].box is None:
-            raise OptionError("--labels needs a detector, and this model is a classifier")
-        found, unreadable = found + len(result), unreadable + bool(result.error)
-        if result.error:
-            out.complain(result.error)
-        else:
-            writer.write(index, result)
-        if json:
-            out.raw((",\n" if index else opening) + out.to_json(result.as_dict()))
-        elif not result.error:
-            _print_result(result)
-    if json:
-        out.raw("\n]}\n")
-    else:
+    with out.json_list("pictures", provider=used) if json else nullcontext() as add_item:
+        for index, result in enumerate(out.progress(results, len(paths))):
+            if labels and result.detections and result[0].box is None:
+                raise OptionError("--labels needs a detector, and this model is a classifier")
+            found, unreadable = found + len(result), unreadable + bool(result.error)
+            if result.error:
+                out.complain(result.error)
+            else:
+                writer.write(index, result)
+            if add_item:
+                add_item(result.as_dict())
+            elif not result.error:
+                _print_result(result)
+    if not json:
         written = "".join(f"; wrote to {folder}" for folder in dict.fromkeys(filter(None, (output, labels))))
         skipped = f"; {unreadable} could not be read" if unreadable else ""
-        out.say(f"{found} found in {len(paths) - unreadable} pictures, on {used}{skipped}{written}")
+        out.say(f"{found} found in {out.count(len(paths) - unreadable, 'picture')}, on {used}{skipped}{written}")
     raise typer.Exit(2 if unreadable else 0)
 
 

@@ -56,8 +56,8 @@ def _row(layer: "LayerSummary") -> list[object]:
         return "×".join(map(str, dims[::-1]))  # width first, as Darknet prints it
 
     window = ""
-    if layer.size and layer.stride:
-        window = f"{shape(layer.size)}/{layer.stride[0] if len(set(layer.stride)) == 1 else shape(layer.stride)}"
+    if layer.stride:
+        window = f"{shape(layer.size or ())}/{layer.stride[0] if len(set(layer.stride)) == 1 else shape(layer.stride)}"
     filters = f"{layer.filters or ''}" + (f"/{layer.groups}" if layer.groups and layer.groups > 1 else "")
     origin = f"from {', '.join(map(str, layer.sources))}" if layer.sources else shape(layer.input)
     counts = [f"{layer.parameters:,}" if layer.parameters else "", f"{layer.bflops:.3f}" if layer.bflops else ""]

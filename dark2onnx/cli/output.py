@@ -4,7 +4,9 @@ import json
 import math
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from rich import box
@@ -12,6 +14,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
+
+from dark2onnx.errors import Dark2OnnxError
 
 Item = TypeVar("Item")
 
@@ -56,9 +60,18 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     _console().print(grid)
 
 
-def raw(text: str) -> None:
-    """Straight to standard output."""
-    sys.stdout.write(text)
+@contextmanager
+def json_list(key: str, **facts: object) -> Iterator[Callable[[Any], None]]:
+    """One document whose list is printed item by item, so that memory does not grow. An error still closes it."""
+    separators, ending = chain([""], repeat(",")), ""
+    print(to_json(facts | {key: []}).removesuffix("]}"), end="")
+    try:
+        yield lambda item: print(f"{next(separators)}\n{to_json(item)}", end="")
+    except Dark2OnnxError as error:
+        ending = f', "error": {to_json(str(error))}'
+        raise
+    finally:
+        print(f"\n]{ending}}}")
 
 
 def to_json(document: Any) -> str:
@@ -82,6 +95,10 @@ def progress(items: Iterable[Item], total: int, description: str = "Pictures") -
     # Output for a terminal is printed above the bar. Output for a file or a pipe must stay on standard output.
     with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         yield from bar.track(items, total, description=description)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def command_line(*words: object) -> str:

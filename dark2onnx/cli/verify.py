@@ -50,15 +50,20 @@ def command(
 def print_report(report: "Report") -> None:
     out.notes(report.notes)
     verdict, colour = ("PASSED", "green") if report.passed else ("FAILED", "red")
-    out.say(f"{verdict} on {report.provider}: {report.inputs} inputs, tolerance {report.tolerance:g}", f"bold {colour}")
+    out.say(
+        f"{verdict} on {report.provider}: {out.count(report.inputs, 'input')}, tolerance {report.tolerance:g}",
+        f"bold {colour}",
+    )
     for name, error in report.errors.items():
         out.fact("output", f"{name}  {_describe(error)}")
     if report.layers_compared:
         out.fact("inside", f"{report.layers_compared} layers  {_describe(report.layer_error)}")
+    if report.decoding_error is not None:
+        out.fact("decoding", f"by itself  {_describe(report.decoding_error)}")
     if difference := report.first_difference:
         out.say(f"The first to differ is {difference}, with {_describe(difference.error)}.")
     elif not report.passed and report.layers_compared:
-        out.say("Every layer that can be seen agrees, so the difference arises in the outputs' own layout.")
+        out.say("Every layer that can be seen agrees, so the difference arises in decoding or the output layout.")
 
 
 def _describe(error: float) -> str:

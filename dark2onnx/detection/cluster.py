@@ -18,7 +18,7 @@ from dark2onnx import limits
 from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.results import Result
 from dark2onnx.errors import Dark2OnnxError, OptionError, ProviderError
-from dark2onnx.metadata import properties_of, read_info
+from dark2onnx.metadata import info_of
 from dark2onnx.model_file import Model, read_model
 from dark2onnx.options import whole_number
 from dark2onnx.runtime.tensors import inputs_of
@@ -53,7 +53,7 @@ def stream_on_ray(
 ) -> tuple[Iterator[Result], str]:
     """Workers read the pictures by their absolute paths, so they need the same file system."""
     proto = read_model(model)
-    fixed_batch = read_info(properties_of(proto)).options.batch
+    fixed_batch = info_of(proto).options.batch
     if len(inputs_of(proto)) > 1:
         raise OptionError("--ray cannot run a recurrent model, whose frames must follow one another")
     given = {key: value for key, value in settings.items() if value is not None}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dark2onnx.errors import PictureError
-from dark2onnx.files import read_lines
+from dark2onnx.files import is_file, read_lines
 from dark2onnx.ir.ops import Array
 from dark2onnx.pictures import find_pictures
 
@@ -17,12 +17,14 @@ def list_pictures(dataset: Path) -> list[Path]:
     """The pictures of a folder, or of a list file such as Darknet's valid.txt."""
     if dataset.is_dir():
         return list(find_pictures([dataset]))
+    if dataset.suffix.lower() in (".jpg", ".jpeg", ".png"):
+        raise PictureError(f"{dataset} is one picture. Give a folder of labelled pictures, or a file that lists them")
     pictures = []
     for number, line in enumerate(read_lines(dataset), 1):
         if written := line.strip().replace("\\", "/"):
             # Paths are relative to where Darknet ran, which is often the folder above the list.
             places = (base / written for base in (dataset.parent, dataset.resolve().parent.parent, Path()))
-            found = next((place for place in places if len(written) < 1024 and place.is_file()), None)
+            found = next((place for place in places if is_file(place)), None)
             if found is None:
                 raise PictureError(f"{dataset}, line {number}: no such picture: {written[:200]}")
             pictures.append(found)
@@ -40,7 +42,7 @@ def label_file(picture: Path) -> Path | None:
         for index in reversed(range(len(parts) - 1))
         if parts[index] in _PICTURE_FOLDERS
     ]
-    return next((place for place in (beside, *mirrored) if place.is_file()), None)
+    return next((place for place in (beside, *mirrored) if is_file(place)), None)
 
 
 def read_labels(path: Path, classes: int) -> Array:

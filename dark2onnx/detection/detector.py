@@ -11,22 +11,21 @@ from dark2onnx.detection.corners import find_boxes
 from dark2onnx.detection.results import Detection, Result
 from dark2onnx.errors import ModelError, OptionError, PictureError
 from dark2onnx.ir.network import OBJECTNESS
-from dark2onnx.ir.ops import Array, show
-from dark2onnx.metadata import properties_of, read_info
+from dark2onnx.ir.ops import Array
+from dark2onnx.metadata import info_of
 from dark2onnx.model_file import Model, read_model
-from dark2onnx.options import ProviderName, Size, check_fraction, parse_size, whole_number
+from dark2onnx.options import ProviderName, parse_size, whole_number
 from dark2onnx.oracle import boxes
-from dark2onnx.oracle.resizing import Placement, place, prepare
+from dark2onnx.oracle.resizing import Placement, as_input, place, prepare
 from dark2onnx.pictures import Picture, Pictures, expand, is_one_picture, read_picture
 from dark2onnx.runtime.session import Session
-from dark2onnx.verification.feeds import as_input
 
 _TOP_CLASSES = 5
 _BATCH_ON_GPU = 8
 
 
 class Detector:
-    """Thresholds default to those in the model's own NMS, or else to 0.25 and 0.45.
+    """Thresholds default to those given to `convert`, or else to 0.25 and 0.45.
 
     `batch` and `size` choose among what a model with a dynamic batch or size allows. A recurrent model sees its
     pictures as consecutive frames; `reset` starts a new sequence.
@@ -45,18 +44,23 @@ class Detector:
         size: str | Sequence[int] | None = None,
     ) -> None:
         proto = read_model(model)
-        self.info = info = read_info(properties_of(proto))
+        self.info = info = info_of(proto)
         if info.task == "features" or info.options.layout == "raw":
             raise ModelError(
                 "this model gives neither boxes nor classes: it has no head, or was made with --layout raw"
             )
         self.names = info.names
-        self.score_threshold, self.iou_threshold = self._thresholds(score_threshold, iou_threshold)
+        self.score_threshold, self.iou_threshold = info.options.thresholds(score_threshold, iou_threshold)
         usual_limit = _TOP_CLASSES if info.task == "classify" else info.nms.limit
         self._limit = (
             usual_limit if max_detections is None else whole_number("max-detections", max_detections, 1, 10**9)
         )
-        self._size = self._input_size(size)
+        if info.options.layout == "nms" and max_detections and (self._limit or 0) > info.options.max_detections:
+            raise OptionError(
+                f"this model's NMS gives at most {info.options.max_detections} detections. Convert it again"
+            )
+        chosen = parse_size(size)
+        self._size = info.checked_size(None if chosen == "dynamic" else chosen)
         self._given_size = None if info.dynamic_size and size is None else self._size
         self._session = Session(proto, provider, threads=threads)
         self.provider = self._session.provider
@@ -90,29 +94,6 @@ class Detector:
 
     def reset(self) -> None:
         self._state = {}
-
-    def _thresholds(self, score: float | None, iou: float | None) -> tuple[float, float]:
-        options = self.info.options
-        score = options.score_threshold if score is None else score
-        iou = options.iou_threshold if iou is None else iou
-        check_fraction("score-threshold", score)
-        check_fraction("iou-threshold", iou)
-        if options.layout == "nms" and (score < options.score_threshold or iou != options.iou_threshold):
-            raise OptionError(
-                f"this model's NMS keeps scores above {options.score_threshold:g} at IoU {options.iou_threshold:g}. "
-                "Convert it again to change them"
-            )
-        return score, iou
-
-    def _input_size(self, size: str | Sequence[int] | None) -> Size:
-        chosen, info = parse_size(size), self.info
-        if chosen is None or chosen == "dynamic" or chosen == info.size:
-            return info.size
-        if not info.dynamic_size:
-            raise OptionError(f"this model's size is fixed at {show(info.size)}. Convert it with --size dynamic")
-        if any((side - nominal) % info.stride for side, nominal in zip(chosen, info.size, strict=True)):
-            raise OptionError(f"--size must differ from {show(info.size)} by multiples of {info.stride}")
-        return chosen
 
     def _batch_size(self, batch: int | None) -> int:
         fixed = self.info.options.batch

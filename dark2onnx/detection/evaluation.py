@@ -14,7 +14,7 @@ from dark2onnx.detection.results import Result
 from dark2onnx.detection.scoring import Scoreboard
 from dark2onnx.errors import ModelError, PictureError
 from dark2onnx.files import PathLike
-from dark2onnx.metadata import ModelInfo, properties_of, read_info
+from dark2onnx.metadata import ModelInfo, info_of
 from dark2onnx.model_file import Model, read_model
 from dark2onnx.options import IOU_THRESHOLD, SCORE_THRESHOLD
 from dark2onnx.oracle.boxes import to_corners
@@ -59,7 +59,7 @@ def measure_accuracy(
 ) -> Accuracy:
     """`dataset` is a folder or a list file. `settings` are Detector's `provider`, `threads`, `batch` and `size`."""
     proto = read_model(model)
-    info = read_info(properties_of(proto))
+    info = info_of(proto)
     if info.task != "detect":
         raise ModelError("eval needs a detector, and this model gives no boxes")
     pictures = list_pictures(Path(dataset))

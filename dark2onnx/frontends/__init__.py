@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dark2onnx.errors import FileError, OptionError
-from dark2onnx.files import PathLike
+from dark2onnx.files import PathLike, is_file
 from dark2onnx.frontends.cornernet.loader import load_cornernet
 from dark2onnx.frontends.darknet.loader import load_darknet
 from dark2onnx.frontends.names import names_beside, read_names
@@ -57,16 +57,16 @@ def read_source(
             raise OptionError(f"{source} is a whole model. WEIGHTS, --fork and --allow-extra-weights are for Darknet")
         network = loader(source, fixed_size)
     else:
-        beside = _weights_beside(source, needs_weights) if weights_path is None and source.is_file() else None
+        beside = _weights_beside(source, needs_weights) if weights_path is None and is_file(source) else None
         network = load_darknet(source, weights_path or beside, fixed_size, fork, allow_extra_weights)
     return network.with_dynamic_size() if parsed == "dynamic" else network
 
 
 def _weights_beside(cfg: Path, needed: bool) -> Path | None:
     beside = cfg.with_suffix(".weights")
-    if needed and not beside.exists():
+    if needed and not is_file(beside):
         raise FileError(f"{beside}: no such file. Name the weights file after the cfg")
-    return beside if beside.exists() else None
+    return beside if is_file(beside) else None
 
 
 def with_names(network: Network, source: Path, given: PathLike | None) -> Network:

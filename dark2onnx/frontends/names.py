@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dark2onnx.errors import Dark2OnnxError, OptionError, SourceError
-from dark2onnx.files import read_lines
+from dark2onnx.files import is_file, read_lines
 
 
 def read_names(path: Path, classes: int) -> tuple[str, ...]:
@@ -26,7 +26,7 @@ def names_beside(source: Path, classes: int) -> tuple[tuple[str, ...], Path | No
     if not classes:
         return (), None
     namesake = source.with_suffix(".names")
-    if namesake.is_file():
+    if is_file(namesake):
         return read_names(namesake, classes), namesake
     neighbours = list(source.parent.glob("*.names"))
     for guess in [source.with_suffix(".data"), *(neighbours if len(neighbours) == 1 else [])]:
@@ -46,6 +46,6 @@ def _names_file_of(data: Path) -> Path:
     # The path is relative to where Darknet ran, often the folder above, or on another machine altogether.
     places = [data.parent / written, data.resolve().parent.parent / written, written, data.parent / written.name]
     for place in places:
-        if place.is_file():
+        if is_file(place):
             return place
     raise SourceError(f"{data} names {written}, which is not there. Give the .names file itself as --names")

@@ -37,6 +37,10 @@ class Value:
     def reshape(self, *shape: int) -> "Value":
         return self if shape == self.shape else self.then(ops.Reshape(shape))
 
+    def tied_to_size(self) -> "Value":
+        """The same value, in a network that can no longer be resized: for what is only right at this size."""
+        return self.then(ops.Reshape(self.shape))
+
     def flatten(self) -> "Value":
         return self.reshape(self.size)
 

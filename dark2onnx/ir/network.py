@@ -6,7 +6,7 @@ from math import ceil, log2
 from typing import Literal
 
 from dark2onnx.errors import OptionError, ShapeError
-from dark2onnx.ir.ops import Op, Shape, check_elements, require, show
+from dark2onnx.ir.ops import Binary, Op, Shape, check_elements, require, show
 from dark2onnx.options import Fit, ForkName, Size
 
 INPUT = "images"
@@ -155,6 +155,8 @@ class Network:
         for node in self.nodes:
             try:
                 shapes[node.output] = node.op.infer(*(shapes[name] for name in node.inputs))
+                if isinstance(node.op, Binary) and len({self.shapes[name] for name in node.inputs}) == 1:
+                    require(len({shapes[name] for name in node.inputs}) == 1, "its inputs no longer line up")
                 check_elements(shapes[node.output])
                 require(min(shapes[node.output], default=1) > 0, "its output is empty")
             except ShapeError as error:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dark2onnx.ir.network import ResizeRule
 from dark2onnx.ir.ops import Array
-from dark2onnx.options import Size
+from dark2onnx.options import Options, Size
 
 
 @dataclass(frozen=True)
@@ -83,3 +83,8 @@ def prepare(pixels: Array, rule: ResizeRule, canvas: Size) -> tuple[Array, Place
     placement = place(rule, (pixels.shape[1], pixels.shape[0]), canvas)
     resized = resize(pixels, placement.resized, aligned_corners=rule.style == "darknet")
     return paste(resized, placement.corner, canvas, rule.fill), placement
+
+
+def as_input(images: Array, options: Options) -> Array:
+    """Float images at the network's size, in the form that the model takes."""
+    return images if options.input == "float" else np.rint(images.transpose(0, 2, 3, 1) * 255).astype(np.uint8)

@@ -64,7 +64,7 @@ def passes_for(options: Options) -> list[Pass]:
     ]
 
 
-def bound(rewrite: Callable[..., int], **settings: object) -> Pass:
+def bound(rewrite: Callable[..., int], **settings: object) -> Callable[..., int]:
     """A pass that takes settings, with them filled in and its name kept."""
     return wraps(rewrite)(partial(rewrite, **settings))
 

@@ -100,7 +100,7 @@ def _result_error(network: Network, got: Mapping[str, Array], want: Mapping[str,
 
 def _plan_int8(trials: Trials, max_loss: float, signed: bool) -> Reduction:
     exact = trials.model()
-    quantise = partial(to_signed_int8 if signed else to_unsigned_int8, ranges=_ranges(trials, exact, typical=True))
+    quantise = bound(to_signed_int8 if signed else to_unsigned_int8, ranges=_ranges(trials, exact, typical=True))
     agreement = Agreement(trials.network, trials.values(exact))
     convs = quantisable_convs(trials.graph)
     chosen, loss = trials.most_that_pass(quantise, convs, lambda model: agreement.loss(trials.values(model)), max_loss)
@@ -116,7 +116,7 @@ def _plan_int8(trials: Trials, max_loss: float, signed: bool) -> Reduction:
         notes.append(
             f"float32 finds only {agreement.detections} objects in these pictures: add some, for a surer check"
         )
-    return Reduction(bound(quantise.func, chosen=chosen, **quantise.keywords), trials.feeds[0], findings, notes)
+    return Reduction(bound(quantise, chosen=chosen), trials.feeds[0], findings, notes)
 
 
 def compare_speed(reduced: onnx.ModelProto, exact: onnx.ModelProto, sample: Feed) -> tuple[str, list[str]]:

@@ -15,7 +15,7 @@ import numpy as np
 from dark2onnx.errors import OptionError
 from dark2onnx.files import PathLike
 from dark2onnx.ir.ops import Array
-from dark2onnx.metadata import is_ours, properties_of, read_info
+from dark2onnx.metadata import info_of, is_ours
 from dark2onnx.model_file import read_model
 from dark2onnx.options import ProviderName, Size, parse_size, whole_number
 from dark2onnx.pictures import synthetic_picture
@@ -119,9 +119,8 @@ def bench(
 def _feeds(path: Path, batch: int | None, size: Size | None) -> tuple[dict[str, Array], dict[str, int]]:
     """Inputs for a model, and the lengths chosen for its named dimensions."""
     model = read_model(path)
-    properties = properties_of(model)
-    if size is None and is_ours(properties) and len((info := read_info(properties)).input_shape) == 3:
-        size = info.size
+    if is_ours(model) and len((info := info_of(model)).input_shape) == 3:
+        size = size if size and info.options.input == "picture" else info.checked_size(size)
     feeds: dict[str, Array] = {}
     dims: dict[str, int] = {}
     for tensor in inputs_of(model):

@@ -71,10 +71,12 @@ def engine_folder(data: bytes, *conditions: object) -> Path:
     return folder
 
 
-def tensorrt_options(data: bytes, profile: Mapping[str, str], cuda_graph: bool, reduced: set[str]) -> dict[str, str]:
-    """`reduced` names the precisions that the graph itself uses: TensorRT 10 needs a flag to honour each."""
+def tensorrt_options(data: bytes, profile: Mapping[str, str], cuda_graph: bool) -> dict[str, str]:
+    """With no precision flag, the provider builds a strongly typed network, which obeys the graph's Casts and Q/DQ.
+
+    `trt_fp16_enable` would let TensorRT decode boxes in float16 too.
+    """
     build = {f"trt_{key}": value for key, value in profile.items()}
-    build |= {f"trt_{precision}_enable": "True" for precision in sorted(reduced)}
     conditions = (providers.tensorrt_version(), os.environ.get("NVIDIA_TF32_OVERRIDE"))
     return build | {
         "trt_engine_cache_enable": "True",
@@ -90,11 +92,6 @@ def tensorrt_rtx_options(data: bytes, profile: Mapping[str, str], cuda_graph: bo
     plugin = providers.installed_version("onnxruntime-ep-nv-tensorrt-rtx-cu13")
     folder = engine_folder(data, build, plugin, os.environ.get("NVIDIA_TF32_OVERRIDE"))
     return build | {"nv_runtime_cache_path": str(folder), "enable_cuda_graph": str(int(cuda_graph))}
-
-
-def reduced_precisions(model: onnx.ModelProto) -> set[str]:
-    kinds: dict[int, str] = {onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.INT8: "int8"}
-    return {kinds[tensor.data_type] for tensor in model.graph.initializer if tensor.data_type in kinds}
 
 
 class DeviceBuffers:

@@ -12,7 +12,7 @@ import onnx
 
 from dark2onnx.errors import ModelError, ProviderError
 from dark2onnx.ir.ops import Array
-from dark2onnx.metadata import is_ours, properties_of, read_info
+from dark2onnx.metadata import info_of, is_ours
 from dark2onnx.model_file import Model, read_model
 from dark2onnx.options import ProviderName, whole_number
 from dark2onnx.runtime import gpu, providers
@@ -35,16 +35,13 @@ class Session:
         profile_prefix: Path | None = None,
     ) -> None:
         proto = read_model(model)
-        properties = properties_of(proto)
-        self.info = read_info(properties) if is_ours(properties) else None
+        self.info = info_of(proto) if is_ours(proto) else None
         self._threads = None if threads is None else whole_number("threads", threads, 1, 1024)
         self._exact, self._dims, self._profile_prefix = exact, dims or {}, profile_prefix
         self.inputs = [tensor.with_dims(self._dims) for tensor in inputs_of(proto)]
         # Protobuf merges messages that are joined end to end, so this adds outputs without copying the model.
         extra = onnx.ModelProto(graph=onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in expose]))
         data = proto.SerializeToString() + extra.SerializeToString()
-        is_external = any(onnx.external_data_helper.uses_external_data(tensor) for tensor in proto.graph.initializer)
-        self._data_folder = Path(model).resolve().parent if is_external and isinstance(model, str | Path) else None
         self._declared_outputs = outputs_of(proto) + outputs_of(extra)
         self._buffers: gpu.DeviceBuffers | None = None
         self.features: list[str] = []  # how a GPU session is set up
@@ -98,16 +95,16 @@ class Session:
         outputs = [tensor.with_dims({**self._dims, **batch}) for tensor in self._declared_outputs]
         if gpu.allows_cuda_graph(proto, [*self.inputs, *outputs]) and not self._profile_prefix:
             with suppress(ProviderError):  # refused where any node falls to the CPU
-                self._open_on_gpu(proto, data, outputs, cuda_graph=True)
+                self._open_on_gpu(data, outputs, cuda_graph=True)
                 return
-        self._open_on_gpu(proto, data, outputs, cuda_graph=False)
+        self._open_on_gpu(data, outputs, cuda_graph=False)
 
-    def _open_on_gpu(self, proto: onnx.ModelProto, data: bytes, outputs: list[TensorSpec], cuda_graph: bool) -> None:
+    def _open_on_gpu(self, data: bytes, outputs: list[TensorSpec], cuda_graph: bool) -> None:
         profile = gpu.shape_profile(self.inputs, self.info)
         if self.provider == "cuda":
             options = gpu.cuda_options(self._exact, cuda_graph, channels_last=False)
         elif self.provider == "tensorrt":
-            options = gpu.tensorrt_options(data, profile, cuda_graph, gpu.reduced_precisions(proto))
+            options = gpu.tensorrt_options(data, profile, cuda_graph)
         else:
             options = gpu.tensorrt_rtx_options(data, profile, cuda_graph)
         self._session = self._create(data, options)
@@ -140,10 +137,6 @@ class Session:
         # Otherwise idle threads spin on, and take cores from whatever runs next.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(self.provider != "cpu")))
-        if self._data_folder:
-            settings.add_session_config_entry(
-                "session.model_external_initializers_file_folder_path", str(self._data_folder)
-            )
         for name, length in self._dims.items():
             settings.add_free_dimension_override_by_name(name, length)
         if self._profile_prefix:

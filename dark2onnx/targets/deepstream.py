@@ -3,8 +3,6 @@
 import shlex
 from collections.abc import Iterator
 
-from dark2onnx.errors import OptionError
-from dark2onnx.options import check_fraction
 from dark2onnx.targets.planning import Job, Plan, check_path, text_file, unsuited
 
 _NAME = "DeepStream"
@@ -28,7 +26,7 @@ def plan(
     if info.resize.views == "saccade":
         raise unsuited(_NAME, "CornerNet-Saccade needs further looks at crops of each frame")
     job.demand(_NAME, dict(_changes(job)))
-    score, iou = _thresholds(job, score_threshold, iou_threshold)
+    score, iou = job.info.options.thresholds(score_threshold, iou_threshold)
     count, labels = job.batch(batch, 1), job.labels(_NAME, separators=";")
     letterbox = int(info.resize.fit == "letterbox")
     properties = {
@@ -83,20 +81,6 @@ def _changes(job: Job) -> Iterator[tuple[str, str]]:
         yield "--tune tensorrt", "TensorRT needs int8 and NMS in a form of its own"
     if job.model.functions:
         yield "--inline-functions", "TensorRT before version 9 reads no local functions"
-
-
-def _thresholds(job: Job, score: float | None, iou: float | None) -> tuple[float, float]:
-    options = job.info.options
-    score = options.score_threshold if score is None else score
-    iou = options.iou_threshold if iou is None else iou
-    check_fraction("score-threshold", score)
-    check_fraction("iou-threshold", iou)
-    if options.layout == "nms" and (score < options.score_threshold or iou != options.iou_threshold):
-        raise OptionError(
-            f"this model's NMS keeps scores above {options.score_threshold:g} at IoU {options.iou_threshold:g}. "
-            f"Convert it again with `--score-threshold {score:g} --iou-threshold {iou:g}`"
-        )
-    return float(score), float(iou)
 
 
 def _escaped(text: str) -> str:

@@ -8,7 +8,7 @@ import onnx
 
 from dark2onnx import limits
 from dark2onnx.errors import ModelError, OptionError
-from dark2onnx.metadata import ModelInfo, properties_of, read_info
+from dark2onnx.metadata import ModelInfo, info_of
 from dark2onnx.model_file import Model, read_model
 from dark2onnx.options import whole_number
 from dark2onnx.runtime.tensors import TensorSpec, inputs_of, outputs_of
@@ -26,9 +26,7 @@ class Job:
     @classmethod
     def of(cls, model: Model, folder: Path) -> "Job":
         proto = read_model(model)
-        info, inputs, outputs = read_info(properties_of(proto)), inputs_of(proto), outputs_of(proto)
-        if any(onnx.external_data_helper.uses_external_data(tensor) for tensor in proto.graph.initializer):
-            raise ModelError("this model keeps its weights in another file. Bundle the one file that convert wrote")
+        info, inputs, outputs = info_of(proto), inputs_of(proto), outputs_of(proto)
         # The config comes from the metadata, which other tools copy unchanged when they edit a graph.
         if not _agrees(info, inputs[0], outputs):
             raise ModelError("this model's inputs or outputs were changed after convert wrote it. Convert it again")

@@ -71,7 +71,8 @@ def _tensors(job: Job, is_batched: bool) -> Iterator[str]:
 
 
 def _accelerator(job: Job, data: bytes, batch: int, cache: str) -> list[str]:
-    settings = {"precision_mode": job.info.options.precision.upper(), **_profile(job, batch)}
+    # FP32 sets no precision flag, so TensorRT obeys the graph. FP16 would let it decode boxes in float16 too.
+    settings = {"precision_mode": "FP32", **_profile(job, batch)}
     # ONNX Runtime knows an engine by the graph's names, not its weights: a retrained model must not meet an old one.
     key = hashlib.sha256(hashlib.sha256(data).digest() + repr(settings).encode()).hexdigest()[:24]
     settings |= {

@@ -7,13 +7,19 @@ from dark2onnx.ir.ops import Array
 from dark2onnx.options import Options, Size
 
 
-def error(got: Array, want: Array) -> float:
+def error(got: Array, want: Array, unit: float = 1.0) -> float:
     """Infinite for another shape, and for NaN or infinity on either side."""
     if got.shape != want.shape:
         return np.inf
     with np.errstate(all="ignore"):
-        largest = float(np.max(np.abs(got - want) / (1 + np.abs(want)), initial=0))
+        largest = float(np.max(np.abs(got - want) / (unit + np.abs(want)), initial=0))
     return np.inf if np.isnan(largest) else largest
+
+
+def layer_error(got: Array, want: Array) -> float:
+    """In units of the layer's RMS where that is above 1: a sum that lands near zero has the rounding of its terms."""
+    with np.errstate(all="ignore"):
+        return error(got, want, max(1.0, float(np.sqrt(np.square(want, dtype=np.float64).mean()))))
 
 
 def rms_error(got: Array, want: Array) -> float:

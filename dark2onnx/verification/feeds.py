@@ -8,15 +8,10 @@ from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import Array
 from dark2onnx.options import Options, Size
-from dark2onnx.oracle.resizing import prepare
+from dark2onnx.oracle.resizing import as_input, prepare
 from dark2onnx.pictures import Picture, read_picture, synthetic_picture
 
 _LIGHT_BFLOPS = 30  # below this, a second picture costs next to nothing
-
-
-def as_input(images: Array, options: Options) -> Array:
-    """Float images at the network's size, in the form that the model takes."""
-    return images if options.input == "float" else np.rint(images.transpose(0, 2, 3, 1) * 255).astype(np.uint8)
 
 
 def make_feeds(network: Network, options: Options, pictures: Sequence[Picture] = ()) -> Iterator[dict[str, Array]]:
@@ -24,7 +19,7 @@ def make_feeds(network: Network, options: Options, pictures: Sequence[Picture] =
     rng = np.random.default_rng(0)
     varies = options.batch == "dynamic" or options.input == "picture" or network.dynamic_size
     is_light = options.batch == 1 and summarise(network).bflops < _LIGHT_BFLOPS
-    for number in range(len(pictures) or (2 if varies or is_light else 1)):
+    for number in range(max(len(pictures), 2 if varies or (is_light and not pictures) else 1)):
         batch = options.batch if isinstance(options.batch, int) else 2 - number % 2
         if network.size is None:
             fed = rng.random((batch, *network.input_shape), np.float32)
@@ -44,7 +39,9 @@ def _pictures(
 ) -> Array:
     channels = network.input_shape[0]
     if given:
-        first = read_picture(given[number], channels)
+        first = read_picture(given[number % len(given)], channels)
+        if number >= len(given) and options.input == "picture":
+            first = first.transpose(1, 0, 2)  # a second size
         items = [np.roll(first, item * first.shape[1] // batch, axis=1) for item in range(batch)]
     else:
         wide, tall = (size[0] * 3 // 2 + 1, size[1] + 2), (size[0] * 2 // 3 + 1, size[1] * 5 // 4 + 1)

@@ -1,5 +1,6 @@
 """State dicts from `torch.save`, in its legacy and zip containers, and from .npz files."""
 
+import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
@@ -22,7 +23,7 @@ _LEGACY_START = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "lit
 _PICKLE_BYTES = 16 << 20
 _CONTENT_BYTES = 2 * limits.MODEL_BYTES  # room for training heads and doubles
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, EOFError, OverflowError, SyntaxError, TokenError)
-_BAD_ZIP = (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError, RuntimeError)
 
 
 def read_checkpoint(path: Path) -> dict[str, Array]:

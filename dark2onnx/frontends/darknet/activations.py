@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from difflib import get_close_matches
 
-from dark2onnx.frontends.darknet.cfg import quote
+from dark2onnx.frontends.darknet.cfg import quote, without_comment
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value
@@ -76,7 +76,7 @@ def read_activation(context: Context, default: str) -> Activation:
         _report_unknown(context, name)
     if name not in ACTIVATIONS or name in context.fork.missing_activations:
         name = "relu"
-    context.activation = name
+    context.is_linear = name == "linear" and section in ("convolutional", "connected")
     if section not in _ONLY_WORKS_IN.get(name, (section,)):
         options.doubt("activation", f"Darknet gives all zeros for activation={name} in [{section}]")
         return lambda v: v * 0
@@ -84,13 +84,15 @@ def read_activation(context: Context, default: str) -> Activation:
 
 
 def _report_unknown(context: Context, name: str) -> None:
-    options, bare = context.options, name.partition("#")[0].partition(";")[0]
+    options, bare = context.options, without_comment(name)
     meant = _NAMES_ELSEWHERE.get(bare.lower()) or next(iter(get_close_matches(bare[:40].lower(), ACTIVATIONS, 1)), "")
     edit = f" If {meant} is meant, write activation={meant}" if meant else ""
     if context.fork.strict_text:
         options.fault("activation", f"{context.fork.name} has no activation '{quote(name)}'.{edit}")
     elif bare not in ACTIVATIONS:
         options.doubt("activation", f"Darknet has no activation '{quote(name)}' and computes relu instead.{edit}")
+    elif bare == name.strip():
+        options.doubt("activation", f"a non-breaking space beside {bare} makes Darknet compute relu. Remove the space")
     elif bare != "relu":
         options.doubt(
             "activation",

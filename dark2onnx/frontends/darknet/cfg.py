@@ -72,7 +72,12 @@ def quote(text: str) -> str:
 
 
 def squeeze(text: str) -> str:
-    return "".join(text.split())
+    """Darknet removes only these, so a non-breaking space stays."""
+    return re.sub("[ \t]", "", text)
+
+
+def without_comment(text: str) -> str:
+    return re.split("[#;]|//", text, maxsplit=1)[0].strip()
 
 
 def read_cfg(path: Path) -> list[Section]:
@@ -83,10 +88,10 @@ def read_cfg(path: Path) -> list[Section]:
     # Comments come in many encodings, and nothing outside ASCII has a meaning.
     for number, line in enumerate(read_lines(path, errors="replace"), 1):
         bare = squeeze(line)
-        if not bare or bare[0] in "#;":
+        if not bare.strip() or bare.lstrip()[0] in "#;":
             continue
-        if bare[0] == "[":
-            header = re.fullmatch(r"\[([^\]]*)\]([#;].*)?", bare)
+        if bare.lstrip()[0] == "[":
+            header = re.fullmatch(r"\[([^\]]*)\]\s*([#;].*)?", bare)
             name = header[1] if header else bare
             entries, repeats = {}, {}
             sections.append(Section(_ALIASES.get(name, name), number, entries, repeats))
@@ -98,7 +103,7 @@ def read_cfg(path: Path) -> list[Section]:
             key, equals, text = line.partition("=")
             if text.strip() or not equals:
                 target = repeats if squeeze(key) in entries else entries
-                target.setdefault(squeeze(key), Entry(number, text.strip() if equals else None))
+                target.setdefault(squeeze(key), Entry(number, text.strip(" \t") if equals else None))
     if not sections or sections[0].name != "net":
         raise SourceError(f"{path}: not a Darknet cfg: it must start with a [net] section")
     if len(sections) == 1:
@@ -109,7 +114,7 @@ def read_cfg(path: Path) -> list[Section]:
 def fingerprint(sections: Sequence[Section]) -> str:
     """A SHA-256 that line ends, spacing and comments do not change."""
     content = [
-        (section.name, [(key, squeeze(e.text.partition("#")[0])) for key, e in section.entries.items() if e.text])
+        (section.name, [(key, squeeze(without_comment(e.text))) for key, e in section.entries.items() if e.text])
         for section in sections
     ]
     return hashlib.sha256(ascii(content).encode()).hexdigest()

@@ -11,6 +11,8 @@ from dark2onnx.ir.builder import Value, concat
 from dark2onnx.ir.ops import Array, require, show
 
 _MOST_GROUPS = 1024
+_TAKE_VECTORS = {"connected", "softmax", "detection", "rnn", "gru", "lstm", "cost", "route"}
+_TAKE_VECTORS |= {"dropout", "empty", "activation", "logistic"}
 
 
 class MisalignedError(ShapeError):
@@ -33,6 +35,7 @@ def route(context: Context) -> Value:
             require(part.shape[0] % groups == 0, f"groups={groups} does not divide {part.shape[0]} channels")
         parts = [part.then(ops.Split((part.shape[0] // groups,) * groups, group)) for part in parts]
     context.is_image = all(source.is_image for source in sources) and len({_sides(part) for part in parts}) == 1
+    context.is_linear = all(source.is_linear for source in sources)
     if len({_sides(part) for part in parts}) > 1:
         _require_flat_reader(context, parts)
     if not context.is_image or all(len(part.shape) == 1 for part in parts):
@@ -45,8 +48,7 @@ def route(context: Context) -> Value:
 def _require_flat_reader(context: Context, parts: list[Value]) -> None:
     """Darknet joins maps of unequal size into a vector, which is a mistake unless the next layer takes vectors."""
     following = context.assembly.sections[context.index + 1 : context.index + 2]
-    takes_vectors = ("connected", "softmax", "dropout", "activation", "cost", "route", "rnn", "gru", "lstm", "empty")
-    if following and following[0].name not in takes_vectors:
+    if following and following[0].name not in _TAKE_VECTORS:
         sizes = " and ".join(show(_sides(part)[::-1]) for part in parts[:8])
         raise MisalignedError(f"it joins maps of different sizes, {sizes}")
 

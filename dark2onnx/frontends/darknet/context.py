@@ -36,7 +36,7 @@ class Output:
     is_image: bool = True  # a vector counts as an n×1×1 image, unless it came from a softmax or a flat route
     is_guess: bool = False  # stands in for a layer with a fault, so faults of shape after it mean nothing
     kernel: Kernel | None = None
-    activation: str | None = None
+    is_linear: bool = False  # straight from a weighted layer without an activation
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Context:
         # For the layer's Output.
         self.is_image = True
         self.kernel: Kernel | None = None
-        self.activation: str | None = None
+        self.is_linear = False
 
     def read(self, output: Output) -> Value:
         self.reads_guess |= output.is_guess

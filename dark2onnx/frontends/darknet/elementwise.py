@@ -5,19 +5,21 @@ import numpy as np
 from dark2onnx.frontends.darknet.activations import read_activation
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.frontends.darknet.tree import read_tree
+from dark2onnx.frontends.darknet.weights import filled
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
 from dark2onnx.ir.ops import require
 
-_MOST_LRN_CHANNELS = 8192
+_MOST_LRN_CHANNELS = 4096
 
 
 def identity(context: Context) -> Value:
+    context.is_linear = context.previous.is_linear
     return context.element_wise_input().then(ops.Identity())
 
 
 def activation(context: Context) -> Value:
-    return read_activation(context, "linear")(identity(context))
+    return read_activation(context, "linear")(context.element_wise_input().then(ops.Identity()))
 
 
 def logistic(context: Context) -> Value:
@@ -43,11 +45,11 @@ def normalization(context: Context) -> Value:
     x = context.map
     channels = x.shape[0]
     require(size // 2 < channels <= _MOST_LRN_CHANNELS, f"size={size} does not suit {channels} channels")
-    band = np.tri(channels, k=size // 2, dtype=np.float32) - np.tri(
-        channels, k=-((size - 1) // 2) - 1, dtype=np.float32
-    )
-    band[:, size // 2] -= 1
-    base = (x * x).then(ops.Conv(band[:, :, None, None] * np.float32(alpha), np.full(channels, kappa, np.float32)))
+    band = filled(0, channels, channels)
+    if context.weights.is_real:
+        band = np.triu(np.tril(filled(alpha, channels, channels), size // 2), -((size - 1) // 2))
+        band[:, size // 2] -= alpha
+    base = (x * x).then(ops.Conv(band[:, :, None, None], filled(kappa, channels)))
     return x * base.binary("pow", -beta)
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from dark2onnx.frontends.darknet.cfg import Fault, Section, squeeze
+from dark2onnx.frontends.darknet.cfg import Fault, Section, without_comment
+from dark2onnx.frontends.darknet.reader import Findings, Reader
+from dark2onnx.ir.network import Network
 from dark2onnx.options import Fit
 
 
@@ -102,42 +104,43 @@ FORKS = {fork.name: fork for fork in (ALEXEYAB, PJREDDIE, HANK_AI)}
 ALEXEYAB_HEADER = (0, 2, 5)
 
 
-def _value(section: Section, key: str, default: str = "") -> str:
-    entry = section.entries.get(key)
-    return squeeze(entry.text).partition("#")[0] if entry and entry.text else default
-
-
 def signs_against(fork: Fork, sections: Sequence[Section]) -> Iterator[Fault]:
     """The places that use something this fork does not know."""
     for section in sections:
+        options = Reader(section, ALEXEYAB, Findings())
         if section.name in fork.missing_sections:
             yield Fault(section.line, f"[{section.name}]")
-        for key, entry in section.entries.items():
-            value = _value(section, key)
-            several_sources = (section.name, key) == ("shortcut", "from") and "," in value.rstrip(",")
-            own_hidden_size = (section.name, key) == ("rnn", "hidden") and value != _value(section, "output", "1")
-            if key in fork.ignored_keys.get(section.name, ()):
-                yield Fault(entry.line, f"{key}=")
-            elif key == "activation" and value in fork.missing_activations:
-                yield Fault(entry.line, f"activation={value}")
-            elif several_sources and fork.shortcut_resamples:
-                yield Fault(entry.line, "a shortcut with several sources")
-            elif own_hidden_size and not fork.rnn_has_hidden_size:
-                yield Fault(entry.line, "hidden= other than output=")
+        for key in sorted(fork.ignored_keys.get(section.name, frozenset()) & section.entries.keys()):
+            yield Fault(options.line(key), f"{key}=")
+        if (activation := without_comment(options.word("activation", ""))) in fork.missing_activations:
+            yield Fault(options.line("activation"), f"activation={activation}")
+        if (
+            section.name == "shortcut"
+            and fork.shortcut_resamples
+            and "," in without_comment(options.word("from", "")).rstrip(",")
+        ):
+            yield Fault(options.line("from"), "a shortcut with several sources")
+        if section.name == "rnn" and not fork.rnn_has_hidden_size:
+            outputs = options.integer("output", 1)
+            if options.integer("hidden", outputs) != outputs:
+                yield Fault(options.line("hidden"), "hidden= other than output=")
 
 
-def disputes(sections: Sequence[Section], has_weights: bool) -> Iterator[Fault]:
-    """The places where AlexeyAB's and pjreddie's forks both load a cfg, and compute different things."""
-    for section, following in zip(sections, [*sections[1:], None], strict=True):
+def disputes(sections: Sequence[Section], network: Network, has_weights: bool) -> Iterator[Fault]:
+    """The places where AlexeyAB's and pjreddie's forks both build a cfg, and compute different things."""
+    needed = {name for node in network.nodes_for([network.output]) for name in node.inputs}
+    for section, layer in zip(sections[1:], network.layers, strict=True):
+        options, line = Reader(section, ALEXEYAB, Findings()), section.line
         if section.name in ("gru", "lstm"):
-            yield Fault(section.line, f"alexeyab and pjreddie store the gates of [{section.name}] in different orders")
-        elif section.name == "rnn" and "hidden" not in section.entries and not has_weights:
-            yield Fault(section.line, "without hidden=, alexeyab's [rnn] has 1 hidden unit and pjreddie's has output=")
+            yield Fault(line, f"alexeyab and pjreddie store the gates of [{section.name}] in different orders")
+        elif section.name == "rnn" and not options.has("hidden") and not has_weights:
+            yield Fault(line, "without hidden=, alexeyab's [rnn] has 1 hidden unit and pjreddie's has output=")
         elif section.name == "crnn":
-            yield Fault(section.line, "alexeyab and pjreddie give [crnn] different default sizes")
-        elif section.name == "region" and "tree" not in section.entries and _value(section, "softmax", "0") == "0":
-            yield Fault(section.line, "without softmax=1, alexeyab leaves the classes raw and pjreddie takes a sigmoid")
-        elif section.name == "region" and _value(section, "classfix") == "-1":
-            yield Fault(section.line, "with classfix=-1, alexeyab zeroes objectness under 0.5 and pjreddie does not")
-        elif section.name == "region" and following and following.name not in ("route", "cost"):
-            yield Fault(following.line, "alexeyab and pjreddie lay out the output of [region] differently")
+            yield Fault(line, "alexeyab and pjreddie give [crnn] different default sizes")
+        elif section.name == "region":
+            if not options.has("tree") and not options.flag("softmax"):
+                yield Fault(line, "without softmax=1, alexeyab leaves the classes raw and pjreddie takes a sigmoid")
+            if options.integer("classfix", 0) == -1:
+                yield Fault(line, "with classfix=-1, alexeyab zeroes objectness under 0.5 and pjreddie does not")
+            if layer.output in needed:
+                yield Fault(line, "a later layer reads this one, which alexeyab and pjreddie lay out differently")

@@ -15,6 +15,7 @@ from dark2onnx.ir.ops import Array, require
 
 Anchors = tuple[tuple[float, float], ...]
 _MOST_ANCHORS = 4096
+_MOST_CHANNELS = 1 << 20
 _TREE_THRESHOLD = 0.5
 
 
@@ -51,6 +52,8 @@ def _read_nms(context: Context) -> NmsRule:
 
 def _read_feed(context: Context, anchors: int, classes: int, other_entries: int) -> Value:
     x, needed = context.map, anchors * (classes + other_entries)
+    if needed > _MOST_CHANNELS:
+        raise SourceError(f"its {needed:,} channels are past the limit of {_MOST_CHANNELS:,} for a head")
     if x.shape[0] == needed:
         return x
     message = (
@@ -85,7 +88,7 @@ def yolo(context: Context) -> Value:
     options = context.options
     classes, gain = options.integer("classes", 20, minimum=1), options.number("scale_x_y", 1)
     anchors, nms, new_coords = _read_masked_anchors(context), _read_nms(context), options.flag("new_coords")
-    if new_coords and context.previous.activation == "linear":
+    if new_coords and context.previous.is_linear:
         options.doubt(
             "new_coords",
             "new_coords=1 follows a linear layer. Today's Darknet applies no sigmoid here, while the builds that such "

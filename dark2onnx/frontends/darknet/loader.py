@@ -65,8 +65,8 @@ def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> Plan:
         loadable = exact or [plan for plan in sound if _fits(plan, file, allow_extra)]
     else:
         loadable = sound
-    if len(loadable) == 2 and not (file and file.version == forks.ALEXEYAB_HEADER):
-        disputes = list(forks.disputes(cfg.sections, has_weights=file is not None))
+    if len(loadable) == 2 and loadable[0].network and not (file and file.version == forks.ALEXEYAB_HEADER):
+        disputes = list(forks.disputes(cfg.sections, loadable[0].network, has_weights=file is not None))
         if loadable[0].floats != loadable[1].floats and file:
             disputes.append(Fault(cfg.sections[0].line, "alexeyab and pjreddie read different amounts of the weights"))
         if disputes:
@@ -81,7 +81,9 @@ def _accept(plan: Plan, fork_given: bool) -> Network:
     advice = [diagnosis.suggest_sizes(plan)] if plan.misaligned else []
     if doubts and not plan.findings.faults:
         advice.append(f"Edit the cfg to say what is meant, or {_HOW_TO_CHOOSE}")
-    raise CfgError(plan.cfg.path, [*plan.findings.faults, *doubts], "\n".join(filter(None, advice)))
+    raise CfgError(
+        plan.cfg.path, [*plan.findings.faults, *doubts, *plan.findings.notes], "\n".join(filter(None, advice))
+    )
 
 
 def _check_finite(values: Array, network: Network, file: WeightsFile) -> None:

@@ -97,7 +97,7 @@ def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Plan:
         raise LimitError(f"{cfg.path}, line {net.line('width')}: {error}") from error
     stream = weights or WeightStream()
     assembly = Assembly(sections, fork, cfg.path.parent, stream, builder, _kept_activations(sections, fork))
-    misaligned = False
+    letterbox, misaligned = net.flag("letter_box") and fork.follows_detector_keys, False
     for section in sections:
         context = Context(assembly, Reader(section, fork, findings))
         try:
@@ -109,7 +109,7 @@ def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Plan:
         findings.faults.append(Fault(sections[0].line, "no layer computes anything"))
     if findings.faults:
         return Plan(cfg, fork, findings, misaligned=misaligned)
-    return Plan(cfg, fork, findings, _finish(assembly, net), stream.position)
+    return Plan(cfg, fork, findings, _finish(assembly, letterbox), stream.position)
 
 
 def _input_shape(net: Reader, size: Size | None) -> Shape:
@@ -144,18 +144,18 @@ def _add_layer(context: Context, input_is_guess: bool) -> SourceError | None:
     else:
         try:
             value = SECTIONS[section.name](context)
-            options.note_near_misses()
         except SourceError as error:
             if not (isinstance(error, ShapeError) and (context.reads_guess or options.failed)):
                 options.fault("", f"layer {context.index} [{section.name}]: {error}")
                 failure = error
             options.failed = True
+        options.note_near_misses()
     context.builder.end_layer(value, context.weights.position - start, context.sources)
     if options.failed:
         is_image = value is not None and len(value.shape) == 3
         context.assembly.outputs.append(Output(value, is_image, is_guess=True))
     else:
-        output = Output(value, context.is_image, context.reads_guess, context.kernel, context.activation)
+        output = Output(value, context.is_image, context.reads_guess, context.kernel, context.is_linear)
         context.assembly.outputs.append(output)
     return failure
 
@@ -176,33 +176,35 @@ def _why_unknown(name: str, fork: Fork) -> str | None:
     return f"[{quote(name)}] is not a section of any main Darknet fork.{hint}"
 
 
+def _ends_in_class_scores(assembly: Assembly, last: int) -> bool:
+    source = assembly.outputs[last - 1].value if last else None
+    return assembly.sections[last].name == "softmax" and source is not None and source.size == source.shape[0]
+
+
 def _task(assembly: Assembly, last: int) -> Task:
-    section, source = assembly.sections[last], assembly.outputs[last - 1].value if last else None
     if assembly.decoded:
         return "detect"
-    options = Reader(section, assembly.fork, Findings())
+    options = Reader(assembly.sections[last], assembly.fork, Findings())
     one_distribution = options.integer("groups", 1) == 1 and not options.has("tree")
-    per_class = source is not None and source.size == source.shape[0]
-    return "classify" if section.name == "softmax" and one_distribution and per_class else "features"
+    return "classify" if one_distribution and _ends_in_class_scores(assembly, last) else "features"
 
 
-def _resize_rule(assembly: Assembly, net: Reader, task: Task) -> ResizeRule:
+def _resize_rule(assembly: Assembly, last: int, letterbox: bool) -> ResizeRule:
     fork = assembly.fork
-    if task == "classify":
+    if not assembly.decoded and _ends_in_class_scores(assembly, last):
         return ResizeRule(fork.classifier_fit)
     if any(section.name == "detection" for section in assembly.sections):
         return ResizeRule("stretch")
-    letterbox = net.flag("letter_box") and fork.follows_detector_keys
     return ResizeRule("letterbox" if letterbox else fork.detector_fit, fork.resize_style)
 
 
-def _finish(assembly: Assembly, net: Reader) -> Network:
+def _finish(assembly: Assembly, letterbox: bool) -> Network:
     last, result = [(index, output.value) for index, output in enumerate(assembly.outputs) if output.value][-1]
     task, decoded = _task(assembly, last), assembly.decoded
     facts = {
         "task": task,
         "source": Source("darknet"),
-        "resize": _resize_rule(assembly, net, task),
+        "resize": _resize_rule(assembly, last, letterbox),
         "weights_bytes": USUAL_HEADER_BYTES + 4 * assembly.weights.position,
     }
     if not decoded:

@@ -3,14 +3,17 @@
 import re
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dark2onnx.frontends.darknet.cfg import Entry, Fault, Section, quote, squeeze
-from dark2onnx.frontends.darknet.forks import Fork
+from dark2onnx.frontends.darknet.cfg import Entry, Fault, Section, quote, squeeze, without_comment
+
+if TYPE_CHECKING:
+    from dark2onnx.frontends.darknet.forks import Fork
 
 _INTEGER = re.compile(r"[+-]?[0-9]+")
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LARGEST_INTEGER = 2**31 - 1
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
@@ -25,7 +28,7 @@ class Findings:
 class Reader:
     """A bad value is recorded and replaced by a usable one, so that one run finds all the faults of a cfg."""
 
-    def __init__(self, section: Section, fork: Fork, findings: Findings) -> None:
+    def __init__(self, section: Section, fork: "Fork", findings: Findings) -> None:
         self.section, self._fork, self._findings = section, fork, findings
         self._asked: set[str] = set()
         self.failed = False
@@ -60,11 +63,11 @@ class Reader:
         word = self.word(key, default)
         if word in choices:
             return word
-        meant = word.partition("#")[0]
+        meant = without_comment(word)
         if meant not in choices:
             self.doubt(key, f"{key}={quote(word)} is none of {', '.join(choices)}, so Darknet uses {default}")
         elif meant != default:
-            self.doubt(key, f"the comment after {key}={meant} makes Darknet use {default}. Move it to its own line")
+            self.doubt(key, f"what follows {key}={meant} makes Darknet use {default}. Put it on its own line")
         return default
 
     def flag(self, key: str) -> bool:
@@ -90,7 +93,7 @@ class Reader:
         if self._fork.strict_text:
             return [self._parse(key, item, whole) for item in content.replace(",", " ").split()[:used]]
         items = (content if ends_at_comment else text).split(",")[:used]
-        if len(items) > len(content.split(",")):
+        if len(items) > len(without_comment(text).split(",")):
             self.doubt(
                 key, f"Darknet reads each comma in the comment after {key}= as one more item. Remove the comment"
             )
@@ -100,6 +103,9 @@ class Reader:
         """Point out keys that are ignored although they look like one that this layer lacks."""
         absent = sorted(self._asked - self.section.entries.keys())
         for key in list(self.section.entries)[:64]:
+            if (meant := "".join(key.split())) in absent:
+                self.doubt(key, f"a non-breaking space makes Darknet ignore {meant}=. Remove the space, or the line")
+                continue
             for meant in get_close_matches(key[:40].lower(), absent, 1, 0.88) if key not in self._asked else ():
                 if meant != key:
                     self.note(key, f"Darknet ignores {quote(key)}=, and so does this model. Was {meant}= meant?")
@@ -127,7 +133,7 @@ class Reader:
         if abs(value) > (_LARGEST_INTEGER if whole else _LARGEST_NUMBER):
             self.fault(key, f"{key}={quote(text)} is too large")
             return 1.0
-        written = re.split("[#;]|//", text)[0].strip()
+        written = without_comment(text)
         if not _NUMBER.fullmatch(written) or float(written) != value:
             what = f"'{quote(written)}' in {key}=" if written else f"the empty item in {key}="
             if self._fork.strict_text:

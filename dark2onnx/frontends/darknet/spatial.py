@@ -21,8 +21,11 @@ def read_strides(options: Reader) -> Pair:
     return (vertical if vertical > 0 else stride, horizontal if horizontal > 0 else stride)
 
 
-def read_antialiasing(options: Reader) -> int:
-    return options.integer("antialiasing", 0)
+def overhang(x: Value, needed_side: int, strides: Pair) -> tuple[Value, Pair]:
+    """Extra padding where a map falls short of one window by less than a stride: Darknet rounds that up to one."""
+    gaps = (needed_side - side for side in x.shape[1:])
+    down, right = (gap if 0 < gap < stride else 0 for gap, stride in zip(gaps, strides, strict=True))
+    return x.tied_to_size() if down or right else x, (down, right)
 
 
 def blur(x: Value, antialiasing: int, strides: Pair) -> Value:
@@ -35,11 +38,12 @@ def _pool(context: Context, kind: Literal["max", "mean"], strides: Pair) -> Valu
     options = context.options
     size = options.integer("size", options.integer("stride", 1, minimum=1), minimum=1)
     padding = options.integer("padding", size - 1, minimum=0)
-    x, before, after = context.map, padding // 2, padding - padding // 2
+    x, (down, right) = overhang(context.map, size - padding, strides)
+    before, after = padding // 2, padding - padding // 2
     # ONNX Runtime refuses padding as wide as the window, which is harmless where no window gets that far.
     usable = min(after, size - 1)
-    pool = ops.Pool(kind, size, strides, (before, before, usable, usable))
-    declared = ops.Pool(kind, size, strides, (before, before, after, after)).infer(x.shape)
+    pool = ops.Pool(kind, size, strides, (before, before, usable + down, usable + right))
+    declared = ops.Pool(kind, size, strides, (before, before, after + down, after + right)).infer(x.shape)
     require(before < size and declared == pool.infer(x.shape), f"padding={padding} puts a window outside the map")
     return x.then(pool)
 
@@ -53,7 +57,7 @@ def _depth_maximum(x: Value, outputs: int) -> Value:
 
 def maxpool(context: Context) -> Value:
     options = context.options
-    strides, antialiasing = read_strides(options), read_antialiasing(options)
+    strides, antialiasing = read_strides(options), options.integer("antialiasing", 0)
     if options.flag("maxpool_depth"):
         y = _depth_maximum(context.map, options.integer("out_channels", 1, minimum=1))
     else:

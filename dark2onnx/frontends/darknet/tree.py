@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dark2onnx.errors import Dark2OnnxError, SourceError
-from dark2onnx.files import read_lines
+from dark2onnx.files import is_file, read_lines
 from dark2onnx.frontends.darknet.cfg import quote
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.ir import ops
@@ -48,9 +48,9 @@ def read_tree(context: Context, classes: int) -> Tree:
     named = context.options.word("tree", "").partition("#")[0].replace("\\", "/")
     folder = context.assembly.folder
     # Darknet runs in the folder above cfg/, with paths such as data/9k.tree.
-    places = [base / named for base in (folder, folder.resolve().parent, Path())]
+    places = [base / named for base in (folder, folder.resolve().parent, Path())] + [folder / Path(named).name]
     try:
-        lines = read_lines(next(place for place in places if place.is_file()), errors="replace")
+        lines = read_lines(next(place for place in places if is_file(place)), errors="replace")
     except (StopIteration, OSError, ValueError, Dark2OnnxError) as error:
         raise SourceError(f"tree={quote(named)} is not a readable tree file. Put it beside the cfg") from error
     parents: list[int] = []

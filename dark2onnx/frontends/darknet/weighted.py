@@ -8,7 +8,7 @@ from dark2onnx.errors import ShapeError, SourceError
 from dark2onnx.frontends.darknet.activations import ACTIVATIONS, read_activation
 from dark2onnx.frontends.darknet.context import Context, Kernel
 from dark2onnx.frontends.darknet.reader import Reader
-from dark2onnx.frontends.darknet.spatial import blur, read_antialiasing, read_strides
+from dark2onnx.frontends.darknet.spatial import blur, overhang, read_strides
 from dark2onnx.frontends.darknet.weights import WeightStream, filled
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
@@ -29,9 +29,13 @@ class Window:
     xnor: bool = False
 
 
+def _read_padding(options: Reader, size: int) -> int:
+    return size // 2 if options.flag("pad") else options.integer("padding", 0, minimum=0)
+
+
 def read_window(options: Reader, default_size: int, strides: Pair) -> Window:
     size = options.integer("size", default_size, minimum=1)
-    padding = size // 2 if options.flag("pad") else options.integer("padding", 0, minimum=0)
+    padding = _read_padding(options, size)
     dilation = options.integer("dilation", 1, minimum=1) if size > 1 else 1
     if dilation > 1 and 2 * padding != size - 1:
         options.fault("dilation", "Darknet only computes dilation soundly with an odd size and pad=1")
@@ -96,7 +100,9 @@ def convolve(context: Context, x: Value, kernel: Kernel, window: Window) -> Valu
         kernel, x = _binarised(context, kernel), x.binary("greater", 0) * 2 - 1
         if pad:
             x, pad = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad)), context.fork.xnor_padding)), 0
-    conv = ops.Conv(kernel.weights, kernel.bias, window.strides, (pad, pad, pad, pad), window.dilation, window.groups)
+    x, (down, right) = overhang(x, window.size - 2 * window.padding if pad else window.size, window.strides)
+    pads = (pad, pad, pad + down, pad + right)
+    conv = ops.Conv(kernel.weights, kernel.bias, window.strides, pads, window.dilation, window.groups)
     return kernel.normalise(x.then(conv))
 
 
@@ -112,20 +118,22 @@ def _shared_kernel(context: Context, channels: int, filters: int, window: Window
     return source.kernel
 
 
-def _with_coordinates(y: Value) -> Value:
+def _with_coordinates(context: Context, y: Value) -> Value:
     """coordconv, as Darknet's GPU code has it: the first three channels are overwritten."""
+    y = y.tied_to_size()
+    if not context.weights.is_real:
+        return y
     channels, height, width = y.shape
     v, u = np.meshgrid(2 * np.arange(height) / height - 1, 2 * np.arange(width) / width - 1, indexing="ij")
     planes = y.builder.constant(np.stack([u, v, np.hypot(u, v)])[:channels]).then(ops.RepeatForBatch(), y)
     rest = [y.take(range(3, channels))] if channels > 3 else []
-    y.then(ops.Reshape(y.shape))  # ties the layer to this size, like the planes
     return concat([planes, *rest])
 
 
 def convolutional(context: Context) -> Value:
     options = context.options
     filters = options.integer("filters", 1, minimum=1)
-    strides, antialiasing = read_strides(options), read_antialiasing(options)
+    strides, antialiasing = read_strides(options), options.integer("antialiasing", 0)
     window = read_window(options, 1, (1, 1) if antialiasing else strides)
     activation = read_activation(context, "logistic")
     if window.xnor and options.flag("bin_output") and context.index not in context.assembly.kept_activations:
@@ -142,14 +150,14 @@ def convolutional(context: Context) -> Value:
     y = activation(convolve(context, x, kernel, window))
     if antialiasing:
         y = blur(y, antialiasing, strides)
-    return _with_coordinates(y) if options.flag("coordconv") else y
+    return _with_coordinates(context, y) if options.flag("coordconv") else y
 
 
 def deconvolutional(context: Context) -> Value:
     options = context.options
     filters, size = options.integer("filters", 1, minimum=1), options.integer("size", 1, minimum=1)
     stride = options.integer("stride", 1, minimum=1)
-    padding = size // 2 if options.flag("pad") else options.integer("padding", 0, minimum=0)
+    padding = _read_padding(options, size)
     activation, x = read_activation(context, "logistic"), context.map
     with context.loading() as stream:
         bias = stream.take(filters)
