@@ -32,10 +32,7 @@ def schema() -> OpSchema:
         type_constraints=[("T", ["tensor(float)", "tensor(float16)"], "Floating-point maps.")],
         attributes=[
             OpSchema.Attribute("direction", kinds.STRING, "top, bottom, left or right.", required=True),
-            *(
-                OpSchema.Attribute(name, kinds.INTS, derived, required=False)
-                for name in ("kernel_shape", "pads", "perm", "backwards")
-            ),
+            *(OpSchema.Attribute(name, kinds.INTS, derived, required=False) for name in ("perm", "pads", "backwards")),
         ],
     )
 

@@ -26,7 +26,7 @@ def doubling(emit: Emitter, x: Tensor, direction: str, side: int) -> Tensor:
 
 def pool(emit: Emitter, form: str, x: Tensor, direction: str, side: int) -> Tensor:
     if form == "one MaxPool":
-        return corner_pool.one_max_pool(emit, x, **corner_pool.max_pool_settings(direction, side, side))
+        return corner_pool.one_max_pool(emit, x, **corner_pool.max_pool_settings(direction, side), longest=side)
     if form == "Scan":
         return corner_pool.scan(emit, x, **corner_pool.scan_settings(direction))
     return doubling(emit, x, direction, side)

@@ -4,6 +4,7 @@ A function body cannot branch on a string, so each node also carries what its `d
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, List  # noqa: UP035 - graphsurgeon knows attribute types only by this alias
 
 import onnx_graphsurgeon as gs
@@ -20,15 +21,18 @@ def corner_pool(emit: Emitter, op: ops.CornerPool, x: Tensor) -> Tensor:
     return emit(OP_TYPE, x, domain=DOMAIN, direction=op.direction)
 
 
-def one_max_pool(emit: Emitter, x: Tensor, kernel_shape: Any, pads: Any) -> Tensor:
-    """A window as long as the map, padded on one side."""
-    return emit("MaxPool", x, kernel_shape=kernel_shape, pads=pads)
+def one_max_pool(emit: Emitter, x: Tensor, perm: Any, pads: Any, longest: int) -> Tensor:
+    """A window as long as the longest map, padded on one side. `perm` makes the pooled axis the vertical one.
+
+    The window is the same for every node, because TensorRT cannot take kernel_shape from a function's attribute.
+    """
+    pooled = emit("MaxPool", emit("Transpose", x, perm=perm), kernel_shape=[longest, 1], pads=pads)
+    return emit("Transpose", pooled, perm=perm)
 
 
-def max_pool_settings(direction: str, height: int, width: int) -> dict[str, list[int]]:
-    side = ("bottom", "right", "top", "left").index(direction)  # of the padding, in ONNX's order
-    kernel = [1, width] if side % 2 else [height, 1]
-    return {"kernel_shape": kernel, "pads": [max(kernel) - 1 if index == side else 0 for index in range(4)]}
+def max_pool_settings(direction: str, longest: int) -> dict[str, list[int]]:
+    perm = [0, 1, 2, 3] if direction in ("top", "bottom") else [0, 1, 3, 2]
+    return {"perm": perm, "pads": [0, 0, longest - 1, 0] if direction in ("top", "left") else [longest - 1, 0, 0, 0]}
 
 
 def scan(emit: Emitter, x: Tensor, perm: Any, backwards: Any) -> Tensor:
@@ -55,11 +59,12 @@ def define_corner_pool(graph: gs.Graph, options: Options) -> None:
     if not nodes:
         return
     is_fixed = all(node.outputs[0].shape and is_static(node.outputs[0].shape[2:]) for node in nodes)
-    body: Callable[..., Tensor] = one_max_pool if is_fixed else scan
+    longest = max(side for node in nodes for side in node.outputs[0].shape[2:]) if is_fixed else 0
+    body: Callable[..., Tensor] = partial(one_max_pool, longest=longest) if is_fixed else scan
     emit = Emitter(graph)
     for node in nodes:
         direction, y = node.attrs["direction"], node.outputs[0]
-        settings = max_pool_settings(direction, *y.shape[2:]) if is_fixed else scan_settings(direction)
+        settings = max_pool_settings(direction, longest) if is_fixed else scan_settings(direction)
         node.attrs.update(settings)
         if options.inline_functions:
             take_over(y, body(emit.near(node), node.inputs[0], **settings))

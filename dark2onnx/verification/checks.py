@@ -161,9 +161,9 @@ class Checks:
         noise = [
             self._layer_error(moved[value], exact[value]) / LAYER_ALLOWANCES["fp32"] for value in self._worst_layers
         ]
-        return max(
-            [*noise, self._value_error(network.output, moved[network.output], exact[network.output], last[INPUT])]
-        )
+        if not network.gives_rows:  # rows may swap
+            noise.append(self._value_error(network.output, moved[network.output], exact[network.output], last[INPUT]))
+        return max(noise, default=0.0)
 
 
 def _tail(model: onnx.ModelProto, given: Arrays, output: str) -> onnx.ModelProto:

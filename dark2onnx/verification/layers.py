@@ -72,6 +72,8 @@ def decisive_values(network: Network, info: ModelInfo) -> set[str]:
     for node in network.nodes_for([network.output, *direct_outputs(network, info.options).values()]):
         if isinstance(node.op, ops.PairCorners) or getattr(node.op, "kind", None) in ("greater", "equal", "floor"):
             values.update(node.inputs)
+    if network.gives_rows:  # a large heat logit near zero has enough rounding to move a peak
+        values |= set(network.raw_outputs.values()) - set(network.side_outputs.values())
     layout = info.options.layout
     if not network.gives_rows and (
         layout in ("nms", "deepstream") or (network.side_outputs and layout == "boxes-confs")
