@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from rich import box
@@ -62,16 +61,25 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 @contextmanager
 def json_list(key: str, **facts: object) -> Iterator[Callable[[Any], None]]:
-    """One document whose list is printed item by item, so that memory does not grow. An error still closes it."""
-    separators, ending = chain([""], repeat(",")), ""
-    print(to_json(facts | {key: []}).removesuffix("]}"), end="")
+    """One document, begun at its first item and printed item by item, so that memory does not grow.
+
+    An error after that still closes it.
+    """
+    begun, ending = False, ""
+
+    def add(item: Any) -> None:
+        nonlocal begun
+        print("," if begun else to_json(facts | {key: []}).removesuffix("]}"), to_json(item), sep="\n", end="")
+        begun = True
+
     try:
-        yield lambda item: print(f"{next(separators)}\n{to_json(item)}", end="")
+        yield add
     except Dark2OnnxError as error:
         ending = f', "error": {to_json(str(error))}'
         raise
     finally:
-        print(f"\n]{ending}}}")
+        if begun:
+            print(f"\n]{ending}}}")
 
 
 def to_json(document: Any) -> str:
