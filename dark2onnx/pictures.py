@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps, UnidentifiedImageError
@@ -52,14 +53,19 @@ def _pictures_below(top: Path) -> Iterator[Path]:
 def is_one_picture(pictures: Pictures) -> bool:
     if isinstance(pictures, str | os.PathLike):
         return not Path(pictures).is_dir()
-    return isinstance(pictures, Image.Image) or (isinstance(pictures, np.ndarray) and pictures.ndim != 4)
+    return _is_in_memory(pictures)
+
+
+def _is_in_memory(item: object) -> TypeGuard[Array | Image.Image]:
+    """Whether it is one decoded picture. An array of four dimensions is a batch."""
+    return isinstance(item, Image.Image) or (isinstance(item, np.ndarray) and item.ndim != 4)
 
 
 def expand(pictures: Pictures) -> Iterator[Picture]:
     """The single pictures in a picture, a folder, a batch array or any iterable of those."""
     if isinstance(pictures, str | os.PathLike):
         yield from find_pictures([pictures])
-    elif isinstance(pictures, Image.Image) or (isinstance(pictures, np.ndarray) and pictures.ndim != 4):
+    elif _is_in_memory(pictures):
         yield pictures
     elif isinstance(pictures, Iterable):
         for item in pictures:

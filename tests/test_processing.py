@@ -13,6 +13,10 @@ from dark2onnx.oracle.resizing import place, prepare
 RESIZE, NMS = (np.load(DATA / "processing" / name) for name in ("resize.npz", "nms.npz"))
 
 
+def to_centred(corners):
+    return np.concatenate([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]], axis=1)
+
+
 @pytest.mark.parametrize("name", ["wide", "tall", "small"])
 @pytest.mark.parametrize("fit", ["stretch", "letterbox"])
 def test_resizing_equals_darknet(tmp_path, name, fit):
@@ -23,7 +27,7 @@ def test_resizing_equals_darknet(tmp_path, name, fit):
     assert_close(run(model, picture[None])["output0"][0], want, 1e-5)
     if fit == "letterbox":
         restored = placement.restore(boxes.to_corners(RESIZE["boxes"]) * [20, 12, 20, 12])
-        assert_close(boxes.to_centred(restored) / np.tile(placement.picture, 2), RESIZE[f"{name}_letterbox_boxes"])
+        assert_close(to_centred(restored) / np.tile(placement.picture, 2), RESIZE[f"{name}_letterbox_boxes"])
 
 
 @pytest.mark.parametrize("fit", ["stretch", "letterbox", "crop", "pad"])

@@ -95,14 +95,14 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def progress(items: Iterable[Item], total: int, description: str = "Pictures") -> Iterable[Item]:
+def progress(items: Iterable[Item], total: int) -> Iterable[Item]:
     console = _console(stderr=True)
     if not console.is_terminal or total < 2:
         yield from items
         return
     # Output for a terminal is printed above the bar. Output for a file or a pipe must stay on standard output.
     with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
-        yield from bar.track(items, total, description=description)
+        yield from bar.track(items, total, description="Pictures")
 
 
 def count(number: int, noun: str) -> str:

@@ -128,6 +128,11 @@ class Network:
         shape = self.shapes[name] if name else ()
         return len(shape) == 3 and (shape[-1] > 1 or any(head.feed == name for head in self.heads))
 
+    @property
+    def last_maps(self) -> list[str]:
+        """The values that the heads decode, or the result where there are none."""
+        return list(self.raw_outputs.values()) or [self.output]
+
     def layer_output(self, index: int) -> str:
         if index >= len(self.layers):
             raise OptionError(f"there is no layer {index}: the layers are 0 to {len(self.layers) - 1}")

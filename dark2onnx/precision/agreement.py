@@ -69,7 +69,7 @@ class Agreement:
         for values in runs:
             if network.task == "detect":
                 sightings += [_sighting(network, result, values[INPUT]) for result in values[network.output]]
-            ends = [values[name] for name in network.raw_outputs.values() or [network.output]]
+            ends = [values[name] for name in network.last_maps]
             flat = np.hstack([end.reshape(len(end), -1) for end in ends])
             maps.append(flat[:, :: 1 if network.task == "classify" else flat.shape[1] // 20_000 + 1].copy())
         return sightings, np.concatenate(maps)

@@ -1,7 +1,6 @@
 """Runs variants of one graph on the same pictures, and finds the fewest layers that must stay in float32."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 import onnx
@@ -32,11 +31,11 @@ class Trials:
         self.graph, self.network, self.feeds, self._info = graph, network, feeds, info
         self._bflops = max(summarise(network).bflops, 1e-3) * len(feeds[0][info.options.input_name])
 
-    def model(self, rewrite: Callable[[gs.Graph], object] | None = None) -> onnx.ModelProto:
+    def model(self, rewrite: Rewrite | None = None, chosen: Collection[str] = ()) -> onnx.ModelProto:
         graph = self.graph.copy()
         graph.ir_version = self.graph.ir_version
         if rewrite:
-            rewrite(graph)
+            rewrite(graph, chosen)
             tidy(graph)
         define_corner_pool(graph, self._info.options)
         return export(graph)
@@ -44,7 +43,7 @@ class Trials:
     def values(self, model: onnx.ModelProto, count: int | None = None) -> Iterator[dict[str, Array]]:
         """For each feed: the images, the heads' inputs as the model has them, and the result decoded from those."""
         network, tensors = self.network, tensors_by_value(model, self.network, self._info)
-        ends = {value: tensors[value] for value in network.raw_outputs.values() or [network.output]}
+        ends = {value: tensors[value] for value in network.last_maps}
         outputs = {output.name for output in model.graph.output}
         session = Session(model, "cpu", expose=[name for name in ends.values() if name not in outputs])
         for feed in self.feeds[:count]:
@@ -61,7 +60,7 @@ class Trials:
 
         def attempt(groups: Sequence[set[str]]) -> tuple[set[str], float]:
             names = set[str]().union(*groups)
-            return names, loss(self.model(partial(rewrite, chosen=names))) if names else 0.0  # type: ignore[call-arg]
+            return names, loss(self.model(rewrite, names)) if names else 0.0
 
         everything = attempt([{node.name for node in nodes}])
         if everything[1] <= limit:
@@ -86,7 +85,7 @@ class Trials:
         reference = [self._smooth_result(values) for values in self.values(self.model(), pictures)]
 
         def damage(group: set[str]) -> float:
-            changed = self.values(self.model(partial(rewrite, chosen=group)), pictures)  # type: ignore[call-arg]
+            changed = self.values(self.model(rewrite, group), pictures)
             total = sum(
                 np.square(self._smooth_result(got) - want).sum() for got, want in zip(changed, reference, strict=True)
             )
@@ -99,7 +98,7 @@ class Trials:
         network = self.network
         if network.task == "detect" and not network.gives_rows:
             return values[network.output][:, 4:]
-        return np.concatenate([values[name].ravel() for name in network.raw_outputs.values() or [network.output]])
+        return np.concatenate([values[name].ravel() for name in network.last_maps])
 
 
 def describe_layers(nodes: Sequence[gs.Node]) -> str:

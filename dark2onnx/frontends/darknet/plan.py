@@ -1,7 +1,6 @@
 """Builds the sections of a cfg into a network, as one fork would, and collects everything that is wrong."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -170,9 +169,8 @@ def _why_unknown(name: str, fork: Fork) -> str | None:
         return f"[{name}] is from a PyTorch dialect of cfg, which no Darknet reads. {_PYTORCH_SECTIONS[name]}"
     if name == "net":
         return "[net] can only be the first section"
-    hint = ""
-    with suppress(IndexError):
-        hint = f" Was [{get_close_matches(name[:40].lower(), SECTIONS, 1, 0.75)[0]}] meant?"
+    close = get_close_matches(name[:40].lower(), SECTIONS, 1, 0.75)
+    hint = f" Was [{close[0]}] meant?" if close else ""
     return f"[{quote(name)}] is not a section of any main Darknet fork.{hint}"
 
 
