@@ -5,21 +5,24 @@ import inspect
 import numpy as np
 import onnx
 import pytest
-from helpers import checked, conv, head, network_of, operators
+from helpers import checked, conv, head, network_of, operators, run
 
 import dark2onnx
 from dark2onnx.conversion import build
 from dark2onnx.errors import PassError
 from dark2onnx.ir import ops
-from dark2onnx.lowering.graph import lower
+from dark2onnx.lowering.graph import export, lower
 from dark2onnx.lowering.operations import LOWERINGS
 from dark2onnx.options import Options
 from dark2onnx.oracle.operations import ORACLES
-from dark2onnx.passes.runner import run_passes
+from dark2onnx.passes.pool_before_activation import pool_before_activation
+from dark2onnx.passes.runner import passes_for, run_passes
+from dark2onnx.passes.slice_partial_splits import slice_partial_splits
 
 NORM = "batch_normalize=1"
 POOL = "[maxpool] size={} stride={} "
 SPP = conv(4) + POOL.format(5, 1) + "[route] layers=0 " + POOL + "[route] layers=-1,1"
+GROUP = "[route] layers=0 groups={} group_id={} "
 WIDE = conv(64) + conv(64, 3) + conv(8)
 SIBLINGS = conv(8) + conv(4, 1, "mish") + "[route] layers=0" + conv(6, 1, "{}") + "[route] layers=1,3"
 
@@ -77,6 +80,33 @@ def test_pass(tmp_path, name, options, fires, declines):
         network = network_of(tmp_path, layers, width=32, height=24)
         assert bool(build(network, Options(**options)).rewrites[name]) == expected
         checked(network, **options)
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "fires", "declines"),
+    [
+        (pool_before_activation, conv(4) + POOL.format(3, 2), conv(4) + POOL.format(2, 1)),
+        (
+            pool_before_activation,
+            conv(4) + POOL.format(2, 2),
+            conv(4) + POOL.format(2, 2) + "[upsample] [route] layers=0,2",
+        ),
+        (pool_before_activation, conv(4) + POOL.format(2, 2), conv(4, 1, "mish") + POOL.format(2, 2)),
+        (
+            slice_partial_splits,
+            conv(6) + GROUP.format(3, 2) + GROUP.format(3, 0) + "[route] layers=1,2",
+            conv(6) + GROUP.format(2, 1) + GROUP.format(2, 0) + "[route] layers=1,2",
+        ),
+    ],
+)
+def test_the_passes_before_int8_change_no_bit(tmp_path, rewrite, fires, declines):
+    """At float32, since INT8's tolerance would hide a wrong rewrite."""
+    feed = np.random.default_rng(0).random((1, 3, 12, 16), np.float32)
+    for layers, expected in ((fires, True), (declines, False)):
+        network = network_of(tmp_path, layers)
+        graph, want = lower(network, Options()), run(dark2onnx.convert(network), feed)["output0"]
+        assert bool(run_passes(graph, [*passes_for(Options()), rewrite])[rewrite.__name__]) == expected
+        np.testing.assert_array_equal(run(export(graph), feed)["output0"], want)
 
 
 @pytest.mark.parametrize(("width", "height", "batch"), [(6, 6, 1), (9, 9, 2), (13, 11, "dynamic"), (41, 38, 2)])

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from helpers import HEADER, PICTURES, checked, conv, head, network_of, operators
 from onnx import TensorProto, numpy_helper
@@ -92,6 +93,35 @@ def test_int8_keeps_the_accuracy(sample, sample_file, fresh_pictures, tune, acti
         constants[node.input[1]].dims[0] == constants[node.input[0]].dims[0] for node in kernels
     )
     assert measure_accuracy(model, fresh_pictures).map50 > measure_accuracy(sample_file, fresh_pictures).map50 - 0.01
+
+
+@pytest.mark.parametrize("tune", ["portable", "cpu"])
+def test_the_runtime_stays_in_integers_from_the_first_convolution_to_the_last(tmp_path, tune):
+    block = conv(16, 3) + "[route] layers=-1 groups=2 group_id=1" + conv(8, 3) + "[route] layers=-1,-3 "
+    layers = conv(16, 3) + "[maxpool] size=2 stride=2" + block + "[upsample]" + conv(8) + conv(8)
+    model = checked(network_of(tmp_path, layers), precision="int8", calibration=PICTURES, tune=tune, max_loss=1)
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    settings.optimized_model_filepath = str(tmp_path / "as-run.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
+    as_run = onnx.load(tmp_path / "as-run.onnx")
+    assert [operators(as_run).count(kind) for kind in ("QuantizeLinear", "QLinearConv", "DequantizeLinear")] == [
+        1,
+        4,
+        1,
+    ]
+    shapes = {tensor.name: tensor.dims for tensor in as_run.graph.initializer}
+    assert [shapes[node.input[3]][1] for node in as_run.graph.node if node.op_type == "QLinearConv"] == [4, 16, 8, 24]
+
+
+def test_int8_spends_no_levels_on_values_that_a_pool_drops(tmp_path):
+    def zero_point(pool):
+        network = network_of(tmp_path, conv(8, 3, "linear") + pool + conv(8), width=64, height=64)
+        model = checked(network, precision="int8", calibration=PICTURES, max_loss=1)
+        name = [node.input[2] for node in model.graph.node if node.op_type == "QuantizeLinear"][1]
+        return next(numpy_helper.to_array(tensor) for tensor in model.graph.initializer if tensor.name == name)
+
+    assert zero_point("[maxpool] size=2 stride=2") < zero_point("") == zero_point("[maxpool] size=8 stride=8")
 
 
 def test_int8_weights_cannot_saturate_avx2(sample):

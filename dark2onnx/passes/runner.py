@@ -18,6 +18,8 @@ from dark2onnx.passes.merge_sibling_convs import merge_sibling_convs
 from dark2onnx.passes.mish_without_softplus import mish_without_softplus
 from dark2onnx.passes.order_head_filters import order_head_filters
 from dark2onnx.passes.pad_channels import pad_channels
+from dark2onnx.passes.pool_before_activation import pool_before_activation
+from dark2onnx.passes.slice_partial_splits import slice_partial_splits
 from dark2onnx.passes.stay_in_rows import stay_in_rows
 from dark2onnx.passes.winograd import winograd
 from dark2onnx.surgery import tidy
@@ -38,6 +40,7 @@ _PORTABLE: list[Pass] = [
     order_head_filters,
     merge_heads,
 ]
+_BEFORE_UNSIGNED_INT8: list[Pass] = [slice_partial_splits, pool_before_activation]
 
 
 def passes_for(options: Options) -> list[Pass]:
@@ -45,7 +48,7 @@ def passes_for(options: Options) -> list[Pass]:
         # Raw variances overflow float16, and quantisation needs each convolution whole.
         return [] if options.precision == "fp32" else [drop_dead_branches, fold_constants, fold_batch_norm]
     if options.tune == "portable":
-        return _PORTABLE
+        return [*_PORTABLE, *_BEFORE_UNSIGNED_INT8] if options.precision == "int8" else _PORTABLE
     if options.for_gpu:
         # TensorRT merges siblings by itself, and fuses Softplus, Tanh and Mul as they stand.
         return [*_PORTABLE, merge_linear_convs, *([merge_sibling_convs] if options.tune == "cuda" else [])]
@@ -54,7 +57,7 @@ def passes_for(options: Options) -> list[Pass]:
     if options.precision == "fp16":  # the sigmoid form of Mish and Winograd's transforms round too coarsely there
         return on_cpu
     if options.precision == "int8":
-        return [*on_cpu, mish_without_softplus]
+        return [*on_cpu, *_BEFORE_UNSIGNED_INT8, mish_without_softplus]
     return [
         *on_cpu,
         bound(pad_channels, block=block),

@@ -11,14 +11,15 @@ import onnx_graphsurgeon as gs
 
 from dark2onnx.ir.ops import Array
 from dark2onnx.passes.body import body_nodes
-from dark2onnx.passes.linear import parameters
+from dark2onnx.passes.linear import parameters, set_parameters
 from dark2onnx.surgery import Emitter, Tensor, is_constant, nodes_of, only_reader
 
 Ranges = Mapping[str, tuple[float, float]]
 
-_KEEP_SCALE = ("MaxPool", "Resize", "Split")  # they only pick values
+_KEEP_SCALE = ("MaxPool", "Resize", "Slice", "Split")  # they only pick values
 _IN_INTEGERS = ("LeakyRelu", "Add", "Concat", *_KEEP_SCALE)
 _SMALLEST_SCALE = 1e-12
+_SMALL_POOL = 3  # a larger one's range would clip so much of its input that `verify` could not compare that layer
 
 
 def quantisable_convs(graph: gs.Graph) -> list[gs.Node]:
@@ -102,6 +103,18 @@ def _quantise_weights(emit: Emitter, conv: gs.Node, input_scale: Array | None) -
     ]
 
 
+def _add_fourth_channel(emit: Emitter, pairs: _Pairs, conv: gs.Node, source: Tensor) -> None:
+    """ONNX Runtime's direct x86 kernel takes channels in fours, and filters in eights from 16 up. RGB would miss it.
+
+    The added channel has zero weights. It is made by Gather, which the runtime keeps in integers, as it does not Pad.
+    """
+    weights, bias = parameters(conv)
+    filters, channels = weights.shape[:2]
+    if channels == 3 and conv.attrs["group"] == 1 and filters >= 16 and filters % 8 == 0:
+        conv.inputs[0] = pairs.around(source, emit("Gather", conv.inputs[0], [0, 1, 2, 2], axis=1))
+        set_parameters(emit, conv, np.pad(weights, ((0, 0), (0, 1), (0, 0), (0, 0))), bias)
+
+
 def to_signed_int8(graph: gs.Graph, chosen: Collection[str], ranges: Ranges) -> int:
     emit = Emitter(graph)
     pairs, quantised_inputs = _Pairs(emit, ranges, signed=True), set[str]()
@@ -122,11 +135,17 @@ def to_unsigned_int8(graph: gs.Graph, chosen: Collection[str], ranges: Ranges) -
     for node in nodes_of(graph, "Conv", *_IN_INTEGERS):
         emit.near(node)
         if node.name in chosen:
-            input_scale, _ = pairs.parameters(node.inputs[0])
+            source = node.inputs[0]
+            input_scale, _ = pairs.parameters(source)
             pairs.on_input(node, 0)
+            _add_fourth_channel(emit, pairs, node, source)
             _quantise_weights(emit, node, input_scale)
             # A ReLU or a clip before the pair costs nothing: the runtime folds it into the pair.
-            pairs.on_output(only_reader(graph, node.outputs[0], "Relu", "Clip") or node, 0)
+            last = only_reader(graph, node.outputs[0], "Relu", "Clip") or node
+            pool = only_reader(graph, last.outputs[0], "MaxPool")
+            if pool and max(pool.attrs["kernel_shape"]) <= _SMALL_POOL:  # spend no levels on what the pool drops
+                pairs.share_range(last.outputs[0], pool.outputs[0])
+            pairs.on_output(last, 0)
         elif (
             node.op != "Conv" and any(y.name in wanted for y in node.outputs) and any(map(pairs.is_stored, node.inputs))
         ):
