@@ -19,6 +19,7 @@ ProviderName = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx"]
 Size = tuple[int, int]  # width, height
 
 SCORE_THRESHOLD = 0.25
+LOWEST_SCORE = 0.005  # that counts towards Darknet's mAP
 IOU_THRESHOLD = 0.45
 MAX_DETECTIONS = 300
 MAX_LOSS = 0.05

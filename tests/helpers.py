@@ -64,6 +64,15 @@ def network_of(folder, layers, size=None, fork=None, **net):
     return dark2onnx.load(write_model(folder, cfg_text(layers, **net), fork or "alexeyab"), size=size, fork=fork)
 
 
+def with_values(tmp_path, layers, edit):
+    network_of(tmp_path, layers)
+    path = tmp_path / "model.weights"
+    values = np.frombuffer(path.read_bytes()[20:], "<f4").copy()
+    edit(values)
+    path.write_bytes(HEADER + values.tobytes())
+    return dark2onnx.load(path.with_suffix(".cfg"))
+
+
 def checked(network, **options):
     """A converted model that is valid ONNX and equals the oracle."""
     model = dark2onnx.convert(network, **options)

@@ -2,13 +2,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import HEADER, PICTURES, checked, conv, head, network_of, operators
+from helpers import PICTURES, checked, conv, head, network_of, operators, with_values
 from onnx import TensorProto, numpy_helper
 
 import dark2onnx
 from dark2onnx.conversion import build
 from dark2onnx.detection.evaluation import measure_accuracy
-from dark2onnx.errors import AccuracyError
+from dark2onnx.errors import AccuracyError, OptionError
 from dark2onnx.options import Options
 from dark2onnx.runtime.tensors import inputs_of, outputs_of
 
@@ -17,15 +17,6 @@ def input_types(model, operator):
     inferred = onnx.shape_inference.infer_shapes(model).graph
     types = {value.name: value.type.tensor_type.elem_type for value in (*inferred.value_info, *inferred.input)}
     return [types[node.input[0]] for node in model.graph.node if node.op_type == operator]
-
-
-def with_values(tmp_path, layers, edit):
-    network_of(tmp_path, layers)
-    path = tmp_path / "model.weights"
-    values = np.frombuffer(path.read_bytes()[20:], "<f4").copy()
-    edit(values)
-    path.write_bytes(HEADER + values.tobytes())
-    return dark2onnx.load(path.with_suffix(".cfg"))
 
 
 @pytest.mark.parametrize(
@@ -141,6 +132,11 @@ def test_int8_weights_cannot_saturate_avx2(sample):
 )
 def test_int8_with_other_options(sample, options):
     assert "QuantizeLinear" in operators(checked(sample, precision="int8", calibration=PICTURES, **options))
+
+
+def test_int8_says_when_no_layer_qualifies(tmp_path):
+    with pytest.raises(OptionError, match="only convolutions that feed another"):
+        dark2onnx.convert(network_of(tmp_path, head()), precision="int8", calibration=PICTURES)
 
 
 def test_the_most_damaging_layer_returns_to_float(tmp_path):

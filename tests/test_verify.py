@@ -1,12 +1,12 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import PICTURES, SAMPLE, conv, network_of
+from helpers import PICTURES, SAMPLE, conv, head, network_of, with_values
 from onnx import numpy_helper
 
 import dark2onnx
 from dark2onnx.options import Options
-from dark2onnx.verification import verifier
+from dark2onnx.verification import layers, verifier
 from dark2onnx.verification.comparison import detections_error, error
 from dark2onnx.verification.feeds import make_feeds
 
@@ -116,6 +116,44 @@ def test_wrong_decoding_is_caught_at_reduced_precision(sample, tmp_path, options
     model = dark2onnx.convert(dark2onnx.load(tmp_path / "m.cfg", SAMPLE.with_suffix(".weights")), **options)
     report = dark2onnx.verify(model, sample)
     assert report.errors["output0"] < report.tolerance and not report.passed
+
+
+@pytest.mark.parametrize("options", [{}, {"tune": "tensorrt", "batch": 2, "input": "uint8"}])
+def test_wrong_int8_weights_are_traced_to_their_layer(sample, options, monkeypatch):
+    model = dark2onnx.convert(sample, precision="int8", calibration=PICTURES, **options)
+    kernels = [tensor for tensor in model.graph.initializer if len(tensor.dims) == 4 and tensor.dims[0] > 1]
+    assert {tensor.data_type for tensor in kernels} == {onnx.TensorProto.INT8, onnx.TensorProto.FLOAT}
+    for kernel in kernels[::2] + kernels[-1:]:
+        right = numpy_helper.to_array(kernel)
+        kernel.raw_data = (right * 0.6).astype(right.dtype).tobytes()
+        report = dark2onnx.verify(model, sample)
+        assert not report.passed and kernel.name.startswith(f"{report.first_difference.layer}_")
+        kernel.raw_data = right.tobytes()
+    monkeypatch.setattr(layers, "_EXPOSED_BYTES", 100_000)
+    report = dark2onnx.verify(model, sample)
+    assert report.passed and 0 < report.weight_error < 0.03
+
+
+def test_an_int8_pair_with_two_scales_is_caught(sample):
+    model = dark2onnx.convert(sample, precision="int8", calibration=PICTURES)
+    last = [node for node in model.graph.node if node.op_type == "QuantizeLinear"][-1]
+    scale = next(numpy_helper.to_array(tensor) for tensor in model.graph.initializer if tensor.name == last.input[1])
+    model.graph.initializer.append(numpy_helper.from_array(scale * np.float32(1.25), "other"))
+    last.input[1] = "other"
+    report = dark2onnx.verify(model, sample)
+    assert not report.passed and last.name.startswith(f"{report.first_difference.layer}_")
+
+
+@pytest.mark.parametrize("layout", ["default", "boxes-confs", "nms"])
+@pytest.mark.parametrize(("objectness", "passes"), [(-30, True), (0, False)])
+def test_int8_may_move_only_the_boxes_that_nobody_sees(tmp_path, layout, objectness, passes):
+    def edit(values):
+        bias, kernel = values[-70:-56].reshape(2, 7), values[-56:].reshape(2, 7, 4)
+        bias[:, 4], kernel[:, 2:4] = objectness, kernel[:, 2:4] * 16
+
+    network = with_values(tmp_path, conv(4, 3, "linear") + head(), edit)
+    model = dark2onnx.convert(network, precision="int8", calibration=PICTURES, max_loss=1, layout=layout)
+    assert dark2onnx.verify(model, network).passed == passes
 
 
 def test_the_default_tolerance_widens_only_to_a_network_s_own_rounding(sample, monkeypatch):

@@ -58,6 +58,8 @@ def print_report(report: "Report") -> None:
         out.fact("output", f"{name}  {_describe(error)}")
     if report.layers_compared:
         out.fact("inside", f"{report.layers_compared} layers  {_describe(report.layer_error)}")
+    if report.weight_error is not None:
+        out.fact("weights", f"by layer  {_describe(report.weight_error)}")
     if report.decoding_error is not None:
         out.fact("decoding", f"by itself  {_describe(report.decoding_error)}")
     if difference := report.first_difference:

@@ -16,10 +16,9 @@ from dark2onnx.errors import ModelError, PictureError
 from dark2onnx.files import PathLike
 from dark2onnx.metadata import ModelInfo, info_of
 from dark2onnx.model_file import Model, read_model
-from dark2onnx.options import IOU_THRESHOLD, SCORE_THRESHOLD
+from dark2onnx.options import IOU_THRESHOLD, LOWEST_SCORE, SCORE_THRESHOLD
 from dark2onnx.oracle.boxes import to_corners
 
-LOWEST_SCORE = 0.005
 Progress = Callable[[Iterable[Result], int], Iterable[Result]]
 
 

@@ -99,10 +99,11 @@ def _result_error(network: Network, got: Mapping[str, Array], want: Mapping[str,
 
 
 def _plan_int8(trials: Trials, max_loss: float, signed: bool) -> Reduction:
+    if not (convs := quantisable_convs(trials.graph)):
+        raise OptionError("nothing here can be INT8: only convolutions that feed another weighted layer can. Use fp16")
     exact = trials.model()
     quantise = bound(to_signed_int8 if signed else to_unsigned_int8, ranges=_ranges(trials, exact, typical=True))
     agreement = Agreement(trials.network, trials.values(exact))
-    convs = quantisable_convs(trials.graph)
     chosen, loss = trials.most_that_pass(quantise, convs, lambda model: agreement.loss(trials.values(model)), max_loss)
     if not chosen:
         raise AccuracyError(f"no layer can be INT8 within --max-loss {max_loss:g}. Use --precision fp16, or raise it")

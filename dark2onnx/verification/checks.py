@@ -9,12 +9,14 @@ import onnx
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.ops import Array
 from dark2onnx.metadata import ModelInfo
+from dark2onnx.options import LOWEST_SCORE
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.oracle.resizing import Placement
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import comparison, layers
 from dark2onnx.verification.feeds import crowded_candidates
+from dark2onnx.verification.int8_weights import weight_errors
 
 Arrays = Mapping[str, Array]
 
@@ -39,12 +41,16 @@ class Checks:
         self.layer_limit = tolerance * LAYER_ALLOWANCES[info.options.precision]
         self.output_errors = dict.fromkeys(info.outputs.values(), 0.0)
         self.inner_errors: dict[str, float] = {}
+        self.weight_errors: dict[str, float] = {}
         self.decoding_error: float | None = None
         self.inputs = 0
         self._tensors = layers.tensors_by_value(model, network, info)
         self._layers = layers.checked_values(network) & self._tensors.keys()
         self._decisive = layers.decisive_values(network, info) & self._tensors.keys()
-        self._decisive_session = self._exposing(self._decisive) if self._decisive else None
+        gives_candidates = network.task == "detect" and not network.gives_rows and network.output in self._tensors
+        self._coarse = {network.output} if gives_candidates and info.options.precision == "int8" else set()
+        self._watched = self._decisive | self._coarse
+        self._watching_session = self._exposing(self._watched) if self._watched else None
         # The feed whose outputs were furthest off, and the oracle's layers for its last picture.
         self._worst_error = -1.0
         self.worst_feed: Arrays = {}
@@ -82,14 +88,18 @@ class Checks:
     def compare_outputs(self, feed: Arrays, got: Arrays) -> None:
         """The oracle takes each decision on the model's own operands, provided that those are right."""
         network, (inputs, placement) = self._network, self._inputs_of(feed)
-        exposed, seen = self._decisive_session.run(feed) if self._decisive_session else {}, {}
+        exposed, seen = self._watching_session.run(feed) if self._watching_session else {}, {}
 
         def observe(value: str, own: Array) -> Array:
             if value in self._layers:
                 seen[value] = own[-1:].copy() if len(own) > 1 else own
-            if value not in self._decisive:
+            if value not in self._watched:
                 return own
             theirs = layers.as_value(exposed[self._tensors[value]], self._tensors[value], own.shape)
+            if value in self._coarse and theirs.shape == own.shape:
+                own = _with_background_boxes(theirs, own, min(LOWEST_SCORE, self._info.options.score_threshold))
+            if value not in self._decisive:
+                return own
             self._note_inner(value, error := self._value_error(value, theirs, own, inputs[INPUT]))
             return theirs if error <= (self._tolerance if value == network.output else self.layer_limit) else own
 
@@ -108,6 +118,13 @@ class Checks:
                 name, want = self._tensors[value], self._worst_layers[value]
                 got = layers.as_value(exposed[name], name, (batch, *want.shape[1:]))[-1:]
                 self._note_inner(value, self._layer_error(got, want))
+
+    def compare_int8_weights(self) -> None:
+        tensors, (inputs, _) = (
+            {value: self._tensors[value] for value in self._worst_layers},
+            self._inputs_of(self.worst_feed),
+        )
+        self.weight_errors = weight_errors(self._model, self._network, tensors, self.worst_feed, inputs)
 
     def compare_decoding(self) -> None:
         """From the model's own head inputs on. A reduced precision's wide tolerance would let wrong anchors through."""
@@ -164,6 +181,15 @@ class Checks:
         if not network.gives_rows:  # rows may swap
             noise.append(self._value_error(network.output, moved[network.output], exact[network.output], last[INPUT]))
         return max(noise, default=0.0)
+
+
+def _with_background_boxes(theirs: Array, own: Array, lowest_score: float) -> Array:
+    """The oracle's candidates, with the model's boxes where neither side sees an object.
+
+    Training leaves those boxes free, so they can be many pictures wide, and INT8 moves them by as much.
+    """
+    is_background = np.maximum(theirs[:, 4:], own[:, 4:]).max(axis=1, keepdims=True) < lowest_score
+    return np.concatenate([np.where(is_background, theirs[:, :4], own[:, :4]), own[:, 4:]], axis=1)
 
 
 def _tail(model: onnx.ModelProto, given: Arrays, output: str) -> onnx.ModelProto:

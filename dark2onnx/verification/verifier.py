@@ -28,6 +28,7 @@ from dark2onnx.verification.foreign import recognise
 DEFAULT_TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "int8": 0.5}
 # No float32 step is allowed more: not the decoding of a reduced precision, nor a network that amplifies rounding.
 _FLOAT32_CEILING = 1e-3
+_WEIGHT_ALLOWANCE = 0.2  # the limit for one layer's INT8 weights, in tolerances
 _NOISE_MARGIN = 8  # the noise is measured by rounding the input alone, while a runtime rounds in every layer
 
 
@@ -41,6 +42,7 @@ class Report:
     layers_compared: int
     layer_error: float  # the largest of them
     decoding_error: float | None  # of the steps after the heads, where they were also checked by themselves
+    weight_error: float | None  # at INT8: the largest that one layer's weights cause
     first_difference: layers.Difference | None
     notes: list[str]
 
@@ -94,16 +96,20 @@ def _run_checks(
     checks.compare_layers()
     if info.options.precision != "fp32":
         checks.compare_decoding()
+    if info.options.precision == "int8":
+        checks.compare_int8_weights()
     if info.options.layout == "nms":
         checks.compare_crowded_nms()
     layer_error = max(checks.inner_errors.values(), default=0.0)
+    wrong_weights = layers.first_difference(network, checks.weight_errors, tolerance * _WEIGHT_ALLOWANCE)
     passed = (
-        max(checks.output_errors.values()) <= tolerance
+        wrong_weights is None
+        and max(checks.output_errors.values()) <= tolerance
         and layer_error <= checks.layer_limit
         and (checks.decoding_error or 0) <= (tolerance if info.options.precision == "fp32" else _FLOAT32_CEILING)
     )
     notes = _notes(model, info, network)
-    if not passed and info.options.precision == "int8" and not pictures:
+    if not passed and info.options.precision == "int8" and not pictures and not wrong_weights:
         notes.append("synthetic pictures can exceed the ranges that INT8 was calibrated on: try --image with your own")
     report = Report(
         passed=passed,
@@ -114,7 +120,10 @@ def _run_checks(
         layers_compared=len(checks.inner_errors),
         layer_error=layer_error,
         decoding_error=checks.decoding_error,
-        first_difference=None if passed else layers.first_difference(network, checks.inner_errors, tolerance),
+        weight_error=max(checks.weight_errors.values(), default=None),
+        first_difference=None
+        if passed
+        else wrong_weights or layers.first_difference(network, checks.inner_errors, tolerance),
         notes=notes,
     )
     return report, checks
