@@ -105,16 +105,6 @@ def test_the_runtime_stays_in_integers_from_the_first_convolution_to_the_last(tm
     assert [shapes[node.input[3]][1] for node in as_run.graph.node if node.op_type == "QLinearConv"] == [4, 16, 8, 24]
 
 
-def test_int8_spends_no_levels_on_values_that_a_pool_drops(tmp_path):
-    def zero_point(pool):
-        network = network_of(tmp_path, conv(8, 3, "linear") + pool + conv(8), width=64, height=64)
-        model = checked(network, precision="int8", calibration=PICTURES, max_loss=1)
-        name = [node.input[2] for node in model.graph.node if node.op_type == "QuantizeLinear"][1]
-        return next(numpy_helper.to_array(tensor) for tensor in model.graph.initializer if tensor.name == name)
-
-    assert zero_point("[maxpool] size=2 stride=2") < zero_point("") == zero_point("[maxpool] size=8 stride=8")
-
-
 def test_int8_weights_cannot_saturate_avx2(sample):
     model = dark2onnx.convert(sample, precision="int8", calibration=PICTURES)
     kernels = [numpy_helper.to_array(x) for x in model.graph.initializer if x.data_type == TensorProto.INT8]

@@ -65,7 +65,9 @@ def print_report(report: "Report") -> None:
     if difference := report.first_difference:
         out.say(f"The first to differ is {difference}, with {_describe(difference.error)}.")
     elif not report.passed and report.layers_compared:
-        out.say("Every layer that can be seen agrees, so the difference arises in decoding or the output layout.")
+        out.say(
+            "No single layer is past the tolerance: the cause is the decoding, the layout, or small errors adding up."
+        )
 
 
 def _describe(error: float) -> str:

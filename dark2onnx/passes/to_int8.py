@@ -19,7 +19,6 @@ Ranges = Mapping[str, tuple[float, float]]
 _KEEP_SCALE = ("MaxPool", "Resize", "Slice", "Split")  # they only pick values
 _IN_INTEGERS = ("LeakyRelu", "Add", "Concat", *_KEEP_SCALE)
 _SMALLEST_SCALE = 1e-12
-_SMALL_POOL = 3  # a larger one's range would clip so much of its input that `verify` could not compare that layer
 
 
 def quantisable_convs(graph: gs.Graph) -> list[gs.Node]:
@@ -141,11 +140,7 @@ def to_unsigned_int8(graph: gs.Graph, chosen: Collection[str], ranges: Ranges) -
             _add_fourth_channel(emit, pairs, node, source)
             _quantise_weights(emit, node, input_scale)
             # A ReLU or a clip before the pair costs nothing: the runtime folds it into the pair.
-            last = only_reader(graph, node.outputs[0], "Relu", "Clip") or node
-            pool = only_reader(graph, last.outputs[0], "MaxPool")
-            if pool and max(pool.attrs["kernel_shape"]) <= _SMALL_POOL:  # spend no levels on what the pool drops
-                pairs.share_range(last.outputs[0], pool.outputs[0])
-            pairs.on_output(last, 0)
+            pairs.on_output(only_reader(graph, node.outputs[0], "Relu", "Clip") or node, 0)
         elif (
             node.op != "Conv" and any(y.name in wanted for y in node.outputs) and any(map(pairs.is_stored, node.inputs))
         ):
