@@ -47,9 +47,10 @@ class Checks:
         self._tensors = layers.tensors_by_value(model, network, info)
         self._layers = layers.checked_values(network) & self._tensors.keys()
         self._decisive = layers.decisive_values(network, info) & self._tensors.keys()
+        is_int8 = info.options.precision == "int8"
         gives_candidates = network.task == "detect" and not network.gives_rows and network.output in self._tensors
-        self._coarse = {network.output} if gives_candidates and info.options.precision == "int8" else set()
-        self._watched = self._decisive | self._coarse
+        self._int8_candidates = {network.output} if gives_candidates and is_int8 else set()
+        self._watched = self._decisive | self._int8_candidates
         self._watching_session = self._exposing(self._watched) if self._watched else None
         # The feed whose outputs were furthest off, and the oracle's layers for its last picture.
         self._worst_error = -1.0
@@ -96,7 +97,7 @@ class Checks:
             if value not in self._watched:
                 return own
             theirs = layers.as_value(exposed[self._tensors[value]], self._tensors[value], own.shape)
-            if value in self._coarse and theirs.shape == own.shape:
+            if value in self._int8_candidates and theirs.shape == own.shape:
                 own = _with_background_boxes(theirs, own, min(LOWEST_SCORE, self._info.options.score_threshold))
             if value not in self._decisive:
                 return own
@@ -120,10 +121,8 @@ class Checks:
                 self._note_inner(value, self._layer_error(got, want))
 
     def compare_int8_weights(self) -> None:
-        tensors, (inputs, _) = (
-            {value: self._tensors[value] for value in self._worst_layers},
-            self._inputs_of(self.worst_feed),
-        )
+        inputs, _ = self._inputs_of(self.worst_feed)
+        tensors = {value: self._tensors[value] for value in self._worst_layers}
         self.weight_errors = weight_errors(self._model, self._network, tensors, self.worst_feed, inputs)
 
     def compare_decoding(self) -> None:

@@ -108,6 +108,7 @@ def _run_checks(
         and layer_error <= checks.layer_limit
         and (checks.decoding_error or 0) <= (tolerance if info.options.precision == "fp32" else _FLOAT32_CEILING)
     )
+    difference = wrong_weights or layers.first_difference(network, checks.inner_errors, tolerance)
     notes = _notes(model, info, network)
     if not passed and info.options.precision == "int8" and not pictures and not wrong_weights:
         notes.append("synthetic pictures can exceed the ranges that INT8 was calibrated on: try --image with your own")
@@ -121,9 +122,7 @@ def _run_checks(
         layer_error=layer_error,
         decoding_error=checks.decoding_error,
         weight_error=max(checks.weight_errors.values(), default=None),
-        first_difference=None
-        if passed
-        else wrong_weights or layers.first_difference(network, checks.inner_errors, tolerance),
+        first_difference=None if passed else difference,
         notes=notes,
     )
     return report, checks
