@@ -26,6 +26,10 @@ def set_parameters(emit: Emitter, node: gs.Node, weights: Array, bias: Array) ->
     node.inputs = [node.inputs[0], emit.tensor(weights, "Kernel"), emit.tensor(bias, "Offset")]
 
 
+def is_depthwise(node: gs.Node) -> bool:
+    return bool(node.op == "Conv" and node.attrs["group"] > 1 and node.inputs[1].shape[:2] == (node.attrs["group"], 1))
+
+
 def is_plain_conv(node: gs.Node, size: int) -> bool:
     """A size × size convolution over all channels that keeps the size of the map."""
     if node.op != "Conv":

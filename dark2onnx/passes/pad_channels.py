@@ -7,7 +7,7 @@ not a multiple of 4, and pays for a reorder and a slower kernel.
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from dark2onnx.passes.linear import parameters, set_parameters
+from dark2onnx.passes.linear import is_depthwise, parameters, set_parameters
 from dark2onnx.surgery import Emitter, Tensor, is_constant, is_output, nodes_of, rename_to_view
 
 # These treat each channel by itself, and give finite values on zeros.
@@ -30,13 +30,9 @@ def pad_channels(graph: gs.Graph, block: int) -> int:
     return count
 
 
-def _is_depthwise(node: gs.Node) -> bool:
-    return bool(node.op == "Conv" and node.attrs["group"] > 1 and node.inputs[1].shape[:2] == (node.attrs["group"], 1))
-
-
 def _passes_channels(node: gs.Node) -> bool:
     has_table = node.op in ("Add", "Mul") and any(is_constant(x) and x.values.ndim for x in node.inputs)
-    return (node.op in _PER_CHANNEL and not has_table) or _is_depthwise(node)
+    return (node.op in _PER_CHANNEL and not has_table) or is_depthwise(node)
 
 
 def _tied_to(start: Tensor) -> tuple[list[Tensor], list[gs.Node]]:
@@ -65,7 +61,7 @@ def _can_pad(graph: gs.Graph, tensor: Tensor, channels: int) -> bool:
 def _pad(emit: Emitter, tensors: list[Tensor], nodes: list[gs.Node], extra: int) -> None:
     names = {tensor.name for tensor in tensors}
     for conv in (node for node in nodes if node.op == "Conv"):
-        depthwise = _is_depthwise(conv)
+        depthwise = is_depthwise(conv)
         more_filters = extra * (conv.outputs[0].name in names)
         more_channels = extra * (conv.inputs[0].name in names and not depthwise)
         weights, bias = parameters(conv)

@@ -11,7 +11,7 @@ import onnx_graphsurgeon as gs
 
 from dark2onnx.ir.ops import Array
 from dark2onnx.passes.body import body_nodes
-from dark2onnx.passes.linear import parameters, set_parameters
+from dark2onnx.passes.linear import is_depthwise, parameters, set_parameters
 from dark2onnx.surgery import Emitter, Tensor, is_constant, nodes_of, only_reader
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -84,7 +84,7 @@ def _quantise_weights(emit: Emitter, conv: gs.Node, input_scale: Array | None) -
     """Per filter. With an `input_scale` the bias becomes int32, as the CPU kernels need; TensorRT wants it in float."""
     weights, bias = parameters(conv)
     # Without VNNI, x86 sums two products in 16 bits, which 8-bit weights can overflow. Depthwise kernels do not.
-    levels = 127 if input_scale is None or (weights.shape[1] == 1 and conv.attrs["group"] == len(weights) > 1) else 64
+    levels = 127 if input_scale is None or is_depthwise(conv) else 64
     scale = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / levels, _SMALLEST_SCALE)
     if input_scale is not None:
         scale = np.maximum(scale, np.abs(bias) / input_scale / 2**29)

@@ -123,7 +123,7 @@ class Checks:
     def compare_int8_weights(self) -> None:
         inputs, _ = self._inputs_of(self.worst_feed)
         tensors = {value: self._tensors[value] for value in self._worst_layers}
-        self.weight_errors = weight_errors(self._model, self._network, tensors, self.worst_feed, inputs)
+        self.weight_errors = weight_errors(self._model, self._network, tensors, self.worst_feed, inputs, self._open)
 
     def compare_decoding(self) -> None:
         """From the model's own head inputs on. A reduced precision's wide tolerance would let wrong anchors through."""

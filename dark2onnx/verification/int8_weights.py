@@ -4,7 +4,7 @@ The rounding of activations adds up to so much that a halved kernel can hide in 
 and the oracle computes each layer from the model's own inputs to it, so that nothing adds up.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import onnx
 
@@ -18,7 +18,12 @@ Arrays = Mapping[str, Array]
 
 
 def weight_errors(
-    model: onnx.ModelProto, network: Network, tensors: Mapping[str, str], feed: Arrays, inputs: Arrays
+    model: onnx.ModelProto,
+    network: Network,
+    tensors: Mapping[str, str],
+    feed: Arrays,
+    inputs: Arrays,
+    opener: Callable[..., Session],
 ) -> dict[str, float]:
     """By value. `tensors` names the values to check in the model; `inputs` is `feed` as the oracle takes it."""
     unrounded, outputs = _without_activation_rounding(model), {output.name for output in model.graph.output}
@@ -28,7 +33,7 @@ def weight_errors(
         for group in layers.in_groups(in_order, network, len(inputs[INPUT])):
             names = [tensors[value] for value in group]
             # The weights are the same on every provider, and TensorRT would need one more engine.
-            results = Session(unrounded, "cpu", expose=sorted(set(names) - outputs)).run(feed)
+            results = opener(unrounded, provider="cpu", expose=sorted(set(names) - outputs)).run(feed)
             yield from (results[name] for name in names)
 
     exposed, errors = exposed_in_order(), {}
