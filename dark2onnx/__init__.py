@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dark2onnx.errors import Dark2OnnxError
+from dark2onnx.base.errors import Dark2OnnxError
 from dark2onnx.version import __version__
 
 if TYPE_CHECKING:
-    from dark2onnx.conversion import convert
+    from dark2onnx.conversion.converter import convert
     from dark2onnx.detection.detector import Detector
     from dark2onnx.frontends import load
     from dark2onnx.ir.network import Network
-    from dark2onnx.model_file import save
+    from dark2onnx.model.file import save
     from dark2onnx.oracle.evaluation import evaluate
     from dark2onnx.verification.verifier import verify
 
@@ -21,10 +21,10 @@ __all__ = ["Dark2OnnxError", "Detector", "Network", "__version__", "convert", "e
 _HOMES = {
     "Detector": "detection.detector",
     "Network": "ir.network",
-    "convert": "conversion",
+    "convert": "conversion.converter",
     "evaluate": "oracle.evaluation",
     "load": "frontends",
-    "save": "model_file",
+    "save": "model.file",
     "verify": "verification.verifier",
 }
 

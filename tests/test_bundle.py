@@ -13,15 +13,15 @@ import onnx
 import pytest
 
 import dark2onnx
+from dark2onnx.base.errors import FileError, ModelError, OptionError
 from dark2onnx.cli import main
-from dark2onnx.errors import FileError, ModelError, OptionError
 from dark2onnx.ir.network import NmsRule
-from dark2onnx.metadata import properties_of, read_info, stamp
+from dark2onnx.model.metadata import properties_of, read_info, stamp
 from dark2onnx.oracle.boxes import iou, suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
-from dark2onnx.pictures import read_picture
 from dark2onnx.runtime.providers import onnxruntime
 from dark2onnx.targets import bundle
+from dark2onnx.vision.pictures import read_picture
 
 MODELS = Path(__file__).parents[1] / "models"
 SUITED = {"triton": {}, "deepstream": {"layout": "deepstream"}, "frigate": {}}

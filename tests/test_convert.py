@@ -9,9 +9,9 @@ from helpers import DATA, PICTURES, SAMPLE, assert_close, checked, conv, head, n
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
-from dark2onnx.metadata import properties_of, read_info
+from dark2onnx.model.metadata import properties_of, read_info
+from dark2onnx.model.tensors import inputs_of, outputs_of
 from dark2onnx.runtime.providers import onnxruntime
-from dark2onnx.runtime.tensors import inputs_of, outputs_of
 
 
 def shapes(tensors):

@@ -18,8 +18,8 @@ from dark2onnx.frontends.cornernet.loader import CORNERNET, SACCADE, SQUEEZE, de
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder
 from dark2onnx.ir.network import Source
-from dark2onnx.metadata import ModelInfo
-from dark2onnx.options import Options
+from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.options import Options
 
 FOLDER = DATA / "cornernet"
 POOLS = np.load(FOLDER / "pools.npz")

@@ -11,7 +11,7 @@ from dark2onnx.detection.dataset import read_labels
 from dark2onnx.detection.evaluation import measure_accuracy
 from dark2onnx.detection.scoring import average_precision, match
 from dark2onnx.oracle.boxes import to_corners
-from dark2onnx.pictures import read_picture
+from dark2onnx.vision.pictures import read_picture
 
 SCENE = PICTURES / "scene-1.jpg"
 

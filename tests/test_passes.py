@@ -8,16 +8,16 @@ import pytest
 from helpers import checked, conv, head, network_of, operators, run
 
 import dark2onnx
-from dark2onnx.conversion import build
-from dark2onnx.errors import PassError
+from dark2onnx.base.errors import PassError
+from dark2onnx.compiler.lowering.graph import export, lower
+from dark2onnx.compiler.lowering.operations import LOWERINGS
+from dark2onnx.compiler.passes.pool_before_activation import pool_before_activation
+from dark2onnx.compiler.passes.runner import passes_for, run_passes
+from dark2onnx.compiler.passes.slice_partial_splits import slice_partial_splits
+from dark2onnx.conversion.converter import build
 from dark2onnx.ir import ops
-from dark2onnx.lowering.graph import export, lower
-from dark2onnx.lowering.operations import LOWERINGS
-from dark2onnx.options import Options
+from dark2onnx.model.options import Options
 from dark2onnx.oracle.operations import ORACLES
-from dark2onnx.passes.pool_before_activation import pool_before_activation
-from dark2onnx.passes.runner import passes_for, run_passes
-from dark2onnx.passes.slice_partial_splits import slice_partial_splits
 
 NORM = "batch_normalize=1"
 POOL = "[maxpool] size={} stride={} "

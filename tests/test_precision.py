@@ -6,11 +6,11 @@ from helpers import PICTURES, checked, conv, head, network_of, operators, with_v
 from onnx import TensorProto, numpy_helper
 
 import dark2onnx
-from dark2onnx.conversion import build
+from dark2onnx.base.errors import AccuracyError, OptionError
+from dark2onnx.conversion.converter import build
 from dark2onnx.detection.evaluation import measure_accuracy
-from dark2onnx.errors import AccuracyError, OptionError
-from dark2onnx.options import Options
-from dark2onnx.runtime.tensors import inputs_of, outputs_of
+from dark2onnx.model.options import Options
+from dark2onnx.model.tensors import inputs_of, outputs_of
 
 
 def input_types(model, operator):

@@ -8,11 +8,11 @@ import pytest
 from helpers import PICTURES, SAMPLE, assert_close, noise, run
 
 import dark2onnx
-from dark2onnx.errors import ProviderError
+from dark2onnx.base.errors import ProviderError
+from dark2onnx.model.tensors import inputs_of
 from dark2onnx.runtime import gpu, providers
 from dark2onnx.runtime.benchmark import bench
 from dark2onnx.runtime.session import Session
-from dark2onnx.runtime.tensors import inputs_of
 
 GPU_PROVIDERS = ["cuda", "tensorrt", "tensorrt-rtx"]
 

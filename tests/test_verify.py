@@ -5,7 +5,7 @@ from helpers import PICTURES, SAMPLE, conv, head, network_of, with_values
 from onnx import numpy_helper
 
 import dark2onnx
-from dark2onnx.options import Options
+from dark2onnx.model.options import Options
 from dark2onnx.verification import layers, verifier
 from dark2onnx.verification.comparison import detections_error, error
 from dark2onnx.verification.feeds import make_feeds

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from dark2onnx.lowering import corner_pool
+from dark2onnx.compiler.lowering import corner_pool
+from dark2onnx.compiler.surgery import IR_VERSION, OPSET, Emitter, Tensor, typed
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.session import Session
-from dark2onnx.surgery import IR_VERSION, OPSET, Emitter, Tensor, typed
 
 CHANNELS = 128
 

@@ -16,14 +16,14 @@ import onnx
 import onnx_graphsurgeon as gs
 
 import dark2onnx
+from dark2onnx.compiler.lowering.graph import export
+from dark2onnx.compiler.surgery import IR_VERSION, OPSET, Emitter, typed
 from dark2onnx.ir.ops import Array
-from dark2onnx.lowering.graph import export
 from dark2onnx.oracle.resizing import prepare
-from dark2onnx.pictures import find_pictures, read_picture
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.providers import onnxruntime
 from dark2onnx.runtime.session import Session
-from dark2onnx.surgery import IR_VERSION, OPSET, Emitter, typed
+from dark2onnx.vision.pictures import find_pictures, read_picture
 
 _PRODUCT = (676, 3456, 256)  # yolov4-tiny's largest convolution, as a matrix product
 

@@ -11,13 +11,13 @@ import onnx
 import onnx_graphsurgeon as gs
 
 import dark2onnx
+from dark2onnx.compiler.surgery import Emitter, typed
 from dark2onnx.ir.ops import Array
 from dark2onnx.oracle.boxes import iou, to_corners
 from dark2onnx.oracle.resizing import prepare
-from dark2onnx.pictures import find_pictures, read_picture
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.session import Session
-from dark2onnx.surgery import Emitter, typed
+from dark2onnx.vision.pictures import find_pictures, read_picture
 
 
 def with_onnx_operator(model: onnx.ModelProto, classes: int) -> onnx.ModelProto:

@@ -15,8 +15,8 @@ from typing import get_args
 import numpy as np
 
 import dark2onnx
-from dark2onnx.model_file import read_model
-from dark2onnx.options import ProviderName
+from dark2onnx.model.file import read_model
+from dark2onnx.model.options import ProviderName
 from dark2onnx.runtime import providers
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.session import Session

@@ -11,7 +11,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["dark2onnx"]):
-    from dark2onnx.errors import Dark2OnnxError
+    from dark2onnx.base.errors import Dark2OnnxError
     from dark2onnx.frontends import read_source
     from dark2onnx.frontends.darknet.forks import FORKS
     from dark2onnx.inspection import summarise

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from dark2onnx.base.errors import AccuracyError, Dark2OnnxError
 from dark2onnx.cli import bench, bundle, convert, detect, evaluate, inspect, verify
 from dark2onnx.cli.output import complain
-from dark2onnx.errors import AccuracyError, Dark2OnnxError
 from dark2onnx.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from dark2onnx import options as defaults
+from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
 from dark2onnx.cli.verify import print_report
-from dark2onnx.errors import OptionError
-from dark2onnx.options import Fit, InputKind, Layout, Options, Precision, Tune
+from dark2onnx.model import options as defaults
+from dark2onnx.model.options import Fit, InputKind, Layout, Options, Precision, Tune
 
 if TYPE_CHECKING:
-    from dark2onnx.conversion import Conversion
-    from dark2onnx.metadata import ModelInfo
+    from dark2onnx.conversion.converter import Conversion
+    from dark2onnx.model.metadata import ModelInfo
 
 _SPEED, _SHAPE, _NMS = "Speed", "Inputs and outputs", "With --layout nms"
 _MEANINGS = {
@@ -83,9 +83,9 @@ def command(
     """Write a model as ONNX."""
     from dataclasses import asdict
 
-    from dark2onnx.conversion import build
+    from dark2onnx.conversion.converter import build
     from dark2onnx.frontends import load
-    from dark2onnx.model_file import save
+    from dark2onnx.model.file import save
 
     options = Options(
         tune=tune,
@@ -113,8 +113,8 @@ def command(
     conversion = build(network, options, calibration, max_loss)
     notes, report = [*network.notes, *conversion.notes], None
     if verify:
-        from dark2onnx.pictures import find_pictures
         from dark2onnx.verification.verifier import verify as run_verify
+        from dark2onnx.vision.pictures import find_pictures
 
         report = run_verify(
             conversion.model,
@@ -154,7 +154,7 @@ def _target(output: str | None, source: Path, inputs: list[Path | None]) -> Path
 
 
 def _facts(conversion: "Conversion") -> dict[str, Any]:
-    from dark2onnx.runtime.tensors import inputs_of, outputs_of
+    from dark2onnx.model.tensors import inputs_of, outputs_of
 
     inputs, outputs = (
         [{"name": tensor.name, "dtype": str(tensor.dtype), "shape": tensor.shape} for tensor in tensors]
@@ -172,7 +172,7 @@ def _facts(conversion: "Conversion") -> dict[str, Any]:
 
 
 def _print_summary(conversion: "Conversion", target: Path) -> None:
-    from dark2onnx.runtime.tensors import inputs_of, outputs_of
+    from dark2onnx.model.tensors import inputs_of, outputs_of
 
     info, model = conversion.info, conversion.model
     options = info.options

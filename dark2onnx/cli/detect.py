@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
-from dark2onnx.errors import OptionError
 
 if TYPE_CHECKING:
     from dark2onnx.detection.results import Result
@@ -40,7 +40,7 @@ def command(
     """Find objects in pictures, or classify them."""
     from dark2onnx.detection.evaluation import detect_files
     from dark2onnx.detection.writer import ResultWriter
-    from dark2onnx.pictures import find_pictures
+    from dark2onnx.vision.pictures import find_pictures
 
     paths = list(find_pictures(pictures))
     writer = ResultWriter(paths, output, labels, overwrite)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
-from dark2onnx.errors import OptionError
 
 if TYPE_CHECKING:
     from dark2onnx.detection.evaluation import Accuracy

@@ -14,7 +14,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from dark2onnx.errors import Dark2OnnxError
+from dark2onnx.base.errors import Dark2OnnxError
 
 Item = TypeVar("Item")
 

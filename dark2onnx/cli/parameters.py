@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dark2onnx.options import ForkName, ProviderName
+from dark2onnx.model.options import ForkName, ProviderName
 
 SOURCE_PANEL = "Reading the source"
 RUN_PANEL = "Running"

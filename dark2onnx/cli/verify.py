@@ -32,7 +32,7 @@ def command(
     json: p.Json = False,
 ) -> None:
     """Check that a model computes what its source does."""
-    from dark2onnx.model_file import read_model
+    from dark2onnx.model.file import read_model
     from dark2onnx.runtime.providers import providers_to_try
     from dark2onnx.verification.verifier import load_as_converted, verify
 

@@ -6,19 +6,19 @@ from itertools import islice
 
 import numpy as np
 
-from dark2onnx import limits
+from dark2onnx.base import limits
+from dark2onnx.base.errors import ModelError, OptionError, PictureError
 from dark2onnx.detection.corners import find_boxes
 from dark2onnx.detection.results import Detection, Result
-from dark2onnx.errors import ModelError, OptionError, PictureError
 from dark2onnx.ir.network import OBJECTNESS
 from dark2onnx.ir.ops import Array
-from dark2onnx.metadata import info_of
-from dark2onnx.model_file import Model, read_model
-from dark2onnx.options import ProviderName, parse_size, whole_number
+from dark2onnx.model.file import Model, read_model
+from dark2onnx.model.metadata import info_of
+from dark2onnx.model.options import ProviderName, parse_size, whole_number
 from dark2onnx.oracle import boxes
 from dark2onnx.oracle.resizing import Placement, as_input, place, prepare
-from dark2onnx.pictures import Picture, Pictures, expand, is_one_picture, read_picture
 from dark2onnx.runtime.session import Session
+from dark2onnx.vision.pictures import Picture, Pictures, expand, is_one_picture, read_picture
 
 _TOP_CLASSES = 5
 _BATCH_ON_GPU = 8

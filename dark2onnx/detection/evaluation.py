@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from dark2onnx.base.errors import ModelError, PictureError
+from dark2onnx.base.files import PathLike
 from dark2onnx.detection.cluster import stream_on_ray
 from dark2onnx.detection.dataset import label_file, list_pictures, read_labels
 from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.results import Result
 from dark2onnx.detection.scoring import Scoreboard
-from dark2onnx.errors import ModelError, PictureError
-from dark2onnx.files import PathLike
-from dark2onnx.metadata import ModelInfo, info_of
-from dark2onnx.model_file import Model, read_model
-from dark2onnx.options import IOU_THRESHOLD, LOWEST_SCORE, SCORE_THRESHOLD
+from dark2onnx.model.file import Model, read_model
+from dark2onnx.model.metadata import ModelInfo, info_of
+from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE, SCORE_THRESHOLD
 from dark2onnx.oracle.boxes import to_corners
 
 Progress = Callable[[Iterable[Result], int], Iterable[Result]]

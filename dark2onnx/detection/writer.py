@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from dark2onnx.base.errors import FileError
+from dark2onnx.base.files import writing
 from dark2onnx.detection.drawing import annotate
 from dark2onnx.detection.results import Result
-from dark2onnx.errors import FileError
-from dark2onnx.files import writing
-from dark2onnx.pictures import read_picture
+from dark2onnx.vision.pictures import read_picture
 
 
 class ResultWriter:

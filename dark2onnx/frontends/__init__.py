@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dark2onnx.errors import FileError, OptionError
-from dark2onnx.files import PathLike, is_file
+from dark2onnx.base.errors import FileError, OptionError
+from dark2onnx.base.files import PathLike, is_file
 from dark2onnx.frontends.cornernet.loader import load_cornernet
 from dark2onnx.frontends.darknet.loader import load_darknet
 from dark2onnx.frontends.names import names_beside, read_names
 from dark2onnx.frontends.yolov5.loader import load_yolov5
 from dark2onnx.ir.network import Network
-from dark2onnx.options import Fit, ForkName, check_choice, parse_size
+from dark2onnx.model.options import Fit, ForkName, check_choice, parse_size
 
 SizeOption = str | int | Sequence[int] | None
 

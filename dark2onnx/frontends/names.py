@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from dark2onnx.errors import Dark2OnnxError, OptionError, SourceError
-from dark2onnx.files import is_file, read_lines
+from dark2onnx.base.errors import Dark2OnnxError, OptionError, SourceError
+from dark2onnx.base.files import is_file, read_lines
 
 
 def read_names(path: Path, classes: int) -> tuple[str, ...]:

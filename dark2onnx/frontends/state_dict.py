@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dark2onnx.errors import SourceError
+from dark2onnx.base.errors import SourceError
 from dark2onnx.ir import ops
 from dark2onnx.ir.ops import Array, show
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dark2onnx import limits
-from dark2onnx.errors import LimitError
+from dark2onnx.base import limits
+from dark2onnx.base.errors import LimitError
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import INPUT, Layer, Network, Node
 from dark2onnx.ir.ops import Array, Shape

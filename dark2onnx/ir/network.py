@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from math import ceil, log2
 from typing import Literal
 
-from dark2onnx.errors import OptionError, ShapeError
+from dark2onnx.base.errors import OptionError, ShapeError
 from dark2onnx.ir.ops import Binary, Op, Shape, check_elements, require, show
-from dark2onnx.options import Fit, ForkName, Size
+from dark2onnx.model.options import Fit, ForkName, Size
 
 INPUT = "images"
 # The side output of detectors whose scores leave objectness out, so that it must pass the threshold by itself.

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from dark2onnx import limits
-from dark2onnx.errors import LimitError, ShapeError
+from dark2onnx.base import limits
+from dark2onnx.base.errors import LimitError, ShapeError
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

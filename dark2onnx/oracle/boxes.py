@@ -4,7 +4,7 @@ import numpy as np
 
 from dark2onnx.ir.network import NmsRule
 from dark2onnx.ir.ops import Array
-from dark2onnx.options import Size
+from dark2onnx.model.options import Size
 
 
 def to_corners(centred: Array) -> Array:

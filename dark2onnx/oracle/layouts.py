@@ -6,10 +6,10 @@ import numpy as np
 
 from dark2onnx.ir.network import INPUT, OBJECTNESS, Network
 from dark2onnx.ir.ops import Array
-from dark2onnx.options import Options, Size
+from dark2onnx.model.options import Options, Size
+from dark2onnx.model.signature import direct_outputs
 from dark2onnx.oracle import boxes
 from dark2onnx.oracle.resizing import Placement, prepare
-from dark2onnx.signature import direct_outputs
 
 
 def network_input(network: Network, options: Options, fed: Array) -> tuple[Array, Placement | None]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dark2onnx.ir.network import ResizeRule
 from dark2onnx.ir.ops import Array
-from dark2onnx.options import Options, Size
+from dark2onnx.model.options import Options, Size
 
 
 @dataclass(frozen=True)

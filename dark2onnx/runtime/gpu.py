@@ -8,11 +8,11 @@ from typing import Any
 
 import onnx
 
-from dark2onnx.errors import FileError
+from dark2onnx.base.errors import FileError
 from dark2onnx.ir.ops import Array
-from dark2onnx.metadata import ModelInfo
+from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.tensors import TensorSpec
 from dark2onnx.runtime import providers
-from dark2onnx.runtime.tensors import TensorSpec
 
 LARGEST_BATCH = 32
 _LARGEST_PICTURE_SIDE = 4096

@@ -9,8 +9,8 @@ from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 
-from dark2onnx.errors import ProviderError
-from dark2onnx.options import ProviderName, check_choice
+from dark2onnx.base.errors import ProviderError
+from dark2onnx.model.options import ProviderName, check_choice
 
 RUNTIME_NAMES = {
     "cpu": "CPUExecutionProvider",

@@ -6,13 +6,13 @@ from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from dark2onnx.errors import OptionError
-from dark2onnx.files import PathLike
-from dark2onnx.options import check_choice
+from dark2onnx.base.errors import OptionError
+from dark2onnx.base.files import PathLike
+from dark2onnx.model.options import check_choice
 from dark2onnx.targets.folder import write_folder
 
 if TYPE_CHECKING:
-    from dark2onnx.model_file import Model
+    from dark2onnx.model.file import Model
 
 __all__ = ["Bundle", "Target", "bundle"]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from dark2onnx.errors import FileError
+from dark2onnx.base.errors import FileError
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], overwrite: bool, model_file: str, rivals: str = "") -> None:

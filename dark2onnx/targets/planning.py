@@ -6,12 +6,12 @@ from pathlib import Path
 
 import onnx
 
-from dark2onnx import limits
-from dark2onnx.errors import ModelError, OptionError
-from dark2onnx.metadata import ModelInfo, info_of
-from dark2onnx.model_file import Model, read_model
-from dark2onnx.options import whole_number
-from dark2onnx.runtime.tensors import TensorSpec, inputs_of, outputs_of
+from dark2onnx.base import limits
+from dark2onnx.base.errors import ModelError, OptionError
+from dark2onnx.model.file import Model, read_model
+from dark2onnx.model.metadata import ModelInfo, info_of
+from dark2onnx.model.options import whole_number
+from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
 
 
 @dataclass(frozen=True)

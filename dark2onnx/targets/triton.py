@@ -10,10 +10,10 @@ from pathlib import PurePosixPath
 
 from google.protobuf.text_encoding import CEscape
 
-from dark2onnx.errors import ModelError, OptionError
-from dark2onnx.metadata import properties_of
+from dark2onnx.base.errors import ModelError, OptionError
+from dark2onnx.model.metadata import properties_of
+from dark2onnx.model.tensors import TensorSpec
 from dark2onnx.runtime.gpu import shape_profile
-from dark2onnx.runtime.tensors import TensorSpec
 from dark2onnx.targets.planning import Job, Plan, check_path, text_file
 
 _USUAL_BATCH = 8

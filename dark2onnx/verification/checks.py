@@ -8,8 +8,8 @@ import onnx
 
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.ops import Array
-from dark2onnx.metadata import ModelInfo
-from dark2onnx.options import LOWEST_SCORE
+from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.options import LOWEST_SCORE
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.oracle.resizing import Placement

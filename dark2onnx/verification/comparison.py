@@ -4,7 +4,7 @@ import numpy as np
 
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import Array
-from dark2onnx.options import Options, Size
+from dark2onnx.model.options import Options, Size
 
 
 def error(got: Array, want: Array, unit: float = 1.0) -> float:

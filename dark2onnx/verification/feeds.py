@@ -7,9 +7,9 @@ import numpy as np
 from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import Array
-from dark2onnx.options import Options, Size
+from dark2onnx.model.options import Options, Size
 from dark2onnx.oracle.resizing import as_input, prepare
-from dark2onnx.pictures import Picture, read_picture, synthetic_picture
+from dark2onnx.vision.pictures import Picture, read_picture, synthetic_picture
 
 _LIGHT_BFLOPS = 30  # below this, a second picture costs next to nothing
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from dark2onnx.errors import ModelError
+from dark2onnx.base.errors import ModelError
 from dark2onnx.ir.network import Network
-from dark2onnx.metadata import ModelInfo
-from dark2onnx.options import Layout, Options
-from dark2onnx.runtime.tensors import TensorSpec, inputs_of, outputs_of
+from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.options import Layout, Options
+from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
 
 
 def recognise(model: onnx.ModelProto, network: Network) -> ModelInfo:

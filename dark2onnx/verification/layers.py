@@ -7,12 +7,12 @@ from math import prod
 import numpy as np
 import onnx
 
+from dark2onnx.compiler.surgery import VIEW_MARK
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import Layer, Network
 from dark2onnx.ir.ops import Array
-from dark2onnx.metadata import ModelInfo
-from dark2onnx.signature import direct_outputs
-from dark2onnx.surgery import VIEW_MARK
+from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.signature import direct_outputs
 
 _EXPOSED_BYTES = 1 << 30
 

@@ -9,21 +9,21 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from dark2onnx.errors import ModelError, OptionError
-from dark2onnx.files import PathLike
+from dark2onnx.base.errors import ModelError, OptionError
+from dark2onnx.base.files import PathLike
 from dark2onnx.frontends import read_source
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import show
-from dark2onnx.metadata import ModelInfo, info_of, is_ours
-from dark2onnx.model_file import Model, read_model
-from dark2onnx.options import ForkName, ProviderName
-from dark2onnx.pictures import Picture, Pictures, expand
+from dark2onnx.model.file import Model, read_model
+from dark2onnx.model.metadata import ModelInfo, info_of, is_ours
+from dark2onnx.model.options import ForkName, ProviderName
+from dark2onnx.model.signature import check_options, output_names
 from dark2onnx.runtime.session import Session
-from dark2onnx.signature import check_options, output_names
 from dark2onnx.verification import layers
 from dark2onnx.verification.checks import Checks
 from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.verification.foreign import recognise
+from dark2onnx.vision.pictures import Picture, Pictures, expand
 
 DEFAULT_TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "int8": 0.5}
 # No float32 step is allowed more: not the decoding of a reduced precision, nor a network that amplifies rounding.

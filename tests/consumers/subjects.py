@@ -11,10 +11,10 @@ from environments import ROOT
 import dark2onnx
 from dark2onnx.ir.network import NmsRule
 from dark2onnx.ir.ops import Array
-from dark2onnx.options import IOU_THRESHOLD, SCORE_THRESHOLD
+from dark2onnx.model.options import IOU_THRESHOLD, SCORE_THRESHOLD
 from dark2onnx.oracle.boxes import suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
-from dark2onnx.pictures import find_pictures, read_picture
+from dark2onnx.vision.pictures import find_pictures, read_picture
 
 TOLERANCE = 1e-4
 SOURCES = {"shapes": (ROOT / "models/shapes.cfg", ROOT / "models/pictures")}

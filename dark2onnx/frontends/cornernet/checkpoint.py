@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from dark2onnx import limits
-from dark2onnx.errors import LimitError, SourceError
-from dark2onnx.files import reading
+from dark2onnx.base import limits
+from dark2onnx.base.errors import LimitError, SourceError
+from dark2onnx.base.files import reading
 from dark2onnx.frontends.cornernet.inert_pickle import STORAGE_TYPES, StorageRecord, TensorRecord, read_pickle
 from dark2onnx.ir.ops import Array
 

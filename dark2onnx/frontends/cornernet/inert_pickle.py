@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
 
-from dark2onnx.errors import SourceError
+from dark2onnx.base.errors import SourceError
 
 STORAGE_TYPES = {
     f"torch.{name}Storage": dtype

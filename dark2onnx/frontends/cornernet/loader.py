@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dark2onnx.errors import OptionError
+from dark2onnx.base.errors import OptionError
 from dark2onnx.frontends.cornernet.blocks import WIDTH, Blocks
 from dark2onnx.frontends.cornernet.checkpoint import read_checkpoint
 from dark2onnx.frontends.state_dict import StateDict
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value
 from dark2onnx.ir.network import Network, NmsRule, ResizeRule, Source, Views
-from dark2onnx.options import Size
+from dark2onnx.model.options import Size
 
 # In RGB order.
 _MEAN = np.array([0.47026115, 0.44719302, 0.40789654])[:, None, None]

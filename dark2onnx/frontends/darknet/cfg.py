@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dark2onnx import limits
-from dark2onnx.errors import LimitError, SourceError
-from dark2onnx.files import read_lines
+from dark2onnx.base import limits
+from dark2onnx.base.errors import LimitError, SourceError
+from dark2onnx.base.files import read_lines
 
 _ALIASES = {
     "network": "net",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dark2onnx.errors import ShapeError, SourceError
+from dark2onnx.base.errors import ShapeError, SourceError
 from dark2onnx.frontends.darknet.activations import read_activation
 from dark2onnx.frontends.darknet.context import Context, Output
 from dark2onnx.frontends.darknet.weights import filled

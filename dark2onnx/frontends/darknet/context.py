@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dark2onnx.errors import ShapeError, SourceError
+from dark2onnx.base.errors import ShapeError, SourceError
 from dark2onnx.frontends.darknet.cfg import Section
 from dark2onnx.frontends.darknet.forks import Fork
 from dark2onnx.frontends.darknet.reader import Reader

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import accumulate
 
-from dark2onnx.errors import LimitError
+from dark2onnx.base.errors import LimitError
 from dark2onnx.frontends.darknet.cfg import Entry, Section, show_lines
 from dark2onnx.frontends.darknet.plan import Cfg, Plan, build
 from dark2onnx.frontends.darknet.reader import Findings, Reader

@@ -7,7 +7,7 @@ from typing import Literal
 from dark2onnx.frontends.darknet.cfg import Fault, Section, without_comment
 from dark2onnx.frontends.darknet.reader import Findings, Reader
 from dark2onnx.ir.network import Network
-from dark2onnx.options import Fit
+from dark2onnx.model.options import Fit
 
 
 def _words(text: str) -> frozenset[str]:

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from dark2onnx.errors import ShapeError, SourceError
+from dark2onnx.base.errors import ShapeError, SourceError
 from dark2onnx.frontends.darknet.context import Context, Decoded
 from dark2onnx.frontends.darknet.tree import Tree, read_tree
 from dark2onnx.ir import ops

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
-from dark2onnx.errors import LimitError, OptionError, ShapeError, SourceError
+from dark2onnx.base.errors import LimitError, OptionError, ShapeError, SourceError
 from dark2onnx.frontends.darknet import combining, elementwise, heads, recurrent, spatial, weighted
 from dark2onnx.frontends.darknet.cfg import Fault, Section, quote
 from dark2onnx.frontends.darknet.context import Assembly, Context, Output
@@ -15,7 +15,7 @@ from dark2onnx.frontends.darknet.weights import USUAL_HEADER_BYTES, WeightStream
 from dark2onnx.ir.builder import Builder, Value, concat
 from dark2onnx.ir.network import OBJECTNESS, Network, ResizeRule, Source, Task
 from dark2onnx.ir.ops import Shape
-from dark2onnx.options import Size
+from dark2onnx.model.options import Size
 
 SECTIONS: dict[str, Callable[[Context], Value | None]] = {
     "convolutional": weighted.convolutional,

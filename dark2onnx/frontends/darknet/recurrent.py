@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from dark2onnx.errors import SourceError
+from dark2onnx.base.errors import SourceError
 from dark2onnx.frontends.darknet.activations import ACTIVATIONS, Activation, read_activation
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.frontends.darknet.weighted import (

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from dark2onnx.errors import SourceError
+from dark2onnx.base.errors import SourceError
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.frontends.darknet.reader import Reader
 from dark2onnx.ir import ops

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dark2onnx.errors import Dark2OnnxError, SourceError
-from dark2onnx.files import is_file, read_lines
+from dark2onnx.base.errors import Dark2OnnxError, SourceError
+from dark2onnx.base.files import is_file, read_lines
 from dark2onnx.frontends.darknet.cfg import quote
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.ir import ops

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dark2onnx.errors import ShapeError, SourceError
+from dark2onnx.base.errors import ShapeError, SourceError
 from dark2onnx.frontends.darknet.activations import ACTIVATIONS, read_activation
 from dark2onnx.frontends.darknet.context import Context, Kernel
 from dark2onnx.frontends.darknet.reader import Reader

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dark2onnx import limits
-from dark2onnx.errors import LimitError, SourceError
-from dark2onnx.files import reading
+from dark2onnx.base import limits
+from dark2onnx.base.errors import LimitError, SourceError
+from dark2onnx.base.files import reading
 from dark2onnx.frontends.darknet.forks import Fork
 from dark2onnx.ir.ops import Array
 

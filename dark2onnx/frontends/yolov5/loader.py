@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dark2onnx.errors import OptionError
+from dark2onnx.base.errors import OptionError
 from dark2onnx.frontends.state_dict import StateDict
 from dark2onnx.frontends.yolov5 import blocks
 from dark2onnx.frontends.yolov5.wts import read_wts
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value, concat
 from dark2onnx.ir.network import Head, Network, NmsRule, ResizeRule, Source
-from dark2onnx.options import Size
+from dark2onnx.model.options import Size
 
 Block = Callable[[StateDict, str, Value], Value]
 

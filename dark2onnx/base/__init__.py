@@ -1,0 +1,1 @@
+"""Errors, limits, files and plain values: what every layer uses."""

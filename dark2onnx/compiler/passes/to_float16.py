@@ -1,0 +1,83 @@
+"""Run the body of a network in float16. Inputs, outputs and decoding stay float32."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from onnx import TensorProto
+
+from dark2onnx.compiler.passes.body import body_nodes
+from dark2onnx.compiler.surgery import Emitter, Tensor, is_constant, rename_to_view, typed
+
+# Anything else (exponentials, divisions, long sums, comparisons, unfolded batch norm) needs float32's range or steps.
+_SAFE_OPS = {"Conv", "ConvTranspose", "Gemm", "Add", "Sub", "Mul", "Relu", "LeakyRelu", "Elu", "Clip", "Sigmoid"}
+_SAFE_OPS |= {"Tanh", "Softplus", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Concat", "Split", "Slice"}
+_SAFE_OPS |= {"Gather", "Pad", "Reshape", "Transpose", "SpaceToDepth", "DepthToSpace", "Identity", "CornerPool"}
+_LARGEST = float(np.finfo(np.float16).max)
+_HEADROOM = 8  # other pictures reach larger values than those that were measured
+
+
+def half_nodes(graph: gs.Graph, peaks: Mapping[str, float]) -> list[gs.Node]:
+    """The nodes that can run in float16, given the largest magnitude seen in each tensor."""
+
+    def fits(tensor: Tensor) -> bool:
+        if is_constant(tensor):
+            return not _is_float(tensor) or bool(np.abs(tensor.values).max(initial=0) < _LARGEST)
+        return peaks.get(tensor.name, 0) * _HEADROOM < _LARGEST
+
+    return [
+        node for node in body_nodes(graph) if node.op in _SAFE_OPS and all(map(fits, (*node.inputs, *node.outputs)))
+    ]
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return bool(tensor.dtype == np.float32)
+
+
+def _data_inputs(node: gs.Node) -> list[int]:
+    """The positions that have the node's own element type. The others hold shapes, indices or scales."""
+    if node.op in ("Resize", "Split", "Slice", "Gather", "Reshape"):
+        return [0]
+    return [0, 2] if node.op == "Pad" else list(range(len(node.inputs)))
+
+
+def to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
+    """`chosen` names the nodes to convert."""
+    emit, halves = Emitter(graph), dict[str, Tensor]()
+    nodes = [node for node in graph.nodes if node.name in chosen]
+    for node in nodes:
+        emit.near(node)
+        for index in _data_inputs(node):
+            x = node.inputs[index]
+            if x.name not in halves and is_constant(x):
+                halves[x.name] = emit.tensor(x.values.astype(np.float16), "Half")
+            elif x.name not in halves:
+                halves[x.name] = typed(emit("Cast", x, to=TensorProto.FLOAT16), x.shape, np.float16)
+            node.inputs[index] = halves[x.name]
+        for index, y in enumerate(list(node.outputs)):
+            halves[y.name] = node.outputs[index] = typed(gs.Variable(y.name), y.shape, np.float16)
+            rename_to_view(halves[y.name], "half")
+            # Dropped again if no float32 node reads it.
+            emit("Cast", halves[y.name], to=TensorProto.FLOAT).inputs[0].outputs = [y]
+    return len(nodes)
+
+
+def round_to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
+    """What `to_float16` computes on a GPU, in a form that the CPU provider cannot quietly run at full precision."""
+    emit, done = Emitter(graph), set[str]()
+
+    def rounded(x: Tensor) -> Tensor:
+        if is_constant(x):
+            return emit.tensor(x.values.astype(np.float16).astype(np.float32))
+        return emit("Cast", emit("Cast", x, to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
+
+    for node in [node for node in graph.nodes if node.name in chosen]:
+        emit.near(node)
+        for index in _data_inputs(node):
+            if node.inputs[index].name not in done:
+                node.inputs[index] = rounded(node.inputs[index])
+        for index, y in enumerate(list(node.outputs)):
+            node.outputs[index] = gs.Variable(emit.new_name("Exact"))
+            rounded(node.outputs[index]).inputs[0].outputs = [y]
+            done.add(y.name)
+    return len(chosen)

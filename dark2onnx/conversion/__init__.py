@@ -1,0 +1,1 @@
+"""Building a model, and choosing its precision and tuning by running it."""

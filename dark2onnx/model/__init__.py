@@ -1,0 +1,1 @@
+"""What a converted file is: its options, layouts and metadata, and reading and writing it."""

@@ -1,0 +1,1 @@
+"""Pictures, resizing and boxes, made for speed."""
