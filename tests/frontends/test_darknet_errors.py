@@ -5,7 +5,8 @@ import pytest
 from helpers import HEADER, SAMPLE, cfg_text, conv, head, write_model
 
 import dark2onnx
-from dark2onnx import Dark2OnnxError, limits
+from dark2onnx import Dark2OnnxError
+from dark2onnx.base import limits
 
 TWO_HEADS = conv(8, 3, more="batch_normalize=1") + "{}[route] layers=0{}"
 

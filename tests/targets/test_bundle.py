@@ -23,7 +23,7 @@ from dark2onnx.runtime.providers import onnxruntime
 from dark2onnx.targets import bundle
 from dark2onnx.vision.pictures import read_picture
 
-MODELS = Path(__file__).parents[1] / "models"
+MODELS = Path(__file__).parents[2] / "models"
 SUITED = {"triton": {}, "deepstream": {"layout": "deepstream"}, "frigate": {}}
 YOLO = "[convolutional]\nfilters={filters}\nsize=1\nstride=8\nactivation=linear\n[yolo]\nmask=0\nanchors=4,4\nnum=1\n"
 TINY = {
