@@ -15,6 +15,7 @@ lint: .venv/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 # Builds real TensorRT engines, which needs no GPU.
 engines: .venv/.ready

@@ -8,8 +8,8 @@ from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
+from dark2onnx.base.types import Array
 from dark2onnx.compiler.lowering.corner_pool import DOMAIN, OP_TYPE
-from dark2onnx.ir.ops import Array
 
 __all__ = ["CornerPool", "reference_evaluator", "schema"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from dark2onnx.ir import ops
-from dark2onnx.ir.network import Head, Layer, Network, Node
+from dark2onnx.ir.network import HeadDecoding, Layer, Network, Node
 from dark2onnx.ir.ops import Shape
 
 
@@ -26,13 +26,6 @@ class LayerSummary:
 
 
 @dataclass(frozen=True)
-class HeadSummary:
-    layer: int
-    stride: float | None
-    anchors: list[tuple[float, float]]  # in input pixels
-
-
-@dataclass(frozen=True)
 class Summary:
     family: str
     description: str
@@ -42,7 +35,7 @@ class Summary:
     parameters: int
     bflops: float
     weights_bytes: int
-    heads: list[HeadSummary]
+    heads: list[HeadDecoding]
     layers: list[LayerSummary]
     notes: tuple[str, ...]
 
@@ -65,7 +58,7 @@ def summarise(network: Network) -> Summary:
         sum(layer.parameters for layer in layers),
         sum(layer.bflops for layer in layers),
         network.weights_bytes,
-        [_summarise_head(network, head) for head in network.heads],
+        list(network.head_decodings()),
         layers,
         network.notes,
     )
@@ -105,12 +98,3 @@ def _summarise_layer(network: Network, layer: Layer, nodes: list[Node], before: 
     filters = shape[0] if weighted and layer.parameters else None
     facts = (filters, size, stride, groups, before, shape, layer.parameters, flops / 1e9)
     return LayerSummary(layer.index, layer.kind, layer.line, layer.sources, *facts)
-
-
-def _summarise_head(network: Network, head: Head) -> HeadSummary:
-    feed = network.shapes[head.feed]
-    if len(feed) != 3:
-        return HeadSummary(head.layer, None, [])
-    down, across = (network.input_shape[axis] / feed[axis] for axis in (1, 2))
-    x_unit, y_unit = (across, down) if head.anchors_in_cells else (1, 1)
-    return HeadSummary(head.layer, across, [(width * x_unit, height * y_unit) for width, height in head.anchors])

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import dark2onnx
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.session import Session
 

@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import IR_VERSION, OPSET, Emitter
 from dark2onnx.compiler.lowering import corner_pool
-from dark2onnx.compiler.surgery import IR_VERSION, OPSET, Emitter, Tensor, typed
+from dark2onnx.compiler.surgery import Tensor, typed
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.session import Session
 

@@ -16,9 +16,10 @@ import onnx
 import onnx_graphsurgeon as gs
 
 import dark2onnx
-from dark2onnx.compiler.lowering.graph import export
-from dark2onnx.compiler.surgery import IR_VERSION, OPSET, Emitter, typed
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
+from dark2onnx.compiler.emitter import IR_VERSION, OPSET, Emitter
+from dark2onnx.compiler.export import export
+from dark2onnx.compiler.surgery import typed
 from dark2onnx.oracle.resizing import prepare
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.providers import onnxruntime

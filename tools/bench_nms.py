@@ -11,8 +11,9 @@ import onnx
 import onnx_graphsurgeon as gs
 
 import dark2onnx
-from dark2onnx.compiler.surgery import Emitter, typed
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
+from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.surgery import typed
 from dark2onnx.oracle.boxes import iou, to_corners
 from dark2onnx.oracle.resizing import prepare
 from dark2onnx.runtime.benchmark import interleave

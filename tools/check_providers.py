@@ -16,7 +16,7 @@ import numpy as np
 
 import dark2onnx
 from dark2onnx.model.file import read_model
-from dark2onnx.model.options import ProviderName
+from dark2onnx.model.options.running import ProviderName
 from dark2onnx.runtime import providers
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.session import Session

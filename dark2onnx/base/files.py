@@ -10,12 +10,20 @@ from typing import BinaryIO
 from dark2onnx.base import limits
 from dark2onnx.base.errors import FileError, LimitError
 
-PathLike = str | os.PathLike[str]
-
 
 def is_file(path: Path) -> bool:
     """For looking around: unlike `Path.is_file`, a forbidden folder or an impossible name only means no."""
     return os.path.isfile(path)  # noqa: PTH113
+
+
+def find_written_path(written: str, holder: Path) -> Path | None:
+    """The file that a path in `holder` (a cfg, .data or list file) means, if it is there.
+
+    Such a path is relative to where Darknet ran, which is often the folder above, or it is from another machine.
+    """
+    path = Path(written.replace("\\", "/"))
+    places = [holder.parent / path, holder.resolve().parent.parent / path, path, holder.parent / path.name]
+    return next((place for place in places if is_file(place)), None)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
+from dark2onnx.model.options.running import RunOptions, ShapeOptions
 
 if TYPE_CHECKING:
     from dark2onnx.runtime.benchmark import Timing
@@ -15,27 +16,30 @@ if TYPE_CHECKING:
 _PROFILE_ROWS = 15
 
 
+@p.with_options
 def command(
+    running: RunOptions,
+    shapes: ShapeOptions,
     models: Annotated[list[Path], Argument(metavar="MODEL.onnx...", help="Any ONNX files. Ratios are to the first.")],
     rounds: Annotated[int, Option(help="Timed turns for each model, after a warm-up.")] = 20,
     profile: Annotated[bool, Option("--profile", help="Also show the time by source layer and by operator.")] = False,
-    provider: p.Provider = None,
-    threads: p.Threads = None,
-    batch: p.RunBatch = None,
-    size: p.RunSize = None,
     json: p.Json = False,
 ) -> None:
     """Time one or more models side by side."""
     from dark2onnx.runtime.benchmark import bench
 
-    timings = bench(models, provider=provider, threads=threads, batch=batch, size=size, rounds=rounds, profile=profile)
+    timings = bench(models, **running.keywords(), **shapes.keywords(), rounds=rounds, profile=profile)
     if json:
-        print(out.to_json({"threads": threads, "rounds": rounds, "models": [asdict(timing) for timing in timings]}))
+        print(
+            out.to_json(
+                {"threads": running.threads, "rounds": rounds, "models": [asdict(timing) for timing in timings]}
+            )
+        )
         return
     on_gpu = timings[0].device_milliseconds is not None
     columns = ["model", ">batch", ">median ms", ">10% to 90%", *[">on device ms"] * on_gpu, ">pictures/s", ">ratio"]
     out.table(columns, map(_row, timings))
-    out.say(f"\nOn {timings[0].provider}; threads: {threads or 'one per core'}; {rounds} interleaved rounds.")
+    out.say(f"\nOn {timings[0].provider}; threads: {running.threads or 'one per core'}; {rounds} interleaved rounds.")
     for timing in timings:
         if on_gpu:
             out.say(

@@ -1,6 +1,7 @@
 """dark2onnx convert"""
 
 import os
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,127 +12,51 @@ from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
 from dark2onnx.cli.verify import print_report
-from dark2onnx.model import options as defaults
-from dark2onnx.model.options import Fit, InputKind, Layout, Options, Precision, Tune
+from dark2onnx.model.options import Options
+from dark2onnx.model.options.running import RunOptions
+from dark2onnx.model.options.source import SourceOptions
 
 if TYPE_CHECKING:
     from dark2onnx.conversion.converter import Conversion
-    from dark2onnx.model.metadata import ModelInfo
-
-_SPEED, _SHAPE, _NMS = "Speed", "Inputs and outputs", "With --layout nms"
-_MEANINGS = {
-    "default": "centre x, centre y, w, h in {unit}, then a score per class; needs NMS",
-    "nms": "x1, y1, x2, y2 in {unit}, score, class; best first, then zeros",
-    "deepstream": "x1, y1, x2, y2 in {unit}, best score, class; needs NMS",
-    "boxes-confs": "x1, y1, x2, y2 from 0 to 1; needs NMS",
-}
+    from dark2onnx.model.info import ModelInfo
 
 
-def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel=panel, **settings)
-
-
+@p.with_options
 def command(
     source: p.Source,
+    reading: SourceOptions,
+    options: Options,
     weights: p.Weights = None,
     output: Annotated[
         str | None,
         Option("--output", "-o", metavar="PATH", help="Where to write. Default: the source's name, in this folder."),
     ] = None,
     verify: Annotated[bool, Option("--verify", help="Verify the model, and write it only if it passes.")] = False,
-    size: p.Size = None,
-    names: p.Names = None,
-    fork: p.Fork = None,
-    allow_extra_weights: p.AllowExtraWeights = False,
-    tune: Annotated[Tune, _option(_SPEED, "Where the model should be fastest. none is the plain graph.")] = "portable",
-    cpu_block: Annotated[
-        int | None, _option(_SPEED, "For --tune cpu: 8 for AVX2, 16 for AVX-512. Default: as this CPU.", metavar="8|16")
-    ] = None,
-    precision: Annotated[Precision, _option(_SPEED, "Checked against float32 before it is written.")] = "fp32",
-    calibration: Annotated[
-        Path | None, _option(_SPEED, "Pictures like those in use. int8 needs them.", metavar="FOLDER")
-    ] = None,
-    max_loss: Annotated[
-        float, _option(_SPEED, "How far int8 may disagree with float32, from 0 to 1.")
-    ] = defaults.MAX_LOSS,
-    batch: Annotated[str, _option(_SHAPE, "Pictures per run.", metavar="N|dynamic")] = "1",
-    input: Annotated[
-        InputKind, _option(_SHAPE, "float: NCHW, 0 to 1. uint8: NHWC bytes. picture: NHWC bytes of any size.")
-    ] = "float",
-    resize: Annotated[Fit | None, _option(_SHAPE, "How pictures fit the input. Default: as the source does.")] = None,
-    layout: Annotated[Layout, _option(_SHAPE, "The form of a detector's outputs.")] = "default",
-    tap: Annotated[list[str] | None, _option(_SHAPE, "Layers to add as outputs.", metavar="N,N…")] = None,
-    input_name: Annotated[str, _option(_SHAPE, "The input's name.")] = "images",
-    output_names: Annotated[
-        str, _option(_SHAPE, "New names for the outputs, or their own in another order.", metavar="A,B…")
-    ] = "",
-    inline_functions: Annotated[
-        bool, _option(_SHAPE, "Write corner pooling as standard operators.", "--inline-functions")
-    ] = False,
-    score_threshold: Annotated[float, _option(_NMS, "Keep scores above this.")] = defaults.SCORE_THRESHOLD,
-    iou_threshold: Annotated[float, _option(_NMS, "Suppress overlaps above this.")] = defaults.IOU_THRESHOLD,
-    max_detections: Annotated[int, _option(_NMS, "Rows in the output.")] = defaults.MAX_DETECTIONS,
-    max_candidates: Annotated[
-        int | None, _option(_NMS, "The best scores that enter NMS. Default: 8192, or 2048 for GPU tunings.")
-    ] = None,
-    nms_rounds: Annotated[
-        int, _option(_NMS, "For GPU tunings, the longest chain of boxes that suppress one another.")
-    ] = defaults.NMS_ROUNDS,
-    provider: p.Provider = None,
     json: p.Json = False,
 ) -> None:
     """Write a model as ONNX."""
-    from dataclasses import asdict
-
     from dark2onnx.conversion.converter import build
     from dark2onnx.frontends import load
     from dark2onnx.model.file import save
 
-    options = Options(
-        tune=tune,
-        precision=precision,
-        layout=layout,
-        input=input,
-        batch=batch,  # type: ignore[arg-type]  # Options parses it
-        tap=",".join(tap or ()),  # type: ignore[arg-type]
-        score_threshold=score_threshold,
-        iou_threshold=iou_threshold,
-        max_detections=max_detections,
-        max_candidates=max_candidates,
-        nms_rounds=nms_rounds,
-        input_name=input_name,
-        output_names=output_names,
-        inline_functions=inline_functions,
-        cpu_block=cpu_block,
-    )
-    if provider and not verify:
-        raise OptionError("--provider says where --verify runs. To make a model for a GPU, use --tune")
-    target = _target(output, source, [source, weights, names])
-    network = load(
-        source, weights, size=size, names=names, resize=resize, fork=fork, allow_extra_weights=allow_extra_weights
-    )
-    conversion = build(network, options, calibration, max_loss)
-    notes, report = [*network.notes, *conversion.notes], None
+    if not verify and (unused := options.changed() & RunOptions.declarations().keys()):
+        raise OptionError(f"--{min(unused)} says where --verify runs. To make a model for a GPU, use --tune")
+    target = _target(output, source, [source, weights, Path(reading.names) if reading.names else None])
+    network = load(source, **replace(reading, weights=weights).keywords())
+    conversion = build(network, **replace(options, size=None, names=None).keywords())
+    notes, report = conversion.notes, None
     if verify:
         from dark2onnx.verification.verifier import verify as run_verify
         from dark2onnx.vision.pictures import find_pictures
 
-        report = run_verify(
-            conversion.model,
-            network,
-            provider=provider,
-            image=list(find_pictures([calibration]))[:2] if calibration else (),
-        )
+        pictures = list(find_pictures([options.calibration]))[:2] if options.calibration else []
+        report = run_verify(conversion.model, network, image=pictures, **options.keywords(RunOptions))
     passed = report is None or report.passed
     if passed:
         save(conversion.model, target)
     if json:
-        verdict = asdict(report) if report else None
-        print(
-            out.to_json(
-                _facts(conversion) | {"path": str(target) if passed else None, "notes": notes, "verify": verdict}
-            )
-        )
+        outcome = {"path": str(target) if passed else None, "notes": notes, "verify": report and asdict(report)}
+        print(out.to_json(_facts(conversion) | outcome))
     else:
         out.notes(notes)
         if passed:
@@ -182,12 +107,7 @@ def _print_summary(conversion: "Conversion", target: Path) -> None:
     for tensor in inputs_of(model):
         out.fact("input", f"{tensor.name}  {tensor}")
     for role, tensor in zip(info.outputs, outputs_of(model), strict=True):
-        unit = "the picture's pixels" if options.input == "picture" else "input pixels"
-        has_boxes = info.task == "detect" and role in ("output0", "output", "boxes")
-        meaning = _MEANINGS[options.layout].format(unit=unit) if has_boxes else ""
-        if has_boxes and info.nms.soft_sigma:
-            meaning = f"{_MEANINGS['nms'].format(unit=unit)}; needs soft-NMS"
-        out.fact("output", f"{tensor.name}  {tensor}  {meaning}".rstrip())
+        out.fact("output", f"{tensor.name}  {tensor}  {info.meaning_of(role)}".rstrip())
     if len(info.input_shape) == 3:
         out.fact("pictures", _preprocessing(info))
     if info.names:
@@ -214,5 +134,5 @@ def _print_next_step(info: "ModelInfo", target: Path, sources: list[Path | None]
         out.say(f"Next: {out.command_line('verify', target, *sources)}")
     elif not verified:
         out.say(f"{target} was not written.")
-    elif info.task != "features" and info.options.layout != "raw":
+    elif info.task != "features":
         out.say(f"Next: {out.command_line('detect', target, 'PICTURE', '-o', 'detections')}")

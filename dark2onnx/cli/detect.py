@@ -10,12 +10,16 @@ from typer import Argument, Option
 from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
+from dark2onnx.model.options.running import RunOptions, ShapeOptions
 
 if TYPE_CHECKING:
     from dark2onnx.detection.results import Result
 
 
+@p.with_options
 def command(
+    running: RunOptions,
+    shapes: ShapeOptions,
     model: p.ModelPath,
     pictures: Annotated[list[Path], Argument(metavar="PICTURE_OR_FOLDER...", help="Folders are searched in depth.")],
     output: Annotated[
@@ -30,10 +34,6 @@ def command(
         float | None, Option(help="Suppress overlaps above this. Default: as converted, usually 0.45.")
     ] = None,
     max_detections: Annotated[int | None, Option(help="Per picture. For a classifier, the default is 5.")] = None,
-    provider: p.Provider = None,
-    threads: p.Threads = None,
-    batch: p.RunBatch = None,
-    size: p.RunSize = None,
     ray: p.Ray = None,
     json: p.Json = False,
 ) -> None:
@@ -48,13 +48,11 @@ def command(
         model,
         paths,
         ray,
-        provider=provider,
-        threads=threads,
         score_threshold=score_threshold,
         iou_threshold=iou_threshold,
         max_detections=max_detections,
-        batch=batch,
-        size=size,
+        **running.keywords(),
+        **shapes.keywords(),
     )
     found = unreadable = 0
     with out.json_list("pictures", provider=used) if json else nullcontext() as add_item:

@@ -9,12 +9,16 @@ from typer import Argument
 from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
+from dark2onnx.model.options.running import RunOptions, ShapeOptions
 
 if TYPE_CHECKING:
     from dark2onnx.detection.evaluation import Accuracy
 
 
+@p.with_options
 def command(
+    running: RunOptions,
+    shapes: ShapeOptions,
     paths: Annotated[
         list[Path],
         Argument(
@@ -22,10 +26,6 @@ def command(
             help="One model, or two to compare; then a folder or list file of pictures with Darknet labels.",
         ),
     ],
-    provider: p.Provider = None,
-    threads: p.Threads = None,
-    batch: p.RunBatch = None,
-    size: p.RunSize = None,
     ray: p.Ray = None,
     json: p.Json = False,
 ) -> None:
@@ -35,7 +35,7 @@ def command(
     *models, dataset = paths
     if len(models) not in (1, 2) or dataset.suffix.lower() == ".onnx":
         raise OptionError("eval takes one or two models, and then the dataset")
-    settings = {"provider": provider, "threads": threads, "batch": batch, "size": size}
+    settings = running.keywords() | shapes.keywords()
     results = [measure_accuracy(model, dataset, ray=ray, progress=out.progress, **settings) for model in models]
     first, last = results[0], results[-1]
     if len(first.classes) != len(last.classes):

@@ -1,30 +1,24 @@
 """dark2onnx inspect"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
+from dark2onnx.model.options.source import SourceOptions
 
 if TYPE_CHECKING:
     from dark2onnx.inspection import LayerSummary
 
 
-def command(
-    source: p.Source,
-    weights: p.Weights = None,
-    size: p.Size = None,
-    names: p.Names = None,
-    fork: p.Fork = None,
-    allow_extra_weights: p.AllowExtraWeights = False,
-    json: p.Json = False,
-) -> None:
+@p.with_options
+def command(source: p.Source, reading: SourceOptions, weights: p.Weights = None, json: p.Json = False) -> None:
     """Show a source's layers, and whether its weights fit. A cfg alone is enough."""
     from dark2onnx.frontends import read_source, with_names
     from dark2onnx.inspection import summarise
 
     network = with_names(
-        read_source(source, weights, size, fork, allow_extra_weights, needs_weights=False), source, names
+        read_source(source, replace(reading, weights=weights), needs_weights=False), source, reading.names
     )
     summary, has_weights = summarise(network), network.source.hashes.keys() != {"cfg"}
     if json:

@@ -1,51 +1,77 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and the options that follow from an OptionSet."""
 
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import Field, fields
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from typer import Argument, Option
 
-from dark2onnx.model.options import ForkName, ProviderName
+from dark2onnx.base.options import Declaration, OptionSet, flag_of
+from dark2onnx.model.options.running import RUNNING
 
-SOURCE_PANEL = "Reading the source"
-RUN_PANEL = "Running"
-
-Source = Annotated[
-    Path, Argument(help="A Darknet .cfg, a YOLOv5 .wts, or a CornerNet checkpoint (.pkl, .pt, .pth, .npz).")
+Source = Annotated[Path, Argument(metavar="SOURCE", help="A Darknet .cfg, a YOLOv5 .wts, or a CornerNet checkpoint.")]
+Weights = Annotated[
+    Path | None, Argument(metavar="[WEIGHTS]", help="A cfg's weights. Default: the .weights file beside it.")
 ]
-Weights = Annotated[Path | None, Argument(help="Darknet weights. Default: the .weights file beside the cfg.")]
 ModelPath = Annotated[Path, Argument(metavar="MODEL.onnx", help="A model written by convert.")]
-Size = Annotated[
-    str | None,
-    Option(metavar="WxH|dynamic", help="Input size. Default: the source's own.", rich_help_panel=SOURCE_PANEL),
-]
-Names = Annotated[
-    Path | None,
-    Option(help="A .names or .data file. Default: the one beside the source.", rich_help_panel=SOURCE_PANEL),
-]
-Fork = Annotated[
-    ForkName | None,
-    Option(
-        help="Compute what this Darknet computes. Default: worked out from the files.", rich_help_panel=SOURCE_PANEL
-    ),
-]
-AllowExtraWeights = Annotated[
-    bool,
-    Option(
-        "--allow-extra-weights", help="Accept a weights file longer than the cfg needs.", rich_help_panel=SOURCE_PANEL
-    ),
-]
-Provider = Annotated[
-    ProviderName | None,
-    Option(help="Run here or fail. Default: the best that works.", rich_help_panel=RUN_PANEL),
-]
-Threads = Annotated[int | None, Option(help="CPU threads. Default: one per core.", rich_help_panel=RUN_PANEL)]
-RunBatch = Annotated[int | None, Option(help="Pictures per run, for a dynamic batch.", rich_help_panel=RUN_PANEL)]
-RunSize = Annotated[
-    str | None, Option(metavar="WxH", help="Input size, for a dynamic size.", rich_help_panel=RUN_PANEL)
-]
 Ray = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="Spread the pictures over a Ray cluster.", rich_help_panel=RUN_PANEL),
+    str | None, Option(metavar="ADDRESS", help="Spread the pictures over a Ray cluster.", rich_help_panel=RUNNING)
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+
+_METAVARS = {int: "N", float: "X"}
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace each parameter whose type is an OptionSet with that set's options. Sets may share an option."""
+    own = inspect.signature(command).parameters
+    sets = {
+        name: item.annotation
+        for name, item in own.items()
+        if isinstance(item.annotation, type) and issubclass(item.annotation, OptionSet)
+    }
+    plain = [item.replace(kind=item.KEYWORD_ONLY) for name, item in own.items() if name not in sets]
+    declared = {
+        item.name: item for kind in sets.values() for item in fields(kind) if item.metadata["declaration"].group
+    }
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        values = {name: given.pop(name) for name in declared}
+        for name, value in values.items():
+            if _is_list(declared[name]):
+                values[name] = ",".join(value or ())
+        for name, kind in sets.items():
+            given[name] = kind(**{key: value for key, value in values.items() if key in kind.declarations()})
+        command(**given)
+
+    parameters = [*plain, *map(_parameter, declared.values())]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {item.name: item.annotation for item in parameters}
+    return run
+
+
+def _is_list(item: Field[Any]) -> bool:
+    return get_origin(item.type) is Sequence
+
+
+def _parameter(item: Field[Any]) -> inspect.Parameter:
+    """Typer reads switches, numbers and choices. Anything else reaches the option's own parser as text."""
+    declared: Declaration = item.metadata["declaration"]
+    members = get_args(item.type) if get_origin(item.type) in (Union, UnionType) else (item.type,)
+    kind: Any = members[0] if len({*members} - {NoneType}) == 1 else str
+    default, metavar, text = item.default, declared.metavar, declared.help
+    if _is_list(item):
+        kind, default = list[str], None
+    elif get_origin(kind) is Literal:
+        # In the help's own column, where a long list of choices can wrap.
+        metavar, text = metavar or "NAME", f"{text} One of: {', '.join(map(str, get_args(kind)))}."
+    elif kind not in (bool, int, float):
+        kind, default = str, None if default is None else str(default)
+    settings = {"help": text, "metavar": metavar or _METAVARS.get(kind), "rich_help_panel": declared.group}
+    annotation = Annotated[kind | None if default is None else kind, Option(f"--{flag_of(item.name)}", **settings)]  # type: ignore[valid-type,call-overload]
+    return inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

@@ -1,6 +1,6 @@
 """dark2onnx verify"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,37 +9,30 @@ from typer import Argument, Option
 
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
+from dark2onnx.model.options.source import ReadingOptions, SourceOptions
+from dark2onnx.verification.options import VerifyOptions
 
 if TYPE_CHECKING:
     from dark2onnx.verification.verifier import Report
 
 
+@p.with_options
 def command(
     model: Annotated[Path, Argument(metavar="MODEL.onnx", help="From convert, or from another converter.")],
     source: p.Source,
+    reading: ReadingOptions,
+    options: VerifyOptions,
     weights: p.Weights = None,
-    tolerance: Annotated[
-        float | None,
-        Option(help="The largest |got − want| / (1 + |want|) that passes. Default: 1e-4 for float32."),
-    ] = None,
-    image: Annotated[
-        list[Path] | None, Option(help="A picture or folder to compare on. Default: seeded synthetic pictures.")
-    ] = None,
-    fork: p.Fork = None,
-    allow_extra_weights: p.AllowExtraWeights = False,
-    provider: p.Provider = None,
-    threads: p.Threads = None,
+    image: Annotated[list[Path] | None, Option(metavar="PATH", help=VerifyOptions.declarations()["image"].help)] = None,
     json: p.Json = False,
 ) -> None:
     """Check that a model computes what its source does."""
     from dark2onnx.model.file import read_model
-    from dark2onnx.runtime.providers import providers_to_try
     from dark2onnx.verification.verifier import load_as_converted, verify
 
-    providers_to_try(provider, None)
     proto = read_model(model)
-    network = load_as_converted(proto, source, weights, fork, allow_extra_weights)
-    report = verify(proto, network, tolerance=tolerance, image=image or (), provider=provider, threads=threads)
+    network = load_as_converted(proto, source, SourceOptions(weights, **reading.keywords()))
+    report = verify(proto, network, **replace(options, image=image or ()).keywords())
     if json:
         print(out.to_json(asdict(report)))
     else:

@@ -16,11 +16,11 @@ import onnx
 
 from dark2onnx.base import limits
 from dark2onnx.base.errors import Dark2OnnxError, OptionError, ProviderError
+from dark2onnx.base.values import whole_number
 from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.results import Result
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.metadata import info_of
-from dark2onnx.model.options import whole_number
 from dark2onnx.model.tensors import inputs_of
 
 _PICTURES_PER_TASK = 16

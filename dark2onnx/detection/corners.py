@@ -7,9 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dark2onnx.base.errors import ModelError
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.metadata import ModelInfo
-from dark2onnx.model.options import Size
+from dark2onnx.base.types import Array, Size
+from dark2onnx.model.info import ModelInfo
 from dark2onnx.oracle.resizing import paste, prepare, resize
 
 # From float images of one size to each one's outputs.

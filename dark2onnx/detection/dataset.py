@@ -7,7 +7,7 @@ import numpy as np
 
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.files import is_file, read_lines
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
 from dark2onnx.vision.pictures import find_pictures
 
 _PICTURE_FOLDERS = ("images", "JPEGImages")

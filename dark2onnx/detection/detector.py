@@ -7,14 +7,16 @@ from itertools import islice
 import numpy as np
 
 from dark2onnx.base import limits
-from dark2onnx.base.errors import ModelError, OptionError, PictureError
+from dark2onnx.base.errors import ModelError, PictureError
+from dark2onnx.base.types import Array
+from dark2onnx.base.values import fraction, parse_size, whole_number
 from dark2onnx.detection.corners import find_boxes
 from dark2onnx.detection.results import Detection, Result
-from dark2onnx.ir.network import OBJECTNESS
-from dark2onnx.ir.ops import Array
 from dark2onnx.model.file import Model, read_model
+from dark2onnx.model.layouts import TRUNCATION_CAUSES, Boxes
 from dark2onnx.model.metadata import info_of
-from dark2onnx.model.options import ProviderName, parse_size, whole_number
+from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.readable import readable
 from dark2onnx.oracle import boxes
 from dark2onnx.oracle.resizing import Placement, as_input, place, prepare
 from dark2onnx.runtime.session import Session
@@ -43,22 +45,18 @@ class Detector:
         batch: int | None = None,
         size: str | Sequence[int] | None = None,
     ) -> None:
-        proto = read_model(model)
+        proto = readable(read_model(model))
         self.info = info = info_of(proto)
-        if info.task == "features" or info.options.layout == "raw":
-            raise ModelError(
-                "this model gives neither boxes nor classes: it has no head, or was made with --layout raw"
-            )
+        if info.task == "features":
+            raise ModelError("this model gives neither boxes nor classes: it has no head")
         self.names = info.names
-        self.score_threshold, self.iou_threshold = info.options.thresholds(score_threshold, iou_threshold)
-        usual_limit = _TOP_CLASSES if info.task == "classify" else info.nms.limit
+        score = None if score_threshold is None else fraction("score-threshold", score_threshold)
+        iou = None if iou_threshold is None else fraction("iou-threshold", iou_threshold)
+        self.score_threshold, self.iou_threshold = info.checked_thresholds(score, iou)
+        usual_limit = info.detection_limit or (_TOP_CLASSES if info.task == "classify" else None)
         self._limit = (
             usual_limit if max_detections is None else whole_number("max-detections", max_detections, 1, 10**9)
         )
-        if info.options.layout == "nms" and max_detections and (self._limit or 0) > info.options.max_detections:
-            raise OptionError(
-                f"this model's NMS gives at most {info.options.max_detections} detections. Convert it again"
-            )
         chosen = parse_size(size)
         self._size = info.checked_size(None if chosen == "dynamic" else chosen)
         self._given_size = None if info.dynamic_size and size is None else self._size
@@ -96,13 +94,8 @@ class Detector:
         self._state = {}
 
     def _batch_size(self, batch: int | None) -> int:
-        fixed = self.info.options.batch
-        if isinstance(fixed, int):
-            if batch not in (None, fixed):
-                raise OptionError(f"this model's batch is fixed at {fixed}. Convert it with --batch dynamic")
-            return fixed
-        usual = 1 if self.provider == "cpu" else _BATCH_ON_GPU
-        return usual if batch is None else whole_number("batch", batch, 1, limits.BATCH)
+        asked = None if batch is None else whole_number("batch", batch, 1, limits.BATCH)
+        return self.info.options.checked_batch(asked, 1 if self.provider == "cpu" else _BATCH_ON_GPU)
 
     def _read(self, picture: Picture) -> Array | str:
         try:
@@ -148,7 +141,10 @@ class Detector:
         self._state = {name: outputs[f"{name}_out"] for name in state}
         if any(np.isnan(array).any() for array in outputs.values()):
             raise ModelError("the model gave NaN. Run `dark2onnx verify` on it with this picture")
-        return [{role: outputs[name][index] for role, name in self.info.outputs.items()} for index in range(count)]
+        by_role = {role: outputs[name] for role, name in self.info.outputs.items()}
+        if self.info.layout.drops_batch_of_one and fixed == 1:
+            return [by_role]
+        return [{role: array[index] for role, array in by_role.items()} for index in range(count)]
 
     def _top_classes(self, scores: Array) -> tuple[Detection, ...]:
         best = np.argsort(-scores, kind="stable")[: self._limit].tolist()
@@ -162,25 +158,23 @@ class Detector:
 
     def _rows(self, outputs: Mapping[str, Array], placement: Placement) -> Array:
         """Rows of box, score and class, in the picture's pixels."""
-        restore = (lambda corners: corners) if self.info.options.input == "picture" else placement.restore
-        if self.info.options.layout == "nms":
-            rows = outputs["output0"][outputs["output0"][:, 4] > np.float32(self.score_threshold)]
-            rows[:, :4] = restore(rows[:, :4])
+        info = self.info
+        assert info.layout.read
+        found: Boxes = info.layout.read({role: array[None] for role, array in outputs.items()}, 0)
+        corners = boxes.to_corners(found.boxes) if found.centred else found.boxes
+        if found.relative:
+            corners = corners * np.tile(placement.picture if info.boxes_in_picture else self._size, 2)
+        corners = corners if info.boxes_in_picture else placement.restore(corners)
+        if found.labels is not None:
+            rows = np.column_stack([corners, found.scores, found.labels])
+            given = np.count_nonzero(rows[:, 4])
+            rows = rows[rows[:, 4] > np.float32(self.score_threshold)]
+            if found.truncated and len(rows) == given and len(rows) < (self._limit or np.inf):
+                flag = TRUNCATION_CAUSES[found.truncated]
+                raise ModelError(f"this model's NMS ran out of room. Convert it again with a larger {flag}")
         else:
-            corners, scores = self._candidates(outputs, placement)
+            gate = 1 if found.objectness is None else found.objectness[:, None] > self.score_threshold
             thresholds = (self.score_threshold, self.iou_threshold)
-            rows = boxes.suppress(restore(corners), scores, placement.picture, self.info.nms, *thresholds)
+            rows = boxes.suppress(corners, found.scores * gate, placement.picture, info.nms, *thresholds)
         rows[:, :4] = placement.clip(rows[:, :4])
         return rows
-
-    def _candidates(self, outputs: Mapping[str, Array], placement: Placement) -> tuple[Array, Array]:
-        """Corners [N, 4] and scores [N, classes], whatever the layout."""
-        if self.info.options.layout == "boxes-confs":
-            frame = placement.picture if self.info.options.input == "picture" else self._size
-            return outputs["boxes"][:, 0] * np.tile(frame, 2), outputs["confs"]
-        if self.info.options.layout == "deepstream":
-            rows = outputs["output"]
-            return rows[:, :4], rows[:, 4:5] * (rows[:, 5:] == np.arange(len(self.names)))
-        rows = outputs["output0"].T
-        scores = rows[:, 4:] * (self.score_threshold < outputs[OBJECTNESS].T) if OBJECTNESS in outputs else rows[:, 4:]
-        return boxes.to_corners(rows[:, :4]), scores

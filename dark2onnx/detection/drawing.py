@@ -4,8 +4,8 @@ import colorsys
 
 from PIL import Image, ImageDraw, ImageFont
 
+from dark2onnx.base.types import Array
 from dark2onnx.detection.results import Result
-from dark2onnx.ir.ops import Array
 
 Colour = tuple[int, int, int]
 Rectangle = tuple[float, float, float, float]

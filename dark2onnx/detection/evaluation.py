@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from dark2onnx.base.errors import ModelError, PictureError
-from dark2onnx.base.files import PathLike
+from dark2onnx.base.types import PathLike
 from dark2onnx.detection.cluster import stream_on_ray
 from dark2onnx.detection.dataset import label_file, list_pictures, read_labels
 from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.results import Result
 from dark2onnx.detection.scoring import Scoreboard
 from dark2onnx.model.file import Model, read_model
-from dark2onnx.model.metadata import ModelInfo, info_of
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.metadata import info_of
 from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE, SCORE_THRESHOLD
+from dark2onnx.model.readable import readable
 from dark2onnx.oracle.boxes import to_corners
 
 Progress = Callable[[Iterable[Result], int], Iterable[Result]]
@@ -57,7 +59,7 @@ def measure_accuracy(
     model: Model, dataset: PathLike, *, ray: str | None = None, progress: Progress | None = None, **settings: Any
 ) -> Accuracy:
     """`dataset` is a folder or a list file. `settings` are Detector's `provider`, `threads`, `batch` and `size`."""
-    proto = read_model(model)
+    proto = readable(read_model(model))
     info = info_of(proto)
     if info.task != "detect":
         raise ModelError("eval needs a detector, and this model gives no boxes")
@@ -87,11 +89,10 @@ def measure_accuracy(
 
 def _thresholds(info: ModelInfo) -> tuple[dict[str, float], list[str]]:
     options = info.options
-    if options.layout != "nms":
-        one_class = ["this layout keeps one class per box, which can lower mAP"] * (options.layout == "deepstream")
-        return {"score_threshold": LOWEST_SCORE, "iou_threshold": IOU_THRESHOLD}, one_class
+    if not info.layout.suppresses:
+        return {"score_threshold": LOWEST_SCORE, "iou_threshold": IOU_THRESHOLD}, []
     note = (
-        f"this model's own NMS keeps at most {options.max_detections} scores above {options.score_threshold:g} at IoU "
+        f"this model's own NMS keeps scores above {options.score_threshold:g} at IoU "
         f"{options.iou_threshold:g}. For a figure comparable with Darknet's, evaluate the default layout"
     )
     return {"score_threshold": max(LOWEST_SCORE, options.score_threshold)}, [note]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
 from dark2onnx.oracle.boxes import iou
 
 _MATCH_IOU = 0.5

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from dark2onnx.base.errors import SourceError
+from dark2onnx.base.types import Array
 from dark2onnx.ir import ops
-from dark2onnx.ir.ops import Array, show
+from dark2onnx.ir.ops import show
 
 
 class StateDict:

@@ -10,9 +10,10 @@ import numpy as np
 
 from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError
+from dark2onnx.base.types import Array
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import INPUT, Layer, Network, Node
-from dark2onnx.ir.ops import Array, Shape
+from dark2onnx.ir.ops import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,4 +132,5 @@ class Builder:
     def finish(self, output: Value, **facts: Any) -> Network:
         """The network, with `facts` as its other fields."""
         nodes, layers = tuple(self._nodes), tuple(self.layers)
+        facts.setdefault("output_kind", "candidates" if facts["task"] == "detect" else "values")
         return Network(nodes, self._shapes, layers, output.name, states=self._states, **facts)

@@ -3,18 +3,14 @@
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from math import ceil, log2
-from typing import Literal
 
 from dark2onnx.base.errors import OptionError, ShapeError
+from dark2onnx.base.types import Size
 from dark2onnx.ir.ops import Binary, Op, Shape, check_elements, require, show
-from dark2onnx.model.options import Fit, ForkName, Size
+from dark2onnx.ir.rules import HeadForm, NmsRule, OutputKind, ResizeRule, Task
+from dark2onnx.ir.source import Source
 
 INPUT = "images"
-# The side output of detectors whose scores leave objectness out, so that it must pass the threshold by itself.
-OBJECTNESS = "objectness"
-
-Task = Literal["detect", "classify", "features"]
-Views = Literal["whole", "mirrored", "saccade"]
 
 
 @dataclass(frozen=True)
@@ -48,51 +44,31 @@ class Head:
     feed: str
     anchors: tuple[tuple[float, float], ...] = ()
     anchors_in_cells: bool = False
+    form: HeadForm = "other"
+    scale_x_y: float = 1.0
+    objectness: str | None = None  # the value that holds it, [1, candidates]
 
 
 @dataclass(frozen=True)
-class ResizeRule:
-    """How a picture becomes the input. docs/detection.md defines each fit and style."""
+class HeadDecoding:
+    """What a program needs to decode a head's map by itself."""
 
-    fit: Fit = "stretch"
-    style: Literal["darknet", "opencv", "yolov5", "cornernet"] = "darknet"
-    views: Views = "whole"  # CornerNet also looks at the mirrored picture, and Saccade at crops
-
-    @property
-    def fill(self) -> float:
-        return {"yolov5": 114 / 255, "cornernet": 0.0}.get(self.style, 0.5)
-
-    @property
-    def clips_boxes(self) -> bool:
-        return self.style in ("yolov5", "cornernet")
-
-
-@dataclass(frozen=True)
-class NmsRule:
-    """Overlap is IoU, less (centre distance² / enclosing diagonal²)^`distance_power` where that is set."""
-
-    distance_power: float | None = None
-    best_class_only: bool = False
-    soft_sigma: float | None = None  # lowers overlapping scores instead of removing them
-    limit: int | None = None  # detections per picture
-
-
-@dataclass(frozen=True)
-class Source:
-    """Which files a network came from, and how they were read. Holds no paths."""
-
-    family: str
-    hashes: Mapping[str, str] = field(default_factory=dict)
-    fork: ForkName | None = None  # as given by the user
-    allow_extra_weights: bool = False
+    layer: int
+    stride: float | None  # None where the head reads a flat vector
+    anchors: tuple[tuple[float, float], ...]  # in input pixels
+    scale_x_y: float
+    form: HeadForm
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
+    """A model as `load` gives it. It cannot be changed, and `convert`, `verify`, `evaluate` and `Detector` take it."""
+
     nodes: tuple[Node, ...]
     shapes: Mapping[str, Shape]
     layers: tuple[Layer, ...]
-    output: str  # a detector's is [4 + classes, candidates], unless it `gives_rows`
+    output: str
+    output_kind: OutputKind
     task: Task
     source: Source
     heads: tuple[Head, ...] = ()
@@ -100,14 +76,18 @@ class Network:
     states: Mapping[str, str] = field(default_factory=dict)  # each recurrent input, and its next value
     side_outputs: Mapping[str, str] = field(default_factory=dict)  # what the default layout gives beside output0
     classes: int = 0
-    gives_rows: bool = False  # [K, 6] of corners, score and class
     description: str = ""
     names: tuple[str, ...] = ()
-    resize: ResizeRule = ResizeRule()
-    nms: NmsRule = NmsRule()
+    resize: ResizeRule = field(default_factory=ResizeRule)
+    nms: NmsRule = field(default_factory=NmsRule)
     dynamic_size: bool = False
     weights_bytes: int = 0
     notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        size = show(self.size or self.input_shape) + (" or other sizes" if self.dynamic_size else "")
+        kind = self.description or self.source.family
+        return f"<Network {kind}: {self.task}, input {size}, {len(self.layers)} layers, {self.classes} classes>"
 
     @property
     def input_shape(self) -> Shape:
@@ -132,6 +112,24 @@ class Network:
     def last_maps(self) -> list[str]:
         """The values that the heads decode, or the result where there are none."""
         return list(self.raw_outputs.values()) or [self.output]
+
+    def candidates_by_head(self) -> tuple[str, ...]:
+        """The parts that a detector's output joins."""
+        if len(self.heads) == 1:
+            return (self.output,)
+        return next(node.inputs for node in self.nodes if node.output == self.output)
+
+    def head_decodings(self) -> tuple[HeadDecoding, ...]:
+        return tuple(map(self._decoding, self.heads))
+
+    def _decoding(self, head: Head) -> HeadDecoding:
+        feed = self.shapes[head.feed]
+        if len(feed) != 3:
+            return HeadDecoding(head.layer, None, (), head.scale_x_y, head.form)
+        down, across = (self.input_shape[axis] / feed[axis] for axis in (1, 2))
+        x_unit, y_unit = (across, down) if head.anchors_in_cells else (1, 1)
+        anchors = tuple((width * x_unit, height * y_unit) for width, height in head.anchors)
+        return HeadDecoding(head.layer, across, anchors, head.scale_x_y, head.form)
 
     def layer_output(self, index: int) -> str:
         if index >= len(self.layers):

@@ -6,15 +6,14 @@ An operation that is only right at one input size refuses other shapes: that is 
 from dataclasses import dataclass
 from fractions import Fraction
 from math import prod
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, ShapeError
+from dark2onnx.base.types import Array
 
-Array = NDArray[Any]
 Shape = tuple[int, ...]
 Pair = tuple[int, int]  # vertical, horizontal
 Pads = tuple[int, int, int, int]  # top, left, bottom, right

@@ -1,73 +1,47 @@
-"""What a model records about itself, so that no later command asks again. docs/model.md describes the keys."""
+"""Storing a ModelInfo in a model's metadata, and reading it back. docs/model.md describes the keys."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import fields
 from typing import Any
 
+import msgspec
 import onnx
 
-from dark2onnx.base.errors import Dark2OnnxError, ModelError, OptionError
-from dark2onnx.ir.network import Network, NmsRule, ResizeRule, Source, Task
-from dark2onnx.ir.ops import Shape, show
-from dark2onnx.model.options import Options, Size
-from dark2onnx.model.signature import output_names
+from dark2onnx.base.errors import Dark2OnnxError, ModelError
+from dark2onnx.model.info import ModelInfo, NetworkFacts
+from dark2onnx.model.layouts import TRUNCATED
+from dark2onnx.model.migration import MIGRATIONS
+from dark2onnx.model.options import Options
+from dark2onnx.model.tensors import outputs_of
 from dark2onnx.version import __version__
 
-# Raise this when a stored key changes its meaning, and migrate older files in `read_info`.
-FORMAT_VERSION = 1
-_PREFIX = "dark2onnx."
+# Readers pass over keys that they do not know. Raise this, and add a migration, where that would give a wrong result.
+FORMAT_VERSION = 2
+PREFIX = "dark2onnx."
 
-
-@dataclass(frozen=True)
-class ModelInfo:
-    options: Options
-    source: Source
-    task: Task
-    input_shape: Shape  # of the network, at its nominal size
-    dynamic_size: bool
-    stride: int
-    outputs: Mapping[str, str]  # role to name
-    names: tuple[str, ...]
-    resize: ResizeRule
-    nms: NmsRule
-
-    @classmethod
-    def of(cls, network: Network, options: Options) -> "ModelInfo":
-        names = network.names or tuple(f"class_{index}" for index in range(network.classes))
-        facts = (network.source, network.task, network.input_shape, network.dynamic_size, network.stride)
-        return cls(options, *facts, output_names(network, options), names, network.resize, network.nms)
-
-    @property
-    def size(self) -> Size:
-        if len(self.input_shape) != 3:
-            raise ModelError("this model has a flat input, and takes no pictures")
-        return self.input_shape[2], self.input_shape[1]
-
-    def checked_size(self, chosen: Size | None) -> Size:
-        """The input size to run at: the chosen one if the model allows it, or else its own."""
-        if chosen is None or chosen == self.size:
-            return self.size
-        if not self.dynamic_size:
-            raise OptionError(f"this model's size is fixed at {show(self.size)}. Convert it with --size dynamic")
-        if any((side - nominal) % self.stride for side, nominal in zip(chosen, self.size, strict=True)):
-            raise OptionError(f"--size must differ from {show(self.size)} by multiples of {self.stride}")
-        return chosen
+_NETWORK_KEYS = [item.name for item in fields(NetworkFacts)]
+# These have a key each. The rest of ModelInfo lies under `network` and `options`.
+_RECORDS = {item.name: item.type for item in fields(ModelInfo) if item.name not in (*_NETWORK_KEYS, "options")}
+_STORED_OPTIONS = [name for name, declared in Options.declarations().items() if declared.stored]
 
 
 def stamp(model: onnx.ModelProto, info: ModelInfo) -> None:
-    facts = asdict(info)
-    stored = {key: facts.pop(key) for key in ("options", "source", "names", "resize", "nms")} | {"network": facts}
-    properties = {f"{_PREFIX}format_version": str(FORMAT_VERSION), f"{_PREFIX}version": __version__}
-    properties |= {_PREFIX + key: json.dumps(value) for key, value in stored.items()}
-    onnx.helper.set_model_props(model, _ultralytics_keys(info) | properties)
+    stored = {
+        "options": {name: getattr(info.options, name) for name in _STORED_OPTIONS},
+        "network": {name: getattr(info, name) for name in _NETWORK_KEYS},
+        **{key: getattr(info, key) for key in _RECORDS},
+    }
+    properties = {f"{PREFIX}format_version": str(FORMAT_VERSION), f"{PREFIX}version": __version__}
+    properties |= {PREFIX + key: json.dumps(msgspec.to_builtins(value)) for key, value in stored.items()}
+    onnx.helper.set_model_props(model, properties_of(model) | ultralytics_keys(info) | properties)
 
 
-def _ultralytics_keys(info: ModelInfo) -> dict[str, str]:
+def ultralytics_keys(info: ModelInfo) -> dict[str, str]:
     """Ultralytics parses these as Python literals."""
     if info.task == "features" or len(info.input_shape) != 3:
         return {}
-    batch = info.options.batch if isinstance(info.options.batch, int) else 1
+    batch = info.options.checked_batch(None)
     return {
         "task": info.task,
         "stride": str(info.stride),
@@ -75,7 +49,7 @@ def _ultralytics_keys(info: ModelInfo) -> dict[str, str]:
         "channels": str(info.input_shape[0]),
         "imgsz": repr(list(info.input_shape[1:])),
         "names": repr(dict(enumerate(info.names))),
-        "args": repr({"batch": batch, "dynamic": info.dynamic_size, "nms": info.options.layout == "nms"}),
+        "args": repr({"batch": batch, "dynamic": info.dynamic_size, "nms": info.layout.suppresses}),
     }
 
 
@@ -84,7 +58,7 @@ def properties_of(model: onnx.ModelProto) -> dict[str, str]:
 
 
 def is_ours(model: onnx.ModelProto) -> bool:
-    return f"{_PREFIX}format_version" in properties_of(model)
+    return f"{PREFIX}format_version" in properties_of(model)
 
 
 def info_of(model: onnx.ModelProto) -> ModelInfo:
@@ -94,27 +68,60 @@ def info_of(model: onnx.ModelProto) -> ModelInfo:
         raise ModelError(
             f"this model no longer has {', '.join(sorted(missing))}: another tool changed it after convert"
         )
+    _check_class_count(model, info)
     return info
 
 
 def read_info(properties: Mapping[str, str]) -> ModelInfo:
-    if f"{_PREFIX}format_version" not in properties:
+    if f"{PREFIX}format_version" not in properties:
         raise ModelError("this model has no dark2onnx metadata. Make it with `dark2onnx convert`")
-
-    def stored(key: str) -> Any:
-        return json.loads(properties[_PREFIX + key])
-
     try:
-        if stored("format_version") <= FORMAT_VERSION:
-            network = stored("network")
-            return ModelInfo(
-                options=Options(**stored("options")),
-                source=Source(**stored("source")),
-                names=tuple(map(str, stored("names"))),
-                resize=ResizeRule(**stored("resize")),
-                nms=NmsRule(**stored("nms")),
-                **network | {"input_shape": tuple(network["input_shape"])},
-            )
-    except (KeyError, TypeError, ValueError, Dark2OnnxError) as error:
-        raise ModelError(f"this model's dark2onnx metadata is damaged ({error}). Convert it again") from error
+        version = msgspec.json.decode(properties[f"{PREFIX}format_version"], type=int)
+        if version <= FORMAT_VERSION:
+            return _parse(properties, version)
+    except KeyError as error:
+        raise _damaged(f"{error} is missing or unknown") from error
+    except (TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError, Dark2OnnxError) as error:
+        raise _damaged(error) from error
     raise ModelError("this model was written by a newer dark2onnx. Upgrade to read it")
+
+
+def _parse(properties: Mapping[str, str], version: int) -> ModelInfo:
+    keys = ("options", "network", *_RECORDS)
+    stored: dict[str, Any] = {key: json.loads(properties[PREFIX + key]) for key in keys if PREFIX + key in properties}
+    for earlier in range(version, FORMAT_VERSION):
+        MIGRATIONS[earlier](stored)
+    info = ModelInfo(
+        options=Options(**{name: value for name, value in stored["options"].items() if name in _STORED_OPTIONS}),
+        **vars(msgspec.convert(stored["network"], NetworkFacts)),
+        **{key: _record(key, stored[key]) for key in _RECORDS},
+    )
+    needed = {*info.layout.by_role(len(info.heads)), *(["output0"] if info.layout.passes_on == "result" else [])}
+    if missing := needed - {*info.outputs, TRUNCATED}:
+        raise ValueError(f"the layout {info.layout.name} needs the output {min(missing)}")
+    return info
+
+
+def _record(key: str, value: object) -> Any:
+    try:
+        return msgspec.convert(value, _RECORDS[key])
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{key}: {error}") from error
+
+
+def _check_class_count(model: onnx.ModelProto, info: ModelInfo) -> None:
+    """Too few or too many names would mislabel detections."""
+    if info.task != "features" and not info.names:
+        raise _damaged("it has no class names")
+    shapes = {tensor.name: tensor.shape for tensor in outputs_of(model)}
+    for role, output in info.layout.by_role(len(info.heads)).items():
+        if output.measure == "candidates":
+            rows = shapes[info.outputs[role]][1:2]
+            if rows and isinstance(rows[0], int) and rows[0] != 4 + len(info.names):
+                raise _damaged(f"it has {len(info.names)} class names for {rows[0] - 4} classes")
+
+
+def _damaged(cause: object) -> ModelError:
+    return ModelError(
+        f"this model's dark2onnx metadata is damaged, or from a newer dark2onnx ({cause}). Convert it again"
+    )

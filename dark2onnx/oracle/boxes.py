@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from dark2onnx.ir.network import NmsRule
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.options import Size
+from dark2onnx.base.types import Array, Size
+from dark2onnx.ir.rules import NmsRule
 
 
 def to_corners(centred: Array) -> Array:
@@ -33,25 +32,26 @@ def suppress(
     rule: NmsRule,
     score_threshold: float,
     iou_threshold: float,
-    max_candidates: int | None = None,
+    most: int | None = None,
 ) -> Array:
     """Greedy NMS within each class, for `scores` [boxes, classes]. Gives rows of box, score, class, best first.
 
-    Overlap is measured in fractions of `frame`, as Darknet does: its distance penalty depends on that.
+    Overlap is measured in fractions of `frame`, as Darknet does: its distance penalty depends on that. It stops after
+    `most` detections.
     """
     eligible = scores > np.float32(score_threshold)
     if rule.best_class_only:
         eligible &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
     box, label = np.nonzero(eligible)
-    order = np.argsort(-scores[box, label], kind="stable")[:max_candidates]
+    order = np.argsort(-scores[box, label], kind="stable")
     box, label = box[order], label[order]
     relative = boxes[box] / np.tile(frame, 2)
-    kept = np.zeros(len(box), bool)
+    waiting, kept = np.ones(len(box), bool), list[int]()
     with np.errstate(invalid="ignore"):
-        for value in np.unique(label):
-            waiting = np.flatnonzero(label == value)
-            while len(waiting):
-                best, waiting = waiting[0], waiting[1:]
-                kept[best] = True
-                waiting = waiting[~(_overlap(relative[best], relative[waiting], rule) > iou_threshold)]
+        while waiting.any() and len(kept) != most:
+            best = int(waiting.argmax())
+            kept.append(best)
+            waiting[best] = False
+            others = np.flatnonzero(waiting & (label == label[best]))
+            waiting[others[_overlap(relative[best], relative[others], rule) > iou_threshold]] = False
     return np.column_stack([boxes[box], scores[box, label], label])[kept].astype(np.float32)

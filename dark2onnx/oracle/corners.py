@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dark2onnx.base.types import Array
 from dark2onnx.ir import ops
-from dark2onnx.ir.ops import Array
 
 
 def corner_pool(op: ops.CornerPool, x: Array) -> Array:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT, Network
-from dark2onnx.ir.ops import Array
 from dark2onnx.oracle.operations import ORACLES
 
 Observer = Callable[[str, Array], Array]

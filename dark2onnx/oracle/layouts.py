@@ -1,15 +1,20 @@
-"""What a model should give at each of its outputs, from the network's values."""
+"""What a model should give at each output of the layouts in model/layouts.py, from the network's values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from dark2onnx.ir.network import INPUT, OBJECTNESS, Network
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.options import Options, Size
-from dark2onnx.model.signature import direct_outputs
+from dark2onnx.base.types import Array, Size
+from dark2onnx.ir.network import INPUT, Network
+from dark2onnx.ir.rules import OBJECTNESS
+from dark2onnx.model.layouts import TRUNCATED, LayoutKey
+from dark2onnx.model.options import Options
+from dark2onnx.model.signature import direct_outputs, layout_of, layout_values, nms_rows
 from dark2onnx.oracle import boxes
 from dark2onnx.oracle.resizing import Placement, prepare
+
+Outputs = dict[str, Array]  # by role
 
 
 def network_input(network: Network, options: Options, fed: Array) -> tuple[Array, Placement | None]:
@@ -21,8 +26,7 @@ def network_input(network: Network, options: Options, fed: Array) -> tuple[Array
 
 
 def needed_values(network: Network, options: Options) -> set[str]:
-    tail = [] if options.layout == "raw" else [network.output, *network.side_outputs.values()]
-    return {INPUT, *tail, *direct_outputs(network, options).values()}
+    return {INPUT, *layout_values(network, options), *direct_outputs(network, options).values()}
 
 
 def frame_of(values: Mapping[str, Array], placement: Placement | None) -> Size:
@@ -32,39 +36,95 @@ def frame_of(values: Mapping[str, Array], placement: Placement | None) -> Size:
 
 def model_outputs(
     network: Network, options: Options, values: Mapping[str, Array], placement: Placement | None
-) -> dict[str, Array]:
-    """By each output's own name, before any renaming."""
+) -> Outputs:
     outputs = {role: values[name] for role, name in direct_outputs(network, options).items()}
-    if network.task != "detect" or options.layout == "raw":
+    layout = layout_of(network, options)
+    if not layout.outputs:
         return outputs
-    frame, items = frame_of(values, placement), []
-    gates = values[network.side_outputs[OBJECTNESS]] if OBJECTNESS in network.side_outputs else None
+    frame, names, items = frame_of(values, placement), layout_values(network, options), []
     with np.errstate(all="ignore"):
-        for index, result in enumerate(values[network.output]):
-            gate = 1 if gates is None else np.float32(options.score_threshold) < gates[index].T
-            items.append(_laid_out(network, options, result, gate, frame, placement))
-    return {role: np.stack([item[role] for item in items]).astype(np.float32) for role in items[0]} | outputs
+        for index in range(len(values[network.output])):
+            own = {name: values[name][index] for name in names}
+            items.append(REFERENCES[layout.key](_Picture(network, options, own, frame, placement)))
+    laid_out = {role: np.stack([item[role] for item in items]).astype(np.float32) for role in items[0]}
+    if layout.drops_batch_of_one and options.batch == 1:
+        laid_out = {role: array[0] for role, array in laid_out.items()}
+    return laid_out | outputs
 
 
-def _laid_out(
-    network: Network, options: Options, result: Array, gate: Array | int, frame: Size, placement: Placement | None
-) -> dict[str, Array]:
-    if network.gives_rows:
-        corners = placement.restore(result[:, :4]) * (result[:, 4:5] > 0) if placement else result[:, :4]
-        return {"output0" if options.layout == "default" else "output": np.hstack([corners, result[:, 4:]])}
-    centred, scores = result[:4].T, result[4:].T
-    if options.layout == "default":
-        if placement:
-            centred = (centred - [*placement.origin, 0, 0]) * np.tile(placement.scale, 2)
-        return {"output0": np.hstack([centred, scores]).T}
-    corners, scores = boxes.to_corners(centred), scores * gate
-    corners = placement.restore(corners) if placement else corners
-    if options.layout == "boxes-confs":
-        return {"boxes": (corners / np.tile(frame, 2))[:, None], "confs": scores}
-    if options.layout == "deepstream":
-        return {"output": np.column_stack([corners, scores.max(axis=1), scores.argmax(axis=1)])}
+@dataclass(frozen=True)
+class _Picture:
+    """One item of a batch."""
+
+    network: Network
+    options: Options
+    values: Mapping[str, Array]
+    frame: Size
+    placement: Placement | None
+
+    def by_box(self, value: str) -> tuple[Array, Array]:
+        """Centres with sizes [N, 4], and scores [N, C]."""
+        centred, scores = self.values[value][:4].T, self.values[value][4:].T
+        if self.placement:
+            centred = (centred - [*self.placement.origin, 0, 0]) * np.tile(self.placement.scale, 2)
+        return centred.astype(np.float32), scores
+
+    def corners_and_scores(self) -> tuple[Array, Array]:
+        centred, scores = self.by_box(self.network.output)
+        if OBJECTNESS in self.network.side_outputs:
+            objectness = self.values[self.network.side_outputs[OBJECTNESS]].T
+            scores = np.where(objectness > np.float32(self.options.score_threshold), scores, 0)
+        return boxes.to_corners(centred), scores
+
+
+def _default(picture: _Picture) -> Outputs:
+    return {"output0": np.hstack(picture.by_box(picture.network.output)).T}
+
+
+def _nms(picture: _Picture) -> Outputs:
+    """The whole result as far as the rows go, as if the graph had room for every candidate."""
+    network, options, room = picture.network, picture.options, nms_rows(picture.network, picture.options)
     thresholds = (options.score_threshold, options.iou_threshold)
-    rows = boxes.suppress(corners, scores, frame, network.nms, *thresholds, options.max_candidates)
-    rows = rows[: options.max_detections]
-    rows[:, :4] = placement.clip(rows[:, :4]) if placement else rows[:, :4]
-    return {"output0": np.pad(rows, ((0, options.max_detections - len(rows)), (0, 0)))}
+    found = boxes.suppress(*picture.corners_and_scores(), picture.frame, network.nms, *thresholds, most=room + 1)
+    rows = found[:room]
+    if picture.placement:
+        rows[:, :4] = picture.placement.clip(rows[:, :4])
+    return {"output0": np.pad(rows, ((0, room - len(rows)), (0, 0))), TRUNCATED: np.array([len(found) > room])}
+
+
+def _deepstream(picture: _Picture) -> Outputs:
+    corners, scores = picture.corners_and_scores()
+    return {"output": np.column_stack([corners, scores.max(axis=1), scores.argmax(axis=1)])}
+
+
+def _boxes_confs(picture: _Picture) -> Outputs:
+    corners, scores = picture.corners_and_scores()
+    return {"boxes": (corners / np.tile(picture.frame, 2))[:, None], "confs": scores}
+
+
+def _opencv(picture: _Picture) -> Outputs:
+    network, outputs = picture.network, {}
+    for index, (head, value) in enumerate(zip(network.heads, network.candidates_by_head(), strict=True)):
+        centred, scores = picture.by_box(value)
+        rows = np.hstack([centred / np.tile(picture.frame, 2), picture.values[str(head.objectness)].T, scores])
+        by_anchor = np.split(rows, len(head.anchors))
+        outputs[f"yolo_{index}"] = np.stack(by_anchor, axis=1).reshape(rows.shape)
+    return outputs
+
+
+def _detections(picture: _Picture) -> Array:
+    rows = picture.values[picture.network.output]
+    if picture.placement is None:
+        return rows
+    return np.hstack([np.where(rows[:, 4:5] > 0, picture.placement.restore(rows[:, :4]), 0), rows[:, 4:]])
+
+
+REFERENCES: dict[LayoutKey, Callable[[_Picture], Outputs]] = {
+    ("candidates", "default"): _default,
+    ("candidates", "nms"): _nms,
+    ("candidates", "deepstream"): _deepstream,
+    ("candidates", "boxes-confs"): _boxes_confs,
+    ("candidates", "opencv"): _opencv,
+    ("detections", "default"): lambda picture: {"output0": _detections(picture)},
+    ("detections", "deepstream"): lambda picture: {"output": _detections(picture)},
+}

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dark2onnx.base.types import Array
 from dark2onnx.ir import ops
-from dark2onnx.ir.ops import Array
 from dark2onnx.oracle.corners import corner_pool, pair_corners
 
 _PATCH_ELEMENTS = 1 << 21

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dark2onnx.ir.network import ResizeRule
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.options import Options, Size
+from dark2onnx.base.types import Array, Size
+from dark2onnx.ir.rules import ResizeRule
+from dark2onnx.model.options import Options
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Placement:
 
 def place(rule: ResizeRule, picture: Size, canvas: Size) -> Placement:
     (w, h), (canvas_w, canvas_h) = picture, canvas
-    whole = round if rule.style == "yolov5" else int
+    whole = round if rule.single_scale else int
     full_width, full_height = (canvas_w, max(1, whole(h * canvas_w / w))), (max(1, whole(w * canvas_h / h)), canvas_h)
     is_wider = canvas_w * h < canvas_h * w
     if rule.fit == "stretch":
@@ -48,7 +48,7 @@ def place(rule: ResizeRule, picture: Size, canvas: Size) -> Placement:
         corner = (canvas_w // 2 - new[0] // 2, canvas_h // 2 - new[1] // 2)
     scale = (w / new[0], h / new[1])
     origin: tuple[float, float] = corner
-    if rule.fit == "letterbox" and rule.style == "yolov5":
+    if rule.fit == "letterbox" and rule.single_scale:
         scale = (max(w / canvas_w, h / canvas_h),) * 2
     elif rule.fit == "letterbox":
         origin = (spare[0] / 2, spare[1] / 2)  # Darknet pastes at a whole pixel, but maps back from the half
@@ -81,7 +81,7 @@ def paste(pixels: Array, corner: tuple[int, int], canvas: Size, fill: float) -> 
 def prepare(pixels: Array, rule: ResizeRule, canvas: Size) -> tuple[Array, Placement]:
     """The network's input for a picture of [H, W, channels] bytes."""
     placement = place(rule, (pixels.shape[1], pixels.shape[0]), canvas)
-    resized = resize(pixels, placement.resized, aligned_corners=rule.style == "darknet")
+    resized = resize(pixels, placement.resized, aligned_corners=rule.aligned_corners)
     return paste(resized, placement.corner, canvas, rule.fill), placement
 
 

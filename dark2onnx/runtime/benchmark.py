@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.files import PathLike
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array, PathLike, Size
+from dark2onnx.base.values import parse_size, whole_number
 from dark2onnx.model.file import read_model
 from dark2onnx.model.metadata import info_of, is_ours
-from dark2onnx.model.options import ProviderName, Size, parse_size, whole_number
+from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.tensors import TensorSpec, inputs_of
 from dark2onnx.runtime.session import Session
 from dark2onnx.vision.pictures import synthetic_picture

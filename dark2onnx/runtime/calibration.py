@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import onnx
 
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
 from dark2onnx.model.file import save
 from dark2onnx.runtime.providers import onnxruntime
 

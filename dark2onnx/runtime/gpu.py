@@ -9,8 +9,8 @@ from typing import Any
 import onnx
 
 from dark2onnx.base.errors import FileError
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.base.types import Array
+from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.tensors import TensorSpec
 from dark2onnx.runtime import providers
 

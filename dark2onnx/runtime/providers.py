@@ -10,7 +10,8 @@ from importlib import import_module, metadata
 from typing import Any
 
 from dark2onnx.base.errors import ProviderError
-from dark2onnx.model.options import ProviderName, check_choice
+from dark2onnx.base.values import check_choice
+from dark2onnx.model.options.running import ProviderName
 
 RUNTIME_NAMES = {
     "cpu": "CPUExecutionProvider",

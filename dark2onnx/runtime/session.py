@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 
 from dark2onnx.base.errors import ModelError, ProviderError
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
+from dark2onnx.base.values import whole_number
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.metadata import info_of, is_ours
-from dark2onnx.model.options import ProviderName, whole_number
+from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
 from dark2onnx.runtime import gpu, providers
 from dark2onnx.runtime.providers import RUNTIME_NAMES

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.files import PathLike
-from dark2onnx.model.options import check_choice
+from dark2onnx.base.types import PathLike
+from dark2onnx.base.values import check_choice
 from dark2onnx.targets.folder import write_folder
 
 if TYPE_CHECKING:

@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
+from dark2onnx.base.values import fraction
+from dark2onnx.model.options import NMS_ROWS
 from dark2onnx.targets.planning import Job, Plan, check_path, text_file, unsuited
 
 _NAME = "DeepStream"
@@ -26,7 +28,10 @@ def plan(
     if info.resize.views == "saccade":
         raise unsuited(_NAME, "CornerNet-Saccade needs further looks at crops of each frame")
     job.demand(_NAME, dict(_changes(job)))
-    score, iou = job.info.options.thresholds(score_threshold, iou_threshold)
+    score, iou = info.checked_thresholds(
+        None if score_threshold is None else fraction("score-threshold", score_threshold),
+        None if iou_threshold is None else fraction("iou-threshold", iou_threshold),
+    )
     count, labels = job.batch(batch, 1), job.labels(_NAME, separators=";")
     letterbox = int(info.resize.fit == "letterbox")
     properties = {
@@ -46,12 +51,12 @@ def plan(
         "maintain-aspect-ratio": letterbox,
         "symmetric-padding": 1,
         "scaling-filter": _BILINEAR,
-        "cluster-mode": _NO_CLUSTERING if options.layout == "nms" else _CLUSTER_BY_NMS,
+        "cluster-mode": _NO_CLUSTERING if info.layout.suppresses else _CLUSTER_BY_NMS,
         "parse-bbox-func-name": "NvDsInferParseYolo",
         "engine-create-func-name": "NvDsInferYoloCudaEngineGet",
         "custom-lib-path": _escaped(check_path("parser-library", parser_library, absolute=False)),
     }
-    most = min(options.max_detections, info.nms.limit or options.max_detections)
+    most = info.detection_limit or NMS_ROWS
     classes = {"pre-cluster-threshold": score, "nms-iou-threshold": iou, "topk": most}
     config = [
         "[property]",
@@ -69,7 +74,7 @@ def plan(
 
 def _changes(job: Job) -> Iterator[tuple[str, str]]:
     info, options = job.info, job.info.options
-    if options.layout not in ("deepstream", "nms"):
+    if not any(output.measure in ("ranked", "best_class") for output in info.layout.outputs) or info.layout.passes_on:
         yield "--layout deepstream", "its parser reads rows of box, score and class"
     if options.input != "float":
         yield "--input float", "it feeds planes of floats"
@@ -77,7 +82,7 @@ def _changes(job: Job) -> Iterator[tuple[str, str]]:
         yield "--size {}x{}".format(*info.size), "it needs a fixed size"
     if info.resize.fit not in ("stretch", "letterbox"):
         yield "--resize letterbox", "it can only stretch or letterbox a frame"
-    if options.tune != "tensorrt" and (options.precision == "int8" or options.layout == "nms"):
+    if options.tune != "tensorrt" and (options.precision == "int8" or info.layout.suppresses):
         yield "--tune tensorrt", "TensorRT needs int8 and NMS in a form of its own"
     if job.model.functions:
         yield "--inline-functions", "TensorRT before version 9 reads no local functions"
@@ -95,7 +100,7 @@ def _notes(job: Job) -> Iterator[str]:
     if info.resize.views == "mirrored":
         yield "DeepStream does not also look at the mirrored frame, as detect does"
     has_own_rule = info.nms.distance_power is not None or info.nms.soft_sigma is not None
-    if has_own_rule and info.options.layout != "nms":
+    if has_own_rule and not info.layout.suppresses:
         yield "DeepStream suppresses by plain IoU, unlike this network's source, so crowded boxes can differ"
     if info.options.precision == "fp16":
         yield "in DeepStream's float16 mode TensorRT may also decode boxes in float16, in steps of up to a pixel"

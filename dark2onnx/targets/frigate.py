@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from math import isqrt
 from pathlib import PurePosixPath
 
-from dark2onnx.ir.network import OBJECTNESS
+from dark2onnx.ir.rules import OBJECTNESS
 from dark2onnx.targets.planning import Job, Plan, check_path, text_file, unsuited
 
 _NAME = "Frigate"
@@ -16,8 +16,8 @@ _CONFIG = "frigate-model.yml"
 def plan(job: Job, container_path: str | None = None) -> Plan:
     info = job.info
     job.check_is_picture_detector(_NAME, [3])
-    if info.source.family == "cornernet":
-        raise unsuited(_NAME, "it has no decoder for CornerNet's corner pairs")
+    if info.output_kind != "candidates":
+        raise unsuited(_NAME, "it has no decoder for a network that gives ranked detections")
     if OBJECTNESS in info.outputs:
         raise unsuited(_NAME, "a tree detector's scores mean nothing without its second output")
     job.demand(_NAME, dict(_changes(job)))

@@ -8,9 +8,10 @@ import onnx
 
 from dark2onnx.base import limits
 from dark2onnx.base.errors import ModelError, OptionError
+from dark2onnx.base.values import whole_number
 from dark2onnx.model.file import Model, read_model
-from dark2onnx.model.metadata import ModelInfo, info_of
-from dark2onnx.model.options import whole_number
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.metadata import info_of
 from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
 
 
@@ -30,17 +31,12 @@ class Job:
         # The config comes from the metadata, which other tools copy unchanged when they edit a graph.
         if not _agrees(info, inputs[0], outputs):
             raise ModelError("this model's inputs or outputs were changed after convert wrote it. Convert it again")
-        stem = "model" if isinstance(model, onnx.ModelProto) else Path(model).stem
+        stem = "model" if isinstance(model, onnx.ModelProto | bytes) else Path(model).stem
         return cls(proto, info, inputs, outputs, stem, folder)
 
     def batch(self, asked: int | None, usual: int) -> int:
-        fixed = self.info.options.batch
         chosen = None if asked is None else whole_number("batch", asked, 1, limits.BATCH)
-        if not isinstance(fixed, int):
-            return chosen or usual
-        if chosen not in (None, fixed):
-            raise OptionError(f"this model's batch is fixed at {fixed}. Convert it again with `--batch dynamic`")
-        return fixed
+        return self.info.options.checked_batch(chosen, usual)
 
     def check_is_picture_detector(self, target: str, channels: Sequence[int]) -> None:
         """The faults that no option mends."""

@@ -11,13 +11,12 @@ from pathlib import PurePosixPath
 from google.protobuf.text_encoding import CEscape
 
 from dark2onnx.base.errors import ModelError, OptionError
-from dark2onnx.model.metadata import properties_of
+from dark2onnx.model.metadata import ultralytics_keys
 from dark2onnx.model.tensors import TensorSpec
 from dark2onnx.runtime.gpu import shape_profile
 from dark2onnx.targets.planning import Job, Plan, check_path, text_file
 
 _USUAL_BATCH = 8
-_ULTRALYTICS_KEYS = ("task", "stride", "batch", "channels", "imgsz", "names", "args")
 _TYPES = {"float32": "TYPE_FP32", "uint8": "TYPE_UINT8"}
 _DEVICES = {"cpu": "KIND_CPU", "cuda": "KIND_GPU", "tensorrt": "KIND_GPU"}
 
@@ -109,14 +108,13 @@ def _client_facts(job: Job) -> dict[str, str]:
     info, options = job.info, job.info.options
     facts = {}
     if len(info.input_shape) == 3:
-        resize = asdict(info.resize) | {"fill": info.resize.fill, "size": info.size, "input": options.input}
+        resize = asdict(info.resize) | {"size": info.size, "input": options.input}
         facts["dark2onnx.resize"] = json.dumps(resize)
     if info.task == "detect":
         thresholds = {"score_threshold": options.score_threshold, "iou_threshold": options.iou_threshold}
         facts["dark2onnx.nms"] = json.dumps(asdict(info.nms) | thresholds | {"layout": options.layout})
-    stored = {key: value for key, value in properties_of(job.model).items() if key in _ULTRALYTICS_KEYS}
-    has_its_layout = options.layout in ("default", "nms") and info.source.family != "cornernet"
-    if stored and options.input == "float" and has_its_layout:
+    stored = ultralytics_keys(info)
+    if stored and options.input == "float" and info.layout.suits_ultralytics:
         facts["metadata"] = repr(stored)  # Ultralytics reads this in place of the file's own
     return facts
 

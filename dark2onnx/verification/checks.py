@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT, Network
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options import LOWEST_SCORE
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.evaluation import compute
@@ -22,7 +22,6 @@ Arrays = Mapping[str, Array]
 
 # The limit for inner layers, in tolerances. No sigmoid squashes their rounding, as it does that of the outputs.
 LAYER_ALLOWANCES = {"fp32": 2, "fp16": 1, "int8": 1.5}
-_BOX_ROLES = ("output0", "output", "boxes", "confs")
 
 
 class Checks:
@@ -44,11 +43,12 @@ class Checks:
         self.weight_errors: dict[str, float] = {}
         self.decoding_error: float | None = None
         self.inputs = 0
+        self._laid_out = info.layout.by_role(len(info.heads)).keys() & info.outputs.keys()
         self._tensors = layers.tensors_by_value(model, network, info)
         self._layers = layers.checked_values(network) & self._tensors.keys()
         self._decisive = layers.decisive_values(network, info) & self._tensors.keys()
         is_int8 = info.options.precision == "int8"
-        gives_candidates = network.task == "detect" and not network.gives_rows and network.output in self._tensors
+        gives_candidates = network.output_kind == "candidates" and network.output in self._tensors
         self._int8_candidates = {network.output} if gives_candidates and is_int8 else set()
         self._watched = self._decisive | self._int8_candidates
         self._watching_session = self._exposing(self._watched) if self._watched else None
@@ -68,7 +68,7 @@ class Checks:
         return {INPUT: images} | {name: feed[name] for name in self._network.states}, placement
 
     def _value_error(self, value: str, got: Array, want: Array, images: Array) -> float:
-        if value == self._network.output and self._network.task == "detect" and not self._network.gives_rows:
+        if value == self._network.output and self._network.output_kind == "candidates":
             return comparison.candidates_error(got, want, (images.shape[-1], images.shape[-2]))
         return self._layer_error(got, want)
 
@@ -80,11 +80,9 @@ class Checks:
     ) -> dict[str, float]:
         network, options = self._network, self._info.options
         want, frame = layouts.model_outputs(network, options, values, placement), layouts.frame_of(values, placement)
-        return {
-            name: comparison.output_error(role, got[name], want[role], network, options, frame)
-            for role, name in self._info.outputs.items()
-            if role in roles and role in want
-        }
+        by_role = {role: got[name] for role, name in self._info.outputs.items() if role in roles}
+        errors = comparison.output_errors(by_role, want, self._info, frame)
+        return {self._info.outputs[role]: error for role, error in errors.items()}
 
     def compare_outputs(self, feed: Arrays, got: Arrays) -> None:
         """The oracle takes each decision on the model's own operands, provided that those are right."""
@@ -128,7 +126,7 @@ class Checks:
     def compare_decoding(self) -> None:
         """From the model's own head inputs on. A reduced precision's wide tolerance would let wrong anchors through."""
         network, feeds = self._network, set(self._network.raw_outputs.values())
-        if not feeds or not feeds <= self._tensors.keys() or self._info.options.layout == "raw":
+        if not feeds or not feeds <= self._tensors.keys() or not self._info.layout.outputs:
             return
         inputs, placement = self._inputs_of(self.worst_feed)
         images, exposed = inputs[INPUT], self._exposing(feeds | self._decisive).run(self.worst_feed)
@@ -148,7 +146,7 @@ class Checks:
             return self._note_decoding(np.inf)
         after_heads = {node.output for node in network.nodes_for([network.output], known)}
         values = compute(network, known, layouts.needed_values(network, self._info.options), observe)
-        self._note_decoding(max(self._errors_by_role(exposed, values, placement, _BOX_ROLES).values()))
+        self._note_decoding(max(self._errors_by_role(exposed, values, placement, self._laid_out).values()))
 
     def compare_crowded_nms(self) -> None:
         """Pictures may give no detections at all, so the NMS tail also runs on candidates that keep it busy."""
@@ -159,11 +157,15 @@ class Checks:
         given[network.output] = crowded_candidates((batch, *shapes[network.output]), (width, height))
         if not given.keys() <= self._tensors.keys():
             return self._note_decoding(np.inf)
-        name, options = self._info.outputs["output0"], replace(self._info.options, tap=())
-        got = self._open(_tail(self._model, given, name)).run({**self.worst_feed, **given})[name]
+        names, options = (
+            {role: self._info.outputs[role] for role in self._laid_out},
+            replace(self._info.options, tap=()),
+        )
+        got = self._open(_tail(self._model, given, names.values())).run({**self.worst_feed, **given})
         values = inputs | given
-        want = layouts.model_outputs(replace(network, states={}), options, values, placement)["output0"]
-        self._note_decoding(comparison.detections_error(got, want, layouts.frame_of(values, placement)))
+        want = layouts.model_outputs(replace(network, states={}), options, values, placement)
+        by_role, frame = {role: got[name] for role, name in names.items()}, layouts.frame_of(values, placement)
+        self._note_decoding(max(comparison.output_errors(by_role, want, self._info, frame).values()))
 
     def _note_decoding(self, error: float) -> None:
         self.decoding_error = max(error, self.decoding_error or 0)
@@ -177,7 +179,7 @@ class Checks:
         noise = [
             self._layer_error(moved[value], exact[value]) / LAYER_ALLOWANCES["fp32"] for value in self._worst_layers
         ]
-        if not network.gives_rows:  # rows may swap
+        if network.output_kind != "detections":  # rows may swap
             noise.append(self._value_error(network.output, moved[network.output], exact[network.output], last[INPUT]))
         return max(noise, default=0.0)
 
@@ -191,15 +193,15 @@ def _with_background_boxes(theirs: Array, own: Array, lowest_score: float) -> Ar
     return np.concatenate([np.where(is_background, theirs[:, :4], own[:, :4]), own[:, 4:]], axis=1)
 
 
-def _tail(model: onnx.ModelProto, given: Arrays, output: str) -> onnx.ModelProto:
-    """The part of a model between some tensors, which become inputs, and one output."""
-    wanted, nodes = {output}, []
+def _tail(model: onnx.ModelProto, given: Arrays, names: Collection[str]) -> onnx.ModelProto:
+    """The part of a model between some tensors, which become inputs, and some outputs."""
+    wanted, nodes = set(names), []
     for node in reversed(model.graph.node):
         if wanted.intersection(node.output) and given.keys().isdisjoint(node.output):
             wanted.update(node.input, *(inner.input for attribute in node.attribute for inner in attribute.g.node))
             nodes.append(node)
     inputs = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name, x in given.items()]
-    outputs = [value for value in model.graph.output if value.name == output]
+    outputs = [value for value in model.graph.output if value.name in names]
     constants = [constant for constant in model.graph.initializer if constant.name in wanted]
     graph = onnx.helper.make_graph(nodes[::-1], "tail", [*model.graph.input, *inputs], outputs, constants)
     return onnx.helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)

@@ -1,10 +1,12 @@
 """The error measure: the largest |got − want| / (1 + |want|), with boxes as fractions of the input size."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from dark2onnx.ir.network import Network
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.options import Options, Size
+from dark2onnx.base.types import Array, Size
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.layouts import TRUNCATED, Arrays, Measure
 
 
 def error(got: Array, want: Array, unit: float = 1.0) -> float:
@@ -57,16 +59,46 @@ def detections_error(got: Array, want: Array, frame: Size) -> float:
     return worst
 
 
-def output_error(role: str, got: Array, want: Array, network: Network, options: Options, frame: Size) -> float:
-    got = got.astype(np.float32, copy=False)
-    is_answer = network.task != "features" and role in ("output0", "output", "boxes", "confs")
-    if options.precision != "fp32" and not is_answer:
-        return rms_error(got, want)
-    if network.task != "detect" or role not in ("output0", "output") or got.shape != want.shape:
-        return error(got, want)
-    if network.gives_rows or options.layout == "nms":
-        return detections_error(got, want, frame)
-    if options.layout == "deepstream":
-        other_class = float(np.any(got[..., 5] != want[..., 5]))
-        return max(other_class, error(_relative(got, frame, 2), _relative(want, frame, 2)))
-    return candidates_error(got, want, frame)
+def best_class_error(got: Array, want: Array, frame: Size) -> float:
+    """For [B, N, 6], in order."""
+    if got.shape != want.shape:
+        return np.inf
+    other_class = float(np.any(got[..., 5] != want[..., 5]))
+    return max(other_class, error(_relative(got, frame, 2), _relative(want, frame, 2)))
+
+
+MEASURES: dict[Measure, Callable[[Array, Array, Size], float]] = {
+    "candidates": candidates_error,
+    "ranked": detections_error,
+    "best_class": best_class_error,
+    "plain": lambda got, want, frame: error(got, want),
+}
+
+
+def output_errors(got: Arrays, want: Arrays, info: ModelInfo, frame: Size) -> dict[str, float]:
+    """By role, for the roles in `got`."""
+    laid_out, errors = info.layout.by_role(len(info.heads)), {}
+    if TRUNCATED in got:
+        want = _as_truncated(got, want)
+    for role, array in got.items():
+        theirs = array.astype(np.float32, copy=False)
+        if role in laid_out:
+            errors[role] = MEASURES[laid_out[role].measure](theirs, want[role], frame)
+        elif info.options.precision == "fp32" or (info.task, role) == ("classify", "output0"):
+            errors[role] = error(theirs, want[role])
+        else:
+            errors[role] = rms_error(theirs, want[role])
+    return errors
+
+
+def _as_truncated(got: Arrays, want: Arrays) -> Arrays:
+    """Where a model says that NMS ran out of room, its rows must still be the start of the whole result."""
+    if any(got[role].shape != want[role].shape for role in ("output0", TRUNCATED)):
+        return want
+    is_cut = got[TRUNCATED] > 0
+    is_missing = is_cut & (got["output0"][..., 4] == 0)
+    return {
+        **want,
+        "output0": np.where(is_missing[..., None], 0, want["output0"]),
+        TRUNCATED: np.where(is_cut, got[TRUNCATED], want[TRUNCATED]),
+    }

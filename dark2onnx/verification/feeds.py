@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dark2onnx.base.types import Array, Size
 from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.options import Options, Size
+from dark2onnx.model.options import Options
 from dark2onnx.oracle.resizing import as_input, prepare
 from dark2onnx.vision.pictures import Picture, read_picture, synthetic_picture
 

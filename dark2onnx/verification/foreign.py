@@ -7,8 +7,9 @@ import onnx
 
 from dark2onnx.base.errors import ModelError
 from dark2onnx.ir.network import Network
-from dark2onnx.model.metadata import ModelInfo
-from dark2onnx.model.options import Layout, Options
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.layouts import LayoutName
+from dark2onnx.model.options import Options
 from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
 
 
@@ -31,7 +32,7 @@ def recognise(model: onnx.ModelProto, network: Network) -> ModelInfo:
     return replace(ModelInfo.of(network, options), outputs=outputs)
 
 
-def _layout(outputs: list[TensorSpec], network: Network) -> tuple[Layout, dict[str, str]]:
+def _layout(outputs: list[TensorSpec], network: Network) -> tuple[LayoutName, dict[str, str]]:
     names = [output.name for output in outputs]
     if sorted(names) == ["boxes", "confs"] and network.task == "detect":
         return "boxes-confs", {name: name for name in names}

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import onnx
 
+from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT, Network
-from dark2onnx.ir.ops import Array
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import comparison, layers

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 import onnx
 
+from dark2onnx.base.types import Array
 from dark2onnx.compiler.surgery import VIEW_MARK
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import Layer, Network
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.signature import direct_outputs
 
 _EXPOSED_BYTES = 1 << 30
@@ -44,7 +44,7 @@ def tensors_by_value(model: onnx.ModelProto, network: Network, info: ModelInfo) 
     found = {name.partition(VIEW_MARK)[0]: name for name in sorted(written, key=len, reverse=True)}
     found = {value: name for value, name in found.items() if value in network.shapes}
     direct = direct_outputs(network, info.options)
-    if network.task == "detect" and info.options.layout == "default" and info.options.input != "picture":
+    if info.layout.passes_on == "side_outputs" and not info.boxes_in_picture:  # the result itself, renamed
         direct["output0"] = network.output
     return {value: info.outputs[role] for role, value in direct.items() if role in info.outputs} | found
 
@@ -72,12 +72,10 @@ def decisive_values(network: Network, info: ModelInfo) -> set[str]:
     for node in network.nodes_for([network.output, *direct_outputs(network, info.options).values()]):
         if isinstance(node.op, ops.PairCorners) or getattr(node.op, "kind", None) in ("greater", "equal", "floor"):
             values.update(node.inputs)
-    if network.gives_rows:  # a large heat logit near zero has enough rounding to move a peak
+    if network.output_kind == "detections":  # a large heat logit near zero has enough rounding to move a peak
         values |= set(network.raw_outputs.values()) - set(network.side_outputs.values())
-    layout = info.options.layout
-    if not network.gives_rows and (
-        layout in ("nms", "deepstream") or (network.side_outputs and layout == "boxes-confs")
-    ):
+    gates_scores = network.side_outputs and info.layout.passes_on is None
+    if network.output_kind == "candidates" and (info.layout.picks_class or gates_scores):
         values.update([network.output, *network.side_outputs.values()])
     return values
 

@@ -1,29 +1,31 @@
 """`verify`: which checks run, at what tolerance, and their report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Real
 from pathlib import Path
 
-import numpy as np
 import onnx
 
-from dark2onnx.base.errors import ModelError, OptionError
-from dark2onnx.base.files import PathLike
+from dark2onnx.base.errors import ModelError
+from dark2onnx.base.options import takes
+from dark2onnx.base.values import check_type
 from dark2onnx.frontends import read_source
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import show
 from dark2onnx.model.file import Model, read_model
-from dark2onnx.model.metadata import ModelInfo, info_of, is_ours
-from dark2onnx.model.options import ForkName, ProviderName
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.metadata import info_of, is_ours
+from dark2onnx.model.options.running import RunOptions
+from dark2onnx.model.options.source import ReadingOptions, SourceOptions
 from dark2onnx.model.signature import check_options, output_names
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import layers
 from dark2onnx.verification.checks import Checks
 from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.verification.foreign import recognise
-from dark2onnx.vision.pictures import Picture, Pictures, expand
+from dark2onnx.verification.options import VerifyOptions
+from dark2onnx.vision.pictures import Picture, expand
 
 DEFAULT_TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "int8": 0.5}
 # No float32 step is allowed more: not the decoding of a reduced precision, nor a network that amplifies rounding.
@@ -47,25 +49,21 @@ class Report:
     notes: list[str]
 
 
-def verify(
-    model: Model,
-    network: Network,
-    *,
-    tolerance: float | None = None,
-    image: Pictures = (),
-    provider: ProviderName | None = None,
-    threads: int | None = None,
-) -> Report:
-    """Run a model (a path or a ModelProto) as it is, and hold it against the oracle's evaluation of `network`.
+@takes(VerifyOptions)
+def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
+    """Run a model as it is, hold it against the oracle's evaluation of a network, and return a Report.
 
     The outputs must be within the tolerance. A second run shows the inner layers, which must agree too: small scores
     or a softmax over many classes would otherwise hide a wrong layer.
+
+    Args:
+        model: A path, an `onnx.ModelProto` or its bytes. It may be from another converter.
+        network: From `load`.
     """
-    proto = read_model(model)
+    proto, tolerance = read_model(model), options.tolerance
+    check_type("network", network, Network, "dark2onnx.load")
     info = info_of(proto) if is_ours(proto) else recognise(proto, network)
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
-        raise OptionError(f"--tolerance must be a number from 0 up, not {tolerance!r}")
-    run = partial(_run_checks, proto, info, _as_converted(network, info), list(expand(image)), provider, threads)
+    run = partial(_run_checks, proto, info, _as_converted(network, info), list(expand(options.image)), options)
     report, checks = run(DEFAULT_TOLERANCES[info.options.precision] if tolerance is None else float(tolerance))
     is_near = max(*report.errors.values(), report.layer_error / 2) <= _FLOAT32_CEILING
     if report.passed or tolerance is not None or info.options.precision != "fp32" or not is_near:
@@ -83,13 +81,13 @@ def _run_checks(
     info: ModelInfo,
     network: Network,
     pictures: Sequence[Picture],
-    provider: ProviderName | None,
-    threads: int | None,
+    options: RunOptions,
     tolerance: float,
 ) -> tuple[Report, Checks]:
-    session = Session(model, provider, threads=threads, exact=True)
+    opener: Callable[..., Session] = partial(Session, exact=True, **options.keywords(RunOptions))
+    session = opener(model)
     used = session.provider
-    checks = Checks(model, info, network, tolerance, partial(Session, provider=used, threads=threads, exact=True))
+    checks = Checks(model, info, network, tolerance, partial(opener, provider=used))
     for feed in make_feeds(network, info.options, pictures):
         checks.compare_outputs(feed, session.run(feed))
     del session
@@ -98,7 +96,7 @@ def _run_checks(
         checks.compare_decoding()
     if info.options.precision == "int8":
         checks.compare_int8_weights()
-    if info.options.layout == "nms":
+    if info.layout.suppresses:
         checks.compare_crowded_nms()
     layer_error = max(checks.inner_errors.values(), default=0.0)
     wrong_weights = layers.first_difference(network, checks.weight_errors, tolerance * _WEIGHT_ALLOWANCE)
@@ -135,16 +133,15 @@ def _notes(model: onnx.ModelProto, info: ModelInfo, network: Network) -> list[st
     return [f"the model was converted from another {' and '.join(differing)} file"] if differing else []
 
 
-def load_as_converted(
-    model: onnx.ModelProto, source: PathLike, weights: PathLike | None, fork: ForkName | None, allow_extra_weights: bool
-) -> Network:
+def load_as_converted(model: onnx.ModelProto, source: Path, given: SourceOptions) -> Network:
     """Read the source with the options that the model records, where none are given."""
-    size = None
-    if is_ours(model):
-        info = info_of(model)
-        size = info.size if len(info.input_shape) == 3 else None
-        fork, allow_extra_weights = fork or info.source.fork, allow_extra_weights or info.source.allow_extra_weights
-    return read_source(Path(source), weights, size, fork, allow_extra_weights)
+    if not is_ours(model):
+        return read_source(source, given)
+    info = info_of(model)
+    recorded = {
+        name: getattr(info.source, name) for name in ReadingOptions.declarations() if name not in given.changed()
+    }
+    return read_source(source, replace(given, size=info.size if len(info.input_shape) == 3 else None, **recorded))
 
 
 def _as_converted(network: Network, info: ModelInfo) -> Network:

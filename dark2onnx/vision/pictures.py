@@ -10,9 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps, UnidentifiedImageError
 
 from dark2onnx.base.errors import FileError, PictureError
-from dark2onnx.base.files import PathLike, reading
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.options import Size
+from dark2onnx.base.files import reading
+from dark2onnx.base.types import Array, PathLike, Size
 
 Picture = PathLike | Array | Image.Image
 Pictures = Picture | Iterable[Picture]

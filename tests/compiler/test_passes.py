@@ -9,7 +9,8 @@ from helpers import checked, conv, head, network_of, operators, run
 
 import dark2onnx
 from dark2onnx.base.errors import PassError
-from dark2onnx.compiler.lowering.graph import export, lower
+from dark2onnx.compiler.export import export
+from dark2onnx.compiler.lowering.graph import lower
 from dark2onnx.compiler.lowering.operations import LOWERINGS
 from dark2onnx.compiler.passes.pool_before_activation import pool_before_activation
 from dark2onnx.compiler.passes.runner import passes_for, run_passes
@@ -78,7 +79,7 @@ SIBLINGS = conv(8) + conv(4, 1, "mish") + "[route] layers=0" + conv(6, 1, "{}") 
 def test_pass(tmp_path, name, options, fires, declines):
     for layers, expected in ((fires, True), (declines, False)):
         network = network_of(tmp_path, layers, width=32, height=24)
-        assert bool(build(network, Options(**options)).rewrites[name]) == expected
+        assert bool(build(network, **options).rewrites[name]) == expected
         checked(network, **options)
 
 
@@ -106,7 +107,7 @@ def test_the_passes_before_int8_change_no_bit(tmp_path, rewrite, fires, declines
         network = network_of(tmp_path, layers)
         graph, want = lower(network, Options()), run(dark2onnx.convert(network), feed)["output0"]
         assert bool(run_passes(graph, [*passes_for(Options()), rewrite])[rewrite.__name__]) == expected
-        np.testing.assert_array_equal(run(export(graph), feed)["output0"], want)
+        np.testing.assert_array_equal(run(export(graph, Options()), feed)["output0"], want)
 
 
 @pytest.mark.parametrize(("width", "height", "batch"), [(6, 6, 1), (9, 9, 2), (13, 11, "dynamic"), (41, 38, 2)])

@@ -6,7 +6,8 @@ from helpers import DATA, assert_close, checked, network_of, operators, run
 
 import dark2onnx
 from dark2onnx.ir.builder import Builder
-from dark2onnx.ir.network import NmsRule, ResizeRule, Source
+from dark2onnx.ir.rules import NmsRule, ResizeRule
+from dark2onnx.ir.source import Source
 from dark2onnx.oracle import boxes
 from dark2onnx.oracle.resizing import place, prepare
 
@@ -43,7 +44,7 @@ def test_the_graph_resizes_any_picture_as_the_oracle_does(tmp_path, fit, fork):
 
 
 def test_yolov5_letterbox_rounds_and_puts_the_odd_pixel_last():
-    placement = place(ResizeRule("letterbox", "yolov5"), (1000, 667), (640, 640))
+    placement = place(ResizeRule("letterbox", single_scale=True, clips_boxes=True), (1000, 667), (640, 640))
     assert (placement.resized, placement.corner) == ((640, 427), (0, 106))
     assert_close(placement.clip(placement.restore(np.array([[64.0, 0, 320, 170]]))), [[100, 0, 500, 100]])
 
@@ -78,7 +79,7 @@ def test_nms_equals_darknet(kind, power):
 
 
 @pytest.mark.parametrize(
-    ("options", "length"), [({}, 200), ({"tune": "cuda"}, 32), ({"tune": "cuda", "nms_rounds": 90}, 90)]
+    ("options", "length"), [({}, 200), ({"tune": "cuda"}, 12), ({"tune": "cuda", "nms_rounds": 90}, 90)]
 )
 def test_a_chain_of_suppressions_keeps_every_second_box(options, length):
     centred = np.column_stack([np.arange(length) * 0.3, np.zeros(length), np.ones((length, 2))])

@@ -9,8 +9,8 @@ import numpy as np
 from environments import ROOT
 
 import dark2onnx
-from dark2onnx.ir.network import NmsRule
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
+from dark2onnx.ir.rules import NmsRule
 from dark2onnx.model.options import IOU_THRESHOLD, SCORE_THRESHOLD
 from dark2onnx.oracle.boxes import suppress, to_corners
 from dark2onnx.oracle.resizing import prepare

@@ -6,7 +6,7 @@ from environments import RUNNERS, python_of, run
 from servers import triton
 from subjects import VARIANTS, check_detections
 
-from dark2onnx.ir.network import NmsRule
+from dark2onnx.ir.rules import NmsRule
 from dark2onnx.targets import bundle
 
 

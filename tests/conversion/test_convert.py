@@ -22,7 +22,8 @@ def shapes(tensors):
     ("layout", "outputs"),
     [
         ("default", {"output0": (1, 7, 1800)}),
-        ("nms", {"output0": (1, 300, 6)}),
+        ("nms", {"output0": (1, 300, 6), "truncated": (1, 1)}),
+        ("opencv", {"yolo_0": (360, 8), "yolo_1": (1440, 8)}),
         ("raw", {"head0": (1, 24, 10, 12), "head1": (1, 24, 20, 24)}),
         ("boxes-confs", {"boxes": (1, 1800, 1, 4), "confs": (1, 1800, 3)}),
         ("deepstream", {"output": (1, 1800, 6)}),
@@ -159,7 +160,7 @@ def test_a_stored_model_of_format_1_still_opens():
     assert (detector.names, detector.info.resize.fit, detector.score_threshold) == (("cat", "dog"), "letterbox", 0.3)
 
 
-@pytest.mark.parametrize(("key", "value", "message"), [("format_version", "2", "newer"), ("options", "{", "damaged")])
+@pytest.mark.parametrize(("key", "value", "message"), [("format_version", "99", "newer"), ("options", "{", "damaged")])
 def test_unreadable_metadata(sample_file, key, value, message):
     with pytest.raises(Dark2OnnxError, match=message):
         read_info(properties_of(onnx.load(sample_file)) | {f"dark2onnx.{key}": value})

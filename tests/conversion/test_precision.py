@@ -9,7 +9,6 @@ import dark2onnx
 from dark2onnx.base.errors import AccuracyError, OptionError
 from dark2onnx.conversion.converter import build
 from dark2onnx.detection.evaluation import measure_accuracy
-from dark2onnx.model.options import Options
 from dark2onnx.model.tensors import inputs_of, outputs_of
 
 
@@ -69,7 +68,7 @@ def test_layers_whose_rounding_matters_stay_float32(tmp_path):
         values[16:20] = -4000 * values[20:36].reshape(4, 4).sum(axis=1)
 
     network = with_values(tmp_path, conv(4) + conv(4) + conv(4) + conv(4), edit)
-    assert build(network, Options(precision="fp16")).findings["float32"].startswith("layers 0, 1,")
+    assert build(network, precision="fp16").findings["float32"].startswith("layers 0, 1,")
 
 
 @pytest.mark.parametrize(("tune", "activations"), [("cpu", TensorProto.UINT8), ("tensorrt", TensorProto.INT8)])
@@ -135,8 +134,8 @@ def test_the_most_damaging_layer_returns_to_float(tmp_path):
         values[112:176] *= np.arange(64) % 8 > 0  # so one huge channel of layer 1 is never read
 
     network = with_values(tmp_path, conv(8) + conv(8) + conv(8) + conv(8) + conv(8), edit)
-    options = Options(precision="int8")
-    assert build(network, options, PICTURES, max_loss=1).findings["float32"].startswith("layer 4,")
-    assert build(network, options, PICTURES).findings["float32"].startswith("layers 1, 2, 4,")
+    options = {"precision": "int8", "calibration": PICTURES}
+    assert build(network, **options, max_loss=1).findings["float32"].startswith("layer 4,")
+    assert build(network, **options).findings["float32"].startswith("layers 1, 2, 4,")
     with pytest.raises(AccuracyError, match="--max-loss"):
-        build(network, options, PICTURES, max_loss=0)
+        build(network, **options, max_loss=0)

@@ -23,7 +23,7 @@ def assert_finds_the_labels(result, picture=SCENE):
     assert sorted(match(result.as_array()[: len(labels)], truths, labels[:, 0])) == list(range(len(labels)))
 
 
-@pytest.mark.parametrize("layout", ["default", "nms", "boxes-confs", "deepstream"])
+@pytest.mark.parametrize("layout", ["default", "nms", "boxes-confs", "deepstream", "raw", "opencv"])
 @pytest.mark.parametrize(
     "options",
     [
@@ -93,7 +93,6 @@ def test_settings_that_the_model_cannot_honour_are_refused(sample, sample_file):
         (with_nms, {"iou_threshold": 0.6}),
         (sample_file, {"batch": 2}),
         (sample_file, {"size": "96x96"}),
-        (dark2onnx.convert(sample, layout="raw"), {}),
     ]:
         with pytest.raises(Dark2OnnxError):
             Detector(model, **settings)

@@ -17,8 +17,8 @@ from dark2onnx.frontends.cornernet.checkpoint import read_checkpoint
 from dark2onnx.frontends.cornernet.loader import CORNERNET, SACCADE, SQUEEZE, decode
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder
-from dark2onnx.ir.network import Source
-from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.ir.source import Source
+from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options import Options
 
 FOLDER = DATA / "cornernet"
@@ -76,7 +76,7 @@ def test_decoding_equals_upstream(case):
     builder.begin_layer("decode")
     rows = decode(builder.images.split(3, 3, 1, 1, 2, 2), ops.PairCorners(20, 40, 0.5, case == "no_border"))
     builder.end_layer(rows)
-    network = builder.finish(rows, task="detect", classes=3, gives_rows=True, source=Source("test"))
+    network = builder.finish(rows, task="detect", classes=3, output_kind="detections", source=Source("test"))
     for result in (dark2onnx.evaluate(network, x), run(dark2onnx.convert(network, batch=2), x)):
         for got, want, valid in zip(
             result["output0"], stored[f"{case}.detections"], stored[f"{case}.num_valid"], strict=True

@@ -105,16 +105,16 @@ def test_raw_shortcut_weights_are_hank_ai_s_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fork", "fit", "style", "power"),
+    ("fork", "fit", "aligned", "power"),
     [
-        ("alexeyab", "letterbox", "darknet", 0.3),
-        ("pjreddie", "letterbox", "darknet", None),
-        ("hank-ai", "stretch", "opencv", None),
+        ("alexeyab", "letterbox", True, 0.3),
+        ("pjreddie", "letterbox", True, None),
+        ("hank-ai", "stretch", False, None),
     ],
 )
-def test_resize_and_nms_rules_follow_the_fork(tmp_path, fork, fit, style, power):
+def test_resize_and_nms_rules_follow_the_fork(tmp_path, fork, fit, aligned, power):
     network = network_of(tmp_path, "letter_box=1" + head(more="nms_kind=diounms beta_nms=0.3"), fork=fork)
-    assert (network.resize.fit, network.resize.style, network.nms.distance_power) == (fit, style, power)
+    assert (network.resize.fit, network.resize.aligned_corners, network.nms.distance_power) == (fit, aligned, power)
 
 
 def test_pjreddie_tree_head_descends_while_the_path_stays_likely(tmp_path):

@@ -15,7 +15,7 @@ import pytest
 import dark2onnx
 from dark2onnx.base.errors import FileError, ModelError, OptionError
 from dark2onnx.cli import main
-from dark2onnx.ir.network import NmsRule
+from dark2onnx.ir.rules import NmsRule
 from dark2onnx.model.metadata import properties_of, read_info, stamp
 from dark2onnx.oracle.boxes import iou, suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
@@ -99,7 +99,7 @@ def greedy(rows, overlap, by_class):
 
 def run_file(path, fed):
     session = onnxruntime().InferenceSession(path, providers=["CPUExecutionProvider"])
-    (output,) = session.run(None, {session.get_inputs()[0].name: fed})
+    output, *_ = session.run(None, {session.get_inputs()[0].name: fed})
     return output
 
 
@@ -201,7 +201,7 @@ def test_deepstream_config_follows_the_model(convert, options, expected, tmp_pat
 @pytest.mark.parametrize(("precision", "mode"), [("fp16", "2"), ("int8", "1")])
 def test_precision_reaches_the_configs(precision, mode, tmp_path):
     options = {"layout": "deepstream", "tune": "tensorrt", "precision": precision}
-    model = dark2onnx.convert(shapes(), **options, calibration=MODELS / "pictures", max_loss=1)
+    model = dark2onnx.convert(shapes(), **options, calibration=MODELS / "pictures")
     bundle(model, target="deepstream", output=tmp_path / "a")
     main, _ = deepstream_config(tmp_path / "a")
     assert (main["network-mode"], main["model-engine-file"]) == (mode, f"model_b1_gpu0_{precision}.engine")
@@ -303,10 +303,8 @@ def test_networks_that_no_option_suits(target, kind, words, tmp_path):
 def test_cornernet_is_refused(target, views, tmp_path):
     model = dark2onnx.convert(shapes())
     info = read_info(properties_of(model))
-    stamp(
-        model, replace(info, source=replace(info.source, family="cornernet"), resize=replace(info.resize, views=views))
-    )
-    with pytest.raises(ModelError, match="CornerNet"):
+    stamp(model, replace(info, output_kind="detections", resize=replace(info.resize, views=views)))
+    with pytest.raises(ModelError, match=r"ranked detections|crops"):
         bundle(model, target=target, output=tmp_path)
 
 

@@ -12,7 +12,8 @@ from dark2onnx.verification.feeds import make_feeds
 
 
 def change(model, chosen, edit):
-    tensor = max(filter(chosen, model.graph.initializer), key=lambda item: np.prod(item.dims))
+    inner = [item for node in model.graph.node for attribute in node.attribute for item in attribute.g.initializer]
+    tensor = max(filter(chosen, [*model.graph.initializer, *inner]), key=lambda item: np.prod(item.dims))
     tensor.raw_data = edit(numpy_helper.to_array(tensor)).astype(np.float32).tobytes()
     return model
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.lowering.shapes import dims, to_float
-from dark2onnx.compiler.surgery import Emitter, Tensor
+from dark2onnx.compiler.surgery import Tensor
 from dark2onnx.ir import ops
 
 

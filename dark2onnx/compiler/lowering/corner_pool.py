@@ -10,7 +10,8 @@ from typing import Any, List  # noqa: UP035 - graphsurgeon knows attribute types
 import onnx_graphsurgeon as gs
 from onnx import helper
 
-from dark2onnx.compiler.surgery import OPSET, Emitter, Tensor, is_static, nodes_of, take_over, tidy
+from dark2onnx.compiler.emitter import OPSET, Emitter
+from dark2onnx.compiler.surgery import Tensor, is_static, nodes_of, take_over, tidy
 from dark2onnx.ir import ops
 from dark2onnx.model.options import Options
 

@@ -6,9 +6,11 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.lowering.shapes import dims, to_float
-from dark2onnx.compiler.surgery import Dim, Emitter, Tensor, typed
-from dark2onnx.ir.network import Network, ResizeRule
+from dark2onnx.compiler.surgery import Dim, Tensor, typed
+from dark2onnx.ir.network import Network
+from dark2onnx.ir.rules import ResizeRule
 from dark2onnx.model.options import Options
 
 
@@ -44,7 +46,7 @@ def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: l
     old = dims(emit, fed, 1, 2)
     new = emit.tensor(canvas) if rule.fit == "stretch" else _size_keeping_aspect(emit, old, rule, canvas)
     sizes = emit("Concat", dims(emit, fed, 0, 3), new, axis=0)
-    sampling = "align_corners" if rule.style == "darknet" else "half_pixel"
+    sampling = "align_corners" if rule.aligned_corners else "half_pixel"
     planes = emit("Resize", planes, None, None, sizes, mode="linear", coordinate_transformation_mode=sampling)
     spare = emit("Sub", canvas, new)
     corner = (
@@ -57,7 +59,7 @@ def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: l
     elif rule.fit != "stretch":
         pads = emit("Concat", [0, 0], corner, [0, 0], emit("Sub", spare, corner), axis=0)
         planes = emit("Pad", planes, pads, rule.fill * 255)
-    if rule.fit == "letterbox" and rule.style == "yolov5":
+    if rule.fit == "letterbox" and rule.single_scale:
         scale = emit("Expand", emit("ReduceMax", emit("Div", to_float(emit, old), np.array(canvas, np.float32))), [2])
     elif rule.fit == "letterbox":
         origin = emit("Mul", to_float(emit, spare), 0.5)
@@ -67,7 +69,7 @@ def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: l
 def _size_keeping_aspect(emit: Emitter, old: Tensor, rule: ResizeRule, canvas: list[int]) -> Tensor:
     # Each side's length if the other side fills the canvas.
     numerator, denominator = emit("Mul", old, canvas[::-1]), emit("Gather", old, [1, 0])
-    if rule.style == "yolov5":
+    if rule.single_scale:
         exact = emit("Div", to_float(emit, numerator), to_float(emit, denominator))
         sides = emit("Cast", emit("Round", exact), to=TensorProto.INT64)
     else:

@@ -1,64 +1,129 @@
-"""From a detector's candidates to the outputs of each layout."""
+"""From a detector's result to the outputs of each layout in model/layouts.py."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-import numpy as np
-
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.lowering.inputs import Frame
-from dark2onnx.compiler.lowering.nms import lower_nms
+from dark2onnx.compiler.lowering.nms import Nms, lower_nms
 from dark2onnx.compiler.lowering.shapes import dims, to_float
-from dark2onnx.compiler.surgery import Emitter, Tensor, typed
-from dark2onnx.ir.network import INPUT, OBJECTNESS, Network
+from dark2onnx.compiler.surgery import Tensor, typed
+from dark2onnx.ir.network import INPUT, Network
+from dark2onnx.ir.rules import OBJECTNESS
+from dark2onnx.model.layouts import TRUNCATED, LayoutKey
 from dark2onnx.model.options import Options
 
-
-def lower_layout(
-    emit: Emitter, network: Network, options: Options, tensors: Mapping[str, Tensor], frame: Frame | None
-) -> dict[str, Tensor]:
-    """The outputs that hold boxes, by role."""
-    result = tensors[network.output]
-    batch, _, count = result.shape
-    if network.gives_rows or (options.layout == "default" and frame is None):
-        output = _restored_rows(emit, result, frame) if frame else emit("Identity", result)
-        return {"output0" if options.layout == "default" else "output": typed(output, result.shape)}
-
-    def column(pair: Tensor) -> Tensor:
-        return emit("Reshape", pair, [1, 2, 1])
-
-    centres, sizes, scores = emit.several("Split", 3, result, [2, 2, network.classes], axis=1)
-    if frame:
-        centres = emit("Mul", emit("Sub", centres, column(frame.origin)), column(frame.scale))
-        sizes = emit("Mul", sizes, column(frame.scale))
-    if options.layout == "default":
-        return {"output0": typed(emit("Concat", centres, sizes, scores, axis=1), result.shape)}
-    if OBJECTNESS in network.side_outputs:
-        likely = emit("Greater", tensors[network.side_outputs[OBJECTNESS]], options.score_threshold)
-        scores = emit("Mul", scores, to_float(emit, likely))
-    half = emit("Mul", sizes, 0.5)
-    corners = emit("Concat", emit("Sub", centres, half), emit("Add", centres, half), axis=1)
-    sides = frame.size if frame else to_float(emit, dims(emit, tensors[INPUT], 3, 2))
-    extent = emit("Reshape", emit("Concat", sides, sides, axis=0), [1, 4, 1])
-    if options.layout == "boxes-confs":
-        boxes = emit("Unsqueeze", _by_box(emit, emit("Div", corners, extent)), [2])
-        return {
-            "boxes": typed(boxes, [batch, count, 1, 4]),
-            "confs": typed(_by_box(emit, scores), [batch, count, network.classes]),
-        }
-    if options.layout == "deepstream":
-        best, label = emit("ReduceMax", scores, axes=[1]), to_float(emit, emit("ArgMax", scores, axis=1))
-        return {"output": typed(_by_box(emit, emit("Concat", corners, best, label, axis=1)), [batch, count, 6])}
-    typed(scores, [batch, network.classes, count], np.float32)
-    clips = frame is not None and network.resize.clips_boxes
-    rows = lower_nms(emit, corners, scores, extent, network.nms, options, clips)
-    return {"output0": typed(_by_box(emit, rows), [batch, options.max_detections, 6])}
+Outputs = dict[str, Tensor]  # by role
 
 
-def _restored_rows(emit: Emitter, rows: Tensor, frame: Frame) -> Tensor:
-    corners, score, label = emit.several("Split", 3, rows, [4, 1, 1], axis=2)
+@dataclass(frozen=True)
+class Tail:
+    """What a layout is built from. With a `frame`, its boxes are in the pixels of the fed picture."""
+
+    emit: Emitter
+    network: Network
+    options: Options
+    tensors: Mapping[str, Tensor]
+    frame: Frame | None
+
+    @property
+    def result(self) -> Tensor:
+        return self.tensors[self.network.output]
+
+    def split(self, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Centres, sizes and scores. model/readable.py finds the candidates by this Split."""
+        emit = self.emit
+        centres, sizes, scores = emit.several("Split", 3, candidates, [2, 2, self.network.classes], axis=1)
+        if self.frame:
+            origin, scale = (emit("Reshape", pair, [1, 2, 1]) for pair in (self.frame.origin, self.frame.scale))
+            centres, sizes = emit("Mul", emit("Sub", centres, origin), scale), emit("Mul", sizes, scale)
+        return centres, sizes, scores
+
+    def corners_and_scores(self) -> tuple[Tensor, Tensor]:
+        emit, (batch, _, count) = self.emit, self.result.shape
+        centres, sizes, scores = self.split(self.result)
+        if OBJECTNESS in self.network.side_outputs:
+            objectness = self.tensors[self.network.side_outputs[OBJECTNESS]]
+            scores = emit("Mul", scores, to_float(emit, emit("Greater", objectness, self.options.score_threshold)))
+        half = emit("Mul", sizes, 0.5)
+        corners = emit("Concat", emit("Sub", centres, half), emit("Add", centres, half), axis=1)
+        return corners, typed(scores, [batch, self.network.classes, count])
+
+    def extent(self) -> Tensor:
+        """The frame's w, h, w, h, as [1, 4, 1]."""
+        emit = self.emit
+        sides = self.frame.size if self.frame else to_float(emit, dims(emit, self.tensors[INPUT], 3, 2))
+        return emit("Reshape", emit("Concat", sides, sides, axis=0), [1, 4, 1])
+
+    def by_box(self, x: Tensor) -> Tensor:
+        return self.emit("Transpose", x, perm=[0, 2, 1])
+
+
+def _default(tail: Tail) -> Outputs:
+    emit = tail.emit
+    output = emit("Concat", *tail.split(tail.result), axis=1) if tail.frame else emit("Identity", tail.result)
+    return {"output0": typed(output, tail.result.shape)}
+
+
+def _nms(tail: Tail) -> Outputs:
+    emit, batch, nms = tail.emit, tail.result.shape[0], Nms.of(tail.network, tail.options)
+    (corners, scores), extent = tail.corners_and_scores(), tail.extent()
+    rows, truncated = lower_nms(emit, corners, scores, extent, nms)
+    if tail.frame and tail.network.resize.clips_boxes:
+        corners, rest = emit.several("Split", 2, rows, [4, 2], axis=1)
+        rows = emit("Concat", emit("Min", emit("Relu", corners), extent), rest, axis=1)
+    return {"output0": typed(tail.by_box(rows), [batch, nms.rows, 6]), TRUNCATED: typed(truncated, [batch, 1])}
+
+
+def _deepstream(tail: Tail) -> Outputs:
+    emit, (batch, _, count) = tail.emit, tail.result.shape
+    corners, scores = tail.corners_and_scores()
+    best, label = emit("ReduceMax", scores, axes=[1]), to_float(emit, emit("ArgMax", scores, axis=1))
+    return {"output": typed(tail.by_box(emit("Concat", corners, best, label, axis=1)), [batch, count, 6])}
+
+
+def _boxes_confs(tail: Tail) -> Outputs:
+    emit, (batch, _, count) = tail.emit, tail.result.shape
+    corners, scores = tail.corners_and_scores()
+    boxes = emit("Unsqueeze", tail.by_box(emit("Div", corners, tail.extent())), [2])
+    return {
+        "boxes": typed(boxes, [batch, count, 1, 4]),
+        "confs": typed(tail.by_box(scores), [batch, count, tail.network.classes]),
+    }
+
+
+def _opencv(tail: Tail) -> Outputs:
+    emit, network, extent = tail.emit, tail.network, tail.extent()
+    entries, outputs = 5 + network.classes, {}
+    for index, (head, value) in enumerate(zip(network.heads, network.candidates_by_head(), strict=True)):
+        batch, _, count = tail.tensors[value].shape
+        centres, sizes, scores = tail.split(tail.tensors[value])
+        boxes = emit("Div", emit("Concat", centres, sizes, axis=1), extent)
+        columns = emit("Concat", boxes, tail.tensors[str(head.objectness)], scores, axis=1)
+        by_cell = emit("Transpose", emit("Reshape", columns, [0, entries, len(head.anchors), -1]), perm=[0, 3, 2, 1])
+        if batch == 1:
+            outputs[f"yolo_{index}"] = typed(emit("Reshape", by_cell, [-1, entries]), [count, entries])
+        else:
+            outputs[f"yolo_{index}"] = typed(emit("Reshape", by_cell, [0, -1, entries]), [batch, count, entries])
+    return outputs
+
+
+def _detections(tail: Tail) -> Tensor:
+    emit, frame = tail.emit, tail.frame
+    if frame is None:
+        return typed(emit("Identity", tail.result), tail.result.shape)
+    corners, score, label = emit.several("Split", 3, tail.result, [4, 1, 1], axis=2)
     origin, scale = (emit("Concat", pair, pair, axis=0) for pair in (frame.origin, frame.scale))
     corners = emit("Where", emit("Greater", score, 0.0), emit("Mul", emit("Sub", corners, origin), scale), 0.0)
-    return emit("Concat", corners, score, label, axis=2)
+    return typed(emit("Concat", corners, score, label, axis=2), tail.result.shape)
 
 
-def _by_box(emit: Emitter, x: Tensor) -> Tensor:
-    return emit("Transpose", x, perm=[0, 2, 1])
+BUILDERS: dict[LayoutKey, Callable[[Tail], Outputs]] = {
+    ("candidates", "default"): _default,
+    ("candidates", "nms"): _nms,
+    ("candidates", "deepstream"): _deepstream,
+    ("candidates", "boxes-confs"): _boxes_confs,
+    ("candidates", "opencv"): _opencv,
+    ("detections", "default"): lambda tail: {"output0": _detections(tail)},
+    ("detections", "deepstream"): lambda tail: {"output": _detections(tail)},
+}

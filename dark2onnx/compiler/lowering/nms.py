@@ -1,117 +1,179 @@
 """Greedy per-class NMS in standard operators.
 
-ONNX's NonMaxSuppression knows only plain IoU, rules out CUDA graphs and stops TensorRT for RTX from building. So the
-best (box, class) pairs are sorted, a matrix says which pair would suppress which, and "kept = not suppressed by
-anything kept" is iterated. Its fixed point is the greedy result, reached in as many rounds as the longest chain of
-suppressions has links.
-
-For the CPU the matrix covers only the pairs above the threshold, and a Loop stops at the fixed point. For GPUs every
-shape is fixed and the rounds are unrolled.
+ONNX's NonMaxSuppression knows only plain IoU, rules out CUDA graphs and stops TensorRT for RTX from building. Here the
+(box, class) pairs above the threshold are sorted, and then each is decided: kept or suppressed. A pair depends only on
+better ones, so whatever room runs out, the pairs before the first undecided one are exactly the start of the whole
+result. Only those are given, and a second output says why there may be more.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
-from dark2onnx.compiler.lowering.shapes import dims, to_float
-from dark2onnx.compiler.surgery import OPSET, Emitter, Tensor, typed
-from dark2onnx.ir.network import NmsRule
-from dark2onnx.model.options import Options
+from dark2onnx.compiler.emitter import OPSET, Emitter
+from dark2onnx.compiler.lowering.overlap import describe_pairs, suppression_matrix
+from dark2onnx.compiler.lowering.shapes import dims, pick_columns, to_float
+from dark2onnx.compiler.surgery import Tensor, typed
+from dark2onnx.ir.network import Network
+from dark2onnx.ir.rules import NmsRule
+from dark2onnx.model.layouts import TRUNCATION_CAUSES
+from dark2onnx.model.options import MOST_NMS_CANDIDATES, Options
+from dark2onnx.model.signature import nms_rows
 
-_TINY = 1e-30
-
-
-def lower_nms(
-    emit: Emitter, corners: Tensor, scores: Tensor, extent: Tensor, rule: NmsRule, options: Options, clips: bool
-) -> Tensor:
-    """From corners [B, 4, N] and scores [B, C, N] to [B, 6, max_detections]. `extent` is the frame's w, h, w, h."""
-    boxes, best, label, count = _best_pairs(emit, corners, scores, rule, options)
-    valid = to_float(emit, emit("Greater", best, options.score_threshold))
-    threats = _threats(emit, emit("Div", boxes, extent), label, count, rule, options.iou_threshold)
-    kept = _unrolled(emit, valid, threats, options.nms_rounds) if options.for_gpu else _looped(emit, valid, threats)
-    if clips:
-        boxes = emit("Min", emit("Relu", boxes), extent)
-    rows = emit("Where", emit("Greater", kept, 0.0), emit("Concat", boxes, best, label, axis=1), 0.0)
-    rows = emit("Pad", rows, [0, 0, 0, 0, 0, options.max_detections])
-    final_scores = emit("Slice", rows, [4], [5], [1])
-    return _pick(emit, rows, emit.several("TopK", 2, final_scores, [options.max_detections], axis=2)[1], 6)
+_ROUNDS = 12
+_BLOCK = 32  # pairs that the loop compares with all the others at a time
+_CODES = {flag: float(code) for code, flag in TRUNCATION_CAUSES.items()}
 
 
-def _pick(emit: Emitter, x: Tensor, columns: Tensor, rows: int) -> Tensor:
-    """Of x [B, rows, N], the columns [B, 1, K]."""
-    return emit("GatherElements", x, emit("Expand", columns, [1, rows, 1]), axis=2)
+@dataclass(frozen=True)
+class Nms:
+    rule: NmsRule
+    score_threshold: float
+    iou_threshold: float
+    rows: int
+    candidates: int
+    rounds: int | None  # unrolled, with every shape fixed. None is a Loop, sized to the pairs that pass
+
+    @classmethod
+    def of(cls, network: Network, options: Options) -> "Nms":
+        usual = _fixed_room(network, options) if options.for_gpu else MOST_NMS_CANDIDATES
+        rounds = (options.nms_rounds or _ROUNDS) if options.for_gpu else None
+        room = (nms_rows(network, options), options.max_candidates or usual)
+        return cls(network.nms, options.score_threshold, options.iou_threshold, *room, rounds)
 
 
-def _top(emit: Emitter, scores: Tensor, available: Tensor, options: Options) -> tuple[Tensor, Tensor, Tensor]:
-    """The best of scores [B, 1, N], their positions, and how many they are."""
-    count = emit("Min", available, [options.max_candidates])
-    if not options.for_gpu:
-        passing = emit("Cast", emit("Greater", scores, options.score_threshold), to=TensorProto.INT32)
-        most = emit("ReduceMax", emit("ReduceSum", passing, [2], keepdims=0), axes=[0], keepdims=0)
-        count = emit("Min", emit("Max", emit("Cast", most, to=TensorProto.INT64), [1]), count)
-    best, positions = emit.several("TopK", 2, scores, count, axis=2)
-    return best, positions, count
+def _fixed_room(network: Network, options: Options) -> int:
+    """The work grows with the square of this, so it follows the number of boxes, and with it the network's own work."""
+    if options.score_threshold < 0.1:
+        room = 2048
+    else:
+        room = int(np.clip(network.shapes[network.output][1] // 2048 * 128, 256, 1024))
+    return max(room, options.max_detections or 0)
 
 
-def _best_pairs(
-    emit: Emitter, corners: Tensor, scores: Tensor, rule: NmsRule, options: Options
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Boxes [B, 4, K], scores and classes [B, 1, K], and K. The K best pairs lie among the K best boxes."""
-    classes = scores.shape[1]
-    best, chosen, count = _top(emit, emit("ReduceMax", scores, axes=[1]), dims(emit, scores, 2), options)
-    boxes, scores = _pick(emit, corners, chosen, 4), _pick(emit, scores, chosen, classes)
-    if rule.best_class_only or classes == 1:
-        return boxes, best, to_float(emit, emit("ArgMax", scores, axis=1)), count
-    pairs = emit("Reshape", emit("Transpose", scores, perm=[0, 2, 1]), [0, 1, -1])
-    best, chosen, count = _top(emit, pairs, emit("Mul", count, classes), options)
-    box = emit("Div", chosen, classes)
-    return _pick(emit, boxes, box, 4), best, to_float(emit, emit("Sub", chosen, emit("Mul", box, classes))), count
+@dataclass(frozen=True)
+class _Pairs:
+    """The best K (box, class) pairs of each picture, best first."""
+
+    corners: Tensor  # [B, 4, K]
+    score: Tensor  # [B, 1, K]
+    label: Tensor  # [B, 1, K]
+    count: Tensor  # K
+    passing: Tensor  # [B, 1, 1]: above K if more pairs than these pass the threshold
 
 
-def _threats(emit: Emitter, boxes: Tensor, label: Tensor, count: Tensor, rule: NmsRule, threshold: float) -> Tensor:
-    """[B, K, K], with 1 where the pair of the row, if kept, suppresses the pair of the column."""
+def lower_nms(emit: Emitter, corners: Tensor, scores: Tensor, extent: Tensor, nms: Nms) -> tuple[Tensor, Tensor]:
+    """From corners [B, 4, N] and scores [B, C, N] to detections [B, 6, rows] and the cause of any cut, [B, 1].
 
-    def across(op: str, row: Tensor) -> Tensor:
-        return emit(op, emit("Transpose", row, perm=[0, 2, 1]), row)
+    `extent` is the frame's w, h, w, h.
+    """
+    pairs = _best_pairs(emit, corners, scores, nms)
+    # From K for the best pair down to 1.
+    priority = emit("Reshape", emit("Range", to_float(emit, emit("Squeeze", pairs.count)), 0.0, -1.0), [1, 1, -1])
+    valid = to_float(emit, emit("Greater", pairs.score, nms.score_threshold))
+    table = describe_pairs(emit, emit("Div", pairs.corners, extent), pairs.label, emit("Mul", valid, priority))
+    if nms.rounds:
+        kept, undecided = _decide_in_rounds(emit, table, valid, nms, nms.rounds)
+    else:
+        kept, undecided = _decide_in_loop(emit, table, valid, priority, emit("Min", pairs.count, [_BLOCK]), nms)
+    kept, is_open = _decided_start(emit, kept, undecided, priority)
 
-    def squared_length(x: Tensor, y: Tensor) -> Tensor:
-        return emit("Add", emit("Mul", x, x), emit("Mul", y, y))
-
-    left, top, right, bottom = emit.several("Split", 4, boxes, [1, 1, 1, 1], axis=1)
-    spans = ((left, right), (top, bottom))
-    shared = emit("Mul", *(emit("Relu", emit("Sub", across("Min", high), across("Max", low))) for low, high in spans))
-    area = emit("Mul", *(emit("Sub", high, low) for low, high in spans))
-    overlap = emit("Div", shared, emit("Max", emit("Sub", across("Add", area), shared), _TINY))
-    if rule.distance_power is not None:
-        distance = squared_length(*(across("Sub", emit("Mul", emit("Add", *span), 0.5)) for span in spans))
-        diagonal = squared_length(*(emit("Sub", across("Max", high), across("Min", low)) for low, high in spans))
-        ratio = emit("Div", distance, emit("Max", diagonal, _TINY))
-        overlap = emit("Sub", overlap, emit("Pow", ratio, rule.distance_power))
-    rank = emit("Reshape", emit("Range", 0.0, to_float(emit, emit("Squeeze", count)), 1.0), [1, 1, -1])
-    rivals = emit("And", across("Equal", label), across("Less", rank))
-    return to_float(emit, emit("And", rivals, emit("Greater", overlap, threshold)))
-
-
-def _round(emit: Emitter, kept: Tensor, valid: Tensor, threats: Tensor) -> Tensor:
-    return emit("Relu", emit("Sub", valid, emit("MatMul", kept, threats)))
+    columns = emit("Mul", emit("Concat", pairs.score, pairs.label, axis=1), kept)
+    # Not a product, because a box that is left out may be infinite.
+    boxes = emit("Where", emit("Greater", kept, 0.0), pairs.corners, 0.0)
+    padded = emit("Pad", emit("Concat", boxes, columns, axis=1), [0, 0, 0, 0, 0, nms.rows])
+    order = emit.several("TopK", 2, emit("Slice", padded, [4], [5], [1]), [nms.rows], axis=2)[1]
+    return pick_columns(emit, padded, order, 6), _truncation(emit, kept, is_open, pairs.passing, nms)
 
 
-def _unrolled(emit: Emitter, valid: Tensor, threats: Tensor, rounds: int) -> Tensor:
-    """After an even number of rounds, what is still undecided counts as kept, so no true detection is lost."""
-    kept = valid
-    for _ in range(rounds + rounds % 2):
-        kept = _round(emit, kept, valid, threats)
-    return kept
-
-
-def _looped(emit: Emitter, valid: Tensor, threats: Tensor) -> Tensor:
-    inner = Emitter(gs.Graph(name="suppress", opset=OPSET), "suppress")
-    step, going = (
-        typed(gs.Variable(f"suppress/{name}"), [], dtype) for name, dtype in (("i", "int64"), ("on", "bool"))
+def _truncation(emit: Emitter, kept: Tensor, is_open: Tensor, passing: Tensor, nms: Nms) -> Tensor:
+    overflows = to_float(emit, emit("Greater", passing, float(nms.candidates)))
+    cause = emit(
+        "Max", emit("Mul", is_open, _CODES["--nms-rounds"]), emit("Mul", overflows, _CODES["--max-candidates"])
     )
-    before = typed(gs.Variable("suppress/kept"), [None, 1, None])
-    after = typed(_round(inner, before, valid, threats), [None, 1, None])
-    changed = inner("Greater", inner("ReduceMax", inner("Abs", inner("Sub", after, before)), keepdims=0), 0.0)
-    inner.graph.inputs, inner.graph.outputs = [step, going, before], [typed(changed, [], np.bool_), after]
-    # The Relu is only a copy. OpenCV 5 stops after one round if the body also reads the tensor that starts the loop.
-    return emit("Loop", None, np.array(True), emit("Relu", valid), body=inner.graph)
+    # Where the rows are full, no other option would show one more detection.
+    wanted = emit("Add", emit("ReduceSum", kept, [2]), emit("Min", cause, 1.0))
+    cause = emit("Where", emit("Greater", wanted, float(nms.rows)), _CODES["--max-detections"], cause)
+    return emit("Reshape", cause, [-1, 1])
+
+
+def _top(emit: Emitter, scores: Tensor, available: Tensor, nms: Nms) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The best of scores [B, 1, N], their positions, how many they are, and how many of all N pass the threshold."""
+    passing = emit("ReduceSum", to_float(emit, emit("Greater", scores, nms.score_threshold)), [2])
+    count = emit("Min", available, [nms.candidates])
+    if not nms.rounds:
+        most = emit("Reshape", emit("Max", emit("ReduceMax", passing), 1.0), [1])
+        count = emit("Min", emit("Cast", most, to=TensorProto.INT64), count)
+    best, positions = emit.several("TopK", 2, scores, count, axis=2)
+    return best, positions, count, passing
+
+
+def _best_pairs(emit: Emitter, corners: Tensor, scores: Tensor, nms: Nms) -> _Pairs:
+    """The K best pairs lie among the K best boxes."""
+    classes = scores.shape[1]
+    best, chosen, count, boxes_passing = _top(emit, emit("ReduceMax", scores, axes=[1]), dims(emit, scores, 2), nms)
+    corners, scores = pick_columns(emit, corners, chosen, 4), pick_columns(emit, scores, chosen, classes)
+    if nms.rule.best_class_only or classes == 1:
+        return _Pairs(corners, best, to_float(emit, emit("ArgMax", scores, axis=1)), count, boxes_passing)
+    flat = emit("Reshape", emit("Transpose", scores, perm=[0, 2, 1]), [0, 1, -1])
+    best, chosen, count, passing = _top(emit, flat, emit("Mul", count, classes), nms)
+    box = emit("Div", chosen, classes)
+    label = to_float(emit, emit("Sub", chosen, emit("Mul", box, classes)))
+    return _Pairs(pick_columns(emit, corners, box, 4), best, label, count, emit("Max", passing, boxes_passing))
+
+
+def _is_zero(emit: Emitter, counts: Tensor) -> Tensor:
+    """1 for 0, and 0 for any larger whole number."""
+    return emit("HardSigmoid", counts, alpha=-1.0, beta=1.0)
+
+
+def _decided_start(emit: Emitter, kept: Tensor, undecided: Tensor, priority: Tensor) -> tuple[Tensor, Tensor]:
+    """The kept pairs that come before the first undecided one, and 1 for each picture that has such a one."""
+    first_open = emit("ReduceMax", emit("Mul", undecided, priority), axes=[2])
+    return emit("Mul", kept, to_float(emit, emit("Greater", priority, first_open))), emit("Min", first_open, 1.0)
+
+
+def _decide_in_rounds(emit: Emitter, table: Tensor, valid: Tensor, nms: Nms, rounds: int) -> tuple[Tensor, Tensor]:
+    """Iterates "kept = not suppressed by anything kept". The pairs on which the last two rounds agree are decided."""
+    suppresses = suppression_matrix(emit, table, table, nms.rule, nms.iou_threshold)
+    before = kept = valid
+    for _ in range(rounds):
+        before, kept = kept, _is_zero(emit, emit("MatMul", kept, suppresses))
+    return emit("Mul", kept, valid), emit("Mul", emit("Abs", emit("Sub", kept, before)), valid)
+
+
+def _decide_in_loop(
+    emit: Emitter, table: Tensor, valid: Tensor, priority: Tensor, block: Tensor, nms: Nms
+) -> tuple[Tensor, Tensor]:
+    """Each turn takes the best undecided pairs, and keeps those that no other of them would suppress.
+
+    Memory grows with K and not with its square. The loop ends when all are decided, or the rows are more than full.
+    """
+    inner = Emitter(gs.Graph(name="suppress", opset=OPSET), "suppress")
+    turn, going = typed(gs.Variable("suppress/turn"), [], np.int64), typed(gs.Variable("suppress/going"), [], np.bool_)
+    kept, undecided = (typed(gs.Variable(f"suppress/{name}"), [None, 1, None]) for name in ("kept", "undecided"))
+
+    waiting = inner("Mul", undecided, priority)
+    best, chosen = inner.several("TopK", 2, waiting, block, axis=2)
+    in_block = inner("Sub", undecided, to_float(inner, inner("Less", waiting, inner("ReduceMin", best, axes=[2]))))
+    suppresses = suppression_matrix(
+        inner, pick_columns(inner, table, chosen, table.shape[1]), table, nms.rule, nms.iou_threshold
+    )
+    threats = inner("MatMul", inner("Min", best, 1.0), suppresses)
+    newly_kept = inner("Relu", inner("Sub", in_block, threats))
+    suppressed = inner("MatMul", pick_columns(inner, newly_kept, chosen, 1), suppresses)
+    now_kept = inner("Add", kept, newly_kept)
+    now_undecided = inner("Relu", inner("Sub", undecided, inner("Add", newly_kept, suppressed)))
+
+    start, is_open = _decided_start(inner, now_kept, now_undecided, priority)
+    has_room = to_float(inner, inner("Less", inner("ReduceSum", start, [2]), nms.rows + 0.5))
+    goes_on = inner("Greater", inner("ReduceMax", inner("Mul", is_open, has_room), keepdims=0), 0.0)
+    inner.graph.inputs = [turn, going, kept, undecided]
+    inner.graph.outputs = [
+        typed(goes_on, [], np.bool_),
+        *(typed(x, [None, 1, None]) for x in (now_kept, now_undecided)),
+    ]
+    results = emit.several("Loop", 2, None, np.array(True), emit("Mul", valid, 0.0), valid, body=inner.graph)
+    return results[0], results[1]

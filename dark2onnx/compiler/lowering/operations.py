@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.lowering.corner_pairs import pair_corners
 from dark2onnx.compiler.lowering.corner_pool import corner_pool
 from dark2onnx.compiler.lowering.shapes import dims, to_float
-from dark2onnx.compiler.surgery import Emitter, Tensor
+from dark2onnx.compiler.surgery import Tensor
 from dark2onnx.ir import ops
 
 _PLAIN_UNARY = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "exp": "Exp", "sqrt": "Sqrt", "floor": "Floor"}

@@ -2,7 +2,8 @@
 
 from onnx import TensorProto
 
-from dark2onnx.compiler.surgery import Emitter, Tensor, is_static
+from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.surgery import Tensor, is_static
 
 
 def dims(emit: Emitter, x: Tensor, *axes: int) -> Tensor:
@@ -13,3 +14,8 @@ def dims(emit: Emitter, x: Tensor, *axes: int) -> Tensor:
 
 def to_float(emit: Emitter, x: Tensor) -> Tensor:
     return emit("Cast", x, to=TensorProto.FLOAT)
+
+
+def pick_columns(emit: Emitter, x: Tensor, columns: Tensor, rows: int) -> Tensor:
+    """Of x [B, rows, N], the columns [B, 1, K]."""
+    return emit("GatherElements", x, columns if rows == 1 else emit("Expand", columns, [1, rows, 1]), axis=2)

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import LINEAR_OPS, parameters, set_parameters
-from dark2onnx.compiler.surgery import Emitter, nodes_of
+from dark2onnx.compiler.surgery import nodes_of
 
 _TINY = 1e-24
 

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import LINEAR_OPS, filter_axis, parameters, set_parameters
-from dark2onnx.compiler.surgery import Emitter, nodes_of, only_reader, producer, take_over
+from dark2onnx.compiler.surgery import nodes_of, only_reader, producer, take_over
 
 
 def fold_batch_norm(graph: gs.Graph) -> int:

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from dark2onnx.base.types import Array
 from dark2onnx.compiler.surgery import is_constant, is_output, is_static, nodes_of
-from dark2onnx.ir.ops import Array
 
 
 def _divide(a: Array, b: Array) -> Array:

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from dark2onnx.compiler.surgery import Emitter
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
+from dark2onnx.compiler.emitter import Emitter
 
 LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm")
 

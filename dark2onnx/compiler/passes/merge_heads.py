@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from dark2onnx.compiler.surgery import Emitter, Tensor, is_constant, nodes_of, producer, take_over
+from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.surgery import Tensor, is_constant, nodes_of, producer, take_over
 
 _CANDIDATE_AXIS = 2
 _ELEMENT_WISE = ("Sigmoid", "Exp", "Add", "Sub", "Mul")

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import is_plain_conv, parameters, set_parameters
-from dark2onnx.compiler.surgery import Emitter, nodes_of, only_reader, producer, take_over
+from dark2onnx.compiler.surgery import nodes_of, only_reader, producer, take_over
 
 
 def merge_linear_convs(graph: gs.Graph) -> int:

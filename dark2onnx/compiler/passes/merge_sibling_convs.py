@@ -6,8 +6,9 @@ Every cross-stage block has such a pair. On a GPU this trades several kernel lau
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import is_plain_conv, parameters
-from dark2onnx.compiler.surgery import Emitter, Tensor, is_output, nodes_of, take_over, typed
+from dark2onnx.compiler.surgery import Tensor, is_output, nodes_of, take_over, typed
 
 _ACTIVATION_OPS = ("LeakyRelu", "Relu", "Sigmoid", "Softplus", "Tanh", "Mul")
 

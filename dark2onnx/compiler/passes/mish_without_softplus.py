@@ -5,17 +5,9 @@ With u = −x and s = σ(u), Mish is u − u / (½ + ½s²). That is five quick 
 
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import parameters, set_parameters
-from dark2onnx.compiler.surgery import (
-    Emitter,
-    is_output,
-    nodes_of,
-    only_reader,
-    producer,
-    rename_to_view,
-    take_over,
-    typed,
-)
+from dark2onnx.compiler.surgery import is_output, nodes_of, only_reader, producer, rename_to_view, take_over, typed
 
 
 def mish_without_softplus(graph: gs.Graph) -> int:

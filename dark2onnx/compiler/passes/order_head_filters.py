@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import parameters, set_parameters
-from dark2onnx.compiler.surgery import Emitter, Tensor, is_constant, is_output, nodes_of, producer, rename_to_view
+from dark2onnx.compiler.surgery import Tensor, is_constant, is_output, nodes_of, producer, rename_to_view
 
 
 def order_head_filters(graph: gs.Graph) -> int:

@@ -7,8 +7,9 @@ not a multiple of 4, and pays for a reorder and a slower kernel.
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import is_depthwise, parameters, set_parameters
-from dark2onnx.compiler.surgery import Emitter, Tensor, is_constant, is_output, nodes_of, rename_to_view
+from dark2onnx.compiler.surgery import Tensor, is_constant, is_output, nodes_of, rename_to_view
 
 # These treat each channel by itself, and give finite values on zeros.
 _PER_CHANNEL = {"Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "Softplus", "Elu", "Add", "Mul", "Identity", "Resize"}

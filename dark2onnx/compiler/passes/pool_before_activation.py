@@ -5,7 +5,8 @@ This pays only at INT8, where the runtime cannot fuse the activation into the co
 
 import onnx_graphsurgeon as gs
 
-from dark2onnx.compiler.surgery import Emitter, nodes_of, only_reader, take_over
+from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.surgery import nodes_of, only_reader, take_over
 
 
 def pool_before_activation(graph: gs.Graph) -> int:

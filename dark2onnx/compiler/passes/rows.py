@@ -3,7 +3,8 @@
 ONNX Runtime merges the Transpose on either side with its own change to or from the blocked layout.
 """
 
-from dark2onnx.compiler.surgery import VIEW_MARK, Emitter, Tensor, is_static, producer, redirect, take_over
+from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.surgery import VIEW_MARK, Tensor, is_static, producer, redirect, take_over
 
 _SUFFIX = f"{VIEW_MARK}rows"
 

@@ -7,7 +7,8 @@ from itertools import accumulate
 
 import onnx_graphsurgeon as gs
 
-from dark2onnx.compiler.surgery import Emitter, is_output, nodes_of, take_over
+from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.surgery import is_output, nodes_of, take_over
 
 
 def slice_partial_splits(graph: gs.Graph) -> int:

@@ -7,9 +7,10 @@ Rows start at a Winograd convolution, and at a Mish, which ONNX Runtime cannot c
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import is_plain_conv, parameters
 from dark2onnx.compiler.passes.rows import is_fixed_map, replace_with_rows, stored_rows, to_rows
-from dark2onnx.compiler.surgery import VIEW_MARK, Emitter, Tensor, is_constant, nodes_of
+from dark2onnx.compiler.surgery import VIEW_MARK, Tensor, is_constant, nodes_of
 
 _ELEMENT_WISE = (
     "Relu",

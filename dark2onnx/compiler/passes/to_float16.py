@@ -6,8 +6,9 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.body import body_nodes
-from dark2onnx.compiler.surgery import Emitter, Tensor, is_constant, rename_to_view, typed
+from dark2onnx.compiler.surgery import Tensor, is_constant, rename_to_view, typed
 
 # Anything else (exponentials, divisions, long sums, comparisons, unfolded batch norm) needs float32's range or steps.
 _SAFE_OPS = {"Conv", "ConvTranspose", "Gemm", "Add", "Sub", "Mul", "Relu", "LeakyRelu", "Elu", "Clip", "Sigmoid"}

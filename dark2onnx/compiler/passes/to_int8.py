@@ -9,10 +9,11 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from dark2onnx.base.types import Array
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.body import body_nodes
 from dark2onnx.compiler.passes.linear import is_depthwise, parameters, set_parameters
-from dark2onnx.compiler.surgery import Emitter, Tensor, is_constant, nodes_of, only_reader
-from dark2onnx.ir.ops import Array
+from dark2onnx.compiler.surgery import Tensor, is_constant, nodes_of, only_reader
 
 Ranges = Mapping[str, tuple[float, float]]
 

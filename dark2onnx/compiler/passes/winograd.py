@@ -11,10 +11,11 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from dark2onnx.base import limits
+from dark2onnx.base.types import Array
+from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import is_plain_conv, parameters
 from dark2onnx.compiler.passes.rows import is_fixed_map, replace_with_rows, to_rows
-from dark2onnx.compiler.surgery import Emitter, Tensor, constant_bytes, nodes_of
-from dark2onnx.ir.ops import Array
+from dark2onnx.compiler.surgery import Tensor, constant_bytes, nodes_of
 
 # Interpolation points by tile size, chosen for low rounding error. Larger tiles add error and size, but no speed.
 _POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 0.5), 4: (0, 0.625, -0.625, 1.5, -1.5), 5: (0, 0.6, -0.6, 1.2, -1.2, 2.5)}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT, Network
-from dark2onnx.ir.ops import Array
 from dark2onnx.model.options import IOU_THRESHOLD, SCORE_THRESHOLD
 from dark2onnx.oracle import boxes
 
@@ -15,7 +15,6 @@ Values = Mapping[str, Array]
 _SCORE_GAP = 0.1
 _SAME_BOX_IOU = 0.5  # as in mAP@0.5
 _DETECTIONS_PER_PICTURE = 100
-_SUPPRESSED_PER_PICTURE = 512
 _RIVALS_PER_PICTURE = 1 << 18
 
 
@@ -28,13 +27,13 @@ class Sighting:
 
 
 def _sighting(network: Network, result: Array, images: Array) -> Sighting:
-    if network.gives_rows:
+    if network.output_kind == "detections":
         return Sighting(result[result[:, 4] > SCORE_THRESHOLD][:_DETECTIONS_PER_PICTURE], result)
     corners, scores = boxes.to_corners(result[:4].T), result[4:].T
     box, label = np.nonzero(scores > SCORE_THRESHOLD - _SCORE_GAP)
     best = np.argsort(-scores[box, label], kind="stable")[:_RIVALS_PER_PICTURE]
     frame = (images.shape[3], images.shape[2])
-    found = boxes.suppress(corners, scores, frame, network.nms, SCORE_THRESHOLD, IOU_THRESHOLD, _SUPPRESSED_PER_PICTURE)
+    found = boxes.suppress(corners, scores, frame, network.nms, SCORE_THRESHOLD, IOU_THRESHOLD, _DETECTIONS_PER_PICTURE)
     return Sighting(
         found[:_DETECTIONS_PER_PICTURE],
         np.column_stack([corners[box], scores[box, label], label])[best].astype(np.float32),

@@ -9,7 +9,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from dark2onnx.base.errors import AccuracyError, OptionError
-from dark2onnx.base.files import PathLike
+from dark2onnx.base.types import Array, PathLike
 from dark2onnx.compiler.passes.body import body_nodes
 from dark2onnx.compiler.passes.linear import LINEAR_OPS
 from dark2onnx.compiler.passes.runner import Pass, bound
@@ -18,8 +18,7 @@ from dark2onnx.compiler.passes.to_int8 import quantisable_convs, to_signed_int8,
 from dark2onnx.conversion.precision.agreement import Agreement
 from dark2onnx.conversion.precision.trials import Feed, Trials, describe_layers
 from dark2onnx.ir.network import INPUT, Network
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.info import ModelInfo
 from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.calibration import tensor_ranges
 from dark2onnx.runtime.session import Session
@@ -90,7 +89,7 @@ def _plan_float16(trials: Trials) -> Reduction:
 
 
 def _result_error(network: Network, got: Mapping[str, Array], want: Mapping[str, Array]) -> float:
-    if network.gives_rows:  # which corners pair up is decided afterwards, in float32
+    if network.output_kind == "detections":  # which corners pair up is decided afterwards, in float32
         return max(comparison.error(got[name], want[name]) for name in network.raw_outputs.values())
     if network.task != "detect":
         return comparison.error(got[network.output], want[network.output])

@@ -6,13 +6,12 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from dark2onnx.compiler.lowering.corner_pool import define_corner_pool
-from dark2onnx.compiler.lowering.graph import export
+from dark2onnx.base.types import Array
+from dark2onnx.compiler.export import export
 from dark2onnx.compiler.surgery import scope_of, tidy
 from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import INPUT, Network
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.metadata import ModelInfo
+from dark2onnx.model.info import ModelInfo
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.oracle.layouts import network_input
 from dark2onnx.runtime.session import Session
@@ -37,8 +36,7 @@ class Trials:
         if rewrite:
             rewrite(graph, chosen)
             tidy(graph)
-        define_corner_pool(graph, self._info.options)
-        return export(graph)
+        return export(graph, self._info.options)
 
     def values(self, model: onnx.ModelProto, count: int | None = None) -> Iterator[dict[str, Array]]:
         """For each feed: the images, the heads' inputs as the model has them, and the result decoded from those."""
@@ -96,7 +94,7 @@ class Trials:
     def _smooth_result(self, values: Mapping[str, Array]) -> Array:
         """What small changes are measured on: a detector's scores, or else the maps that the result comes from."""
         network = self.network
-        if network.task == "detect" and not network.gives_rows:
+        if network.output_kind == "candidates":
             return values[network.output][:, 4:]
         return np.concatenate([values[name].ravel() for name in network.last_maps])
 

@@ -16,8 +16,8 @@ import numpy as np
 from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
+from dark2onnx.base.types import Array
 from dark2onnx.frontends.cornernet.inert_pickle import STORAGE_TYPES, StorageRecord, TensorRecord, read_pickle
-from dark2onnx.ir.ops import Array
 
 _LEGACY_START = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _PICKLE_BYTES = 16 << 20

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.types import Size
 from dark2onnx.frontends.cornernet.blocks import WIDTH, Blocks
 from dark2onnx.frontends.cornernet.checkpoint import read_checkpoint
 from dark2onnx.frontends.state_dict import StateDict
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value
-from dark2onnx.ir.network import Network, NmsRule, ResizeRule, Source, Views
-from dark2onnx.model.options import Size
+from dark2onnx.ir.network import Network
+from dark2onnx.ir.rules import NmsRule, ResizeRule, Views
+from dark2onnx.ir.source import Source
 
 # In RGB order.
 _MEAN = np.array([0.47026115, 0.44719302, 0.40789654])[:, None, None]
@@ -95,7 +97,7 @@ def build_cornernet(tensors: StateDict, variant: Variant, size: Size | None) -> 
         result[0],
         task="detect",
         classes=classes,
-        gives_rows=True,
+        output_kind="detections",
         # Every earlier stack has heads too, which only training uses.
         source=Source(
             "cornernet", tensors.finish(rf"((tl|br)_(modules|heats|tags|offs)|att_modules)\.[0-{last - 1}]\..*")
@@ -103,7 +105,9 @@ def build_cornernet(tensors: StateDict, variant: Variant, size: Size | None) -> 
         description=variant.name,
         raw_outputs={name: value.name for name, value in (maps | attention).items()},
         side_outputs={name: value.name for name, value in attention.items()},
-        resize=ResizeRule("pad", "cornernet", variant.views),
+        resize=ResizeRule(
+            "pad", aligned_corners=False, fill=0.0, clips_boxes=True, input_grows=True, views=variant.views
+        ),
         nms=NmsRule(soft_sigma=variant.soft_sigma, limit=100),
     )
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from dark2onnx.base.errors import ShapeError, SourceError
+from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.activations import read_activation
 from dark2onnx.frontends.darknet.context import Context, Output
 from dark2onnx.frontends.darknet.weights import filled
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
-from dark2onnx.ir.ops import Array, require, show
+from dark2onnx.ir.ops import require, show
 
 _MOST_GROUPS = 1024
 _TAKE_VECTORS = {"connected", "softmax", "detection", "rnn", "gru", "lstm", "cost", "route"}

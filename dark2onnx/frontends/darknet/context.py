@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dark2onnx.base.errors import ShapeError, SourceError
+from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.cfg import Section
 from dark2onnx.frontends.darknet.forks import Fork
 from dark2onnx.frontends.darknet.reader import Reader
 from dark2onnx.frontends.darknet.weights import WeightStream
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value
-from dark2onnx.ir.network import Head, NmsRule
-from dark2onnx.ir.ops import Array
+from dark2onnx.ir.network import Head
+from dark2onnx.ir.rules import NmsRule
 
 
 @dataclass(frozen=True)

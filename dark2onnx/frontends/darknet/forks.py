@@ -7,7 +7,7 @@ from typing import Literal
 from dark2onnx.frontends.darknet.cfg import Fault, Section, without_comment
 from dark2onnx.frontends.darknet.reader import Findings, Reader
 from dark2onnx.ir.network import Network
-from dark2onnx.model.options import Fit
+from dark2onnx.ir.rules import Fit
 
 
 def _words(text: str) -> frozenset[str]:
@@ -68,7 +68,7 @@ class Fork:
     # Pictures and boxes
     detector_fit: Fit = "stretch"
     classifier_fit: Fit = "crop"
-    resize_style: Literal["darknet", "opencv"] = "darknet"
+    resize_aligns_corners: bool = True
     follows_detector_keys: bool = True  # letter_box and nms_kind
 
 
@@ -79,7 +79,7 @@ HANK_AI = replace(
     missing_sections=_PJREDDIE_SECTIONS | _DROPPED_BY_HANK_AI,
     strict_text=True,
     shortcut_takes_raw_weights=True,
-    resize_style="opencv",
+    resize_aligns_corners=False,
     follows_detector_keys=False,
 )
 PJREDDIE = Fork(

@@ -6,12 +6,14 @@ from fractions import Fraction
 import numpy as np
 
 from dark2onnx.base.errors import ShapeError, SourceError
+from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.context import Context, Decoded
 from dark2onnx.frontends.darknet.tree import Tree, read_tree
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
-from dark2onnx.ir.network import Head, NmsRule
-from dark2onnx.ir.ops import Array, require
+from dark2onnx.ir.network import Head
+from dark2onnx.ir.ops import require
+from dark2onnx.ir.rules import HeadForm, NmsRule
 
 Anchors = tuple[tuple[float, float], ...]
 _MOST_ANCHORS = 4096
@@ -68,8 +70,8 @@ def _read_feed(context: Context, anchors: int, classes: int, other_entries: int)
     raise SourceError(f"{message}, but line {line} has filters={x.shape[0]}. Write filters={needed} there{other_way}")
 
 
-def _place(context: Context, head: Head, feed: Value, relative: list[Value], gain: float = 1.0) -> Value:
-    place = ops.PlaceBoxes(head.anchors, gain, head.anchors_in_cells)
+def _place(context: Context, head: Head, feed: Value, relative: list[Value]) -> Value:
+    place = ops.PlaceBoxes(head.anchors, head.scale_x_y, head.anchors_in_cells)
     return concat(relative).then(place, feed, context.builder.images)
 
 
@@ -101,8 +103,9 @@ def yolo(context: Context) -> Value:
     else:
         centre, objectness, scores = (part.unary("sigmoid") for part in (centre, objectness, scores))
         size = size.unary("exp")
-    head = Head(context.index, x.name, anchors)
-    boxes = _place(context, head, x, [centre, size], gain)
+    form: HeadForm = "squared-no-sigmoid" if new_coords else "exp"
+    head = Head(context.index, x.name, anchors, form=form, scale_x_y=gain, objectness=objectness.name)
+    boxes = _place(context, head, x, [centre, size])
     context.assembly.decoded.append(Decoded(head, boxes, scores * objectness, nms))
     squashed = [not new_coords and entry not in (2, 3) for entry in range(5 + classes)]
     return _darknet_output(x, len(anchors), squashed, (0, 1), gain)
@@ -115,15 +118,16 @@ def gaussian_yolo(context: Context) -> Value:
     point = options.choice("yolo_point", "center", ("center", "left_top", "right_bottom"))
     x = _read_feed(context, len(anchors), classes, 9)
     geometry, objectness, scores = x.then(ops.Candidates(len(anchors))).split(8, 1, classes)
-    head = Head(context.index, x.name, anchors)
+    head = Head(context.index, x.name, anchors, form="gaussian" if point == "center" else "other", scale_x_y=gain)
     relative = [geometry.take(range(0, 4, 2)).unary("sigmoid"), geometry.take(range(4, 8, 2)).unary("exp")]
-    boxes = _place(context, head, x, relative, gain)
+    boxes = _place(context, head, x, relative)
     if point != "center":
         corner, size = boxes.split(2, 2)
         boxes = concat([corner + size * (0.5 if point == "left_top" else -0.5), size])
     certainty = 1 - geometry.take(range(1, 8, 2)).unary("sigmoid").then(ops.Reduce("mean", (0,)))
-    scores = scores.unary("sigmoid") * (objectness.unary("sigmoid") * certainty)
-    context.assembly.decoded.append(Decoded(head, boxes, scores, nms))
+    scores, objectness = scores.unary("sigmoid"), objectness.unary("sigmoid")
+    head = replace(head, objectness=objectness.name)
+    context.assembly.decoded.append(Decoded(head, boxes, scores * (objectness * certainty), nms))
     return _darknet_output(x, len(anchors), [entry not in (4, 6) for entry in range(9 + classes)], (0, 2), gain)
 
 
@@ -166,9 +170,12 @@ def region(context: Context) -> Value:
             scores = tree.softmax(scores) if tree else scores.then(ops.Softmax())
         elif pjreddie:
             scores = scores.unary("sigmoid")
-    head = Head(context.index, x.name, anchors, anchors_in_cells=True)
-    decoded = Decoded(head, _place(context, head, x, [centre, size.unary("exp")]), scores)
     fixed = not pjreddie and options.integer("classfix", 0) == -1
+    form: HeadForm = "softmax" if options.flag("softmax") else "exp" if pjreddie else "other"
+    if tree or background or fixed:
+        form = "other"
+    head = Head(context.index, x.name, anchors, anchors_in_cells=True, form=form, objectness=objectness.name)
+    decoded = Decoded(head, _place(context, head, x, [centre, size.unary("exp")]), scores)
     weight = objectness * (1 - context.builder.constant(0.5).binary("greater", objectness)) if fixed else objectness
     if tree:
         decoded = _tree_scores(context, tree, decoded, weight)

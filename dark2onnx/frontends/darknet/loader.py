@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from dark2onnx.base.errors import SourceError
+from dark2onnx.base.types import Array, Size
 from dark2onnx.frontends.darknet import diagnosis, forks
 from dark2onnx.frontends.darknet.cfg import CfgError, Fault, fingerprint, read_cfg, show_lines
 from dark2onnx.frontends.darknet.plan import Cfg, Plan, build
 from dark2onnx.frontends.darknet.weights import WeightsFile, WeightStream
-from dark2onnx.ir.network import Network, Source
-from dark2onnx.ir.ops import Array
-from dark2onnx.model.options import ForkName, Size
+from dark2onnx.ir.network import Network
+from dark2onnx.ir.source import Source
+from dark2onnx.model.options.source import ForkName
 
 _HOW_TO_CHOOSE = "pass --fork alexeyab, pjreddie or hank-ai to compute what that Darknet computes."
 

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from dark2onnx.base.errors import LimitError, OptionError, ShapeError, SourceError
+from dark2onnx.base.types import Size
 from dark2onnx.frontends.darknet import combining, elementwise, heads, recurrent, spatial, weighted
 from dark2onnx.frontends.darknet.cfg import Fault, Section, quote
 from dark2onnx.frontends.darknet.context import Assembly, Context, Output
@@ -13,9 +14,10 @@ from dark2onnx.frontends.darknet.forks import FORKS, Fork
 from dark2onnx.frontends.darknet.reader import Findings, Reader
 from dark2onnx.frontends.darknet.weights import USUAL_HEADER_BYTES, WeightStream
 from dark2onnx.ir.builder import Builder, Value, concat
-from dark2onnx.ir.network import OBJECTNESS, Network, ResizeRule, Source, Task
+from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import Shape
-from dark2onnx.model.options import Size
+from dark2onnx.ir.rules import OBJECTNESS, ResizeRule, Task
+from dark2onnx.ir.source import Source
 
 SECTIONS: dict[str, Callable[[Context], Value | None]] = {
     "convolutional": weighted.convolutional,
@@ -193,7 +195,7 @@ def _resize_rule(assembly: Assembly, last: int, letterbox: bool) -> ResizeRule:
         return ResizeRule(fork.classifier_fit)
     if any(section.name == "detection" for section in assembly.sections):
         return ResizeRule("stretch")
-    return ResizeRule("letterbox" if letterbox else fork.detector_fit, fork.resize_style)
+    return ResizeRule("letterbox" if letterbox else fork.detector_fit, aligned_corners=fork.resize_aligns_corners)
 
 
 def _finish(assembly: Assembly, letterbox: bool) -> Network:

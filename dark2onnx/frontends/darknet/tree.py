@@ -10,11 +10,11 @@ import numpy as np
 
 from dark2onnx.base.errors import Dark2OnnxError, SourceError
 from dark2onnx.base.files import is_file, read_lines
+from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.cfg import quote
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
-from dark2onnx.ir.ops import Array
 
 
 @dataclass(frozen=True)

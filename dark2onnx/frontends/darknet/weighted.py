@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dark2onnx.base.errors import ShapeError, SourceError
+from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.activations import ACTIVATIONS, read_activation
 from dark2onnx.frontends.darknet.context import Context, Kernel
 from dark2onnx.frontends.darknet.reader import Reader
@@ -12,7 +13,7 @@ from dark2onnx.frontends.darknet.spatial import blur, overhang, read_strides
 from dark2onnx.frontends.darknet.weights import WeightStream, filled
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
-from dark2onnx.ir.ops import Array, Pair, require
+from dark2onnx.ir.ops import Pair, require
 
 _EPSILON = 1e-5
 

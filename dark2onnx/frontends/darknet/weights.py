@@ -12,8 +12,8 @@ import numpy as np
 from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
+from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.forks import Fork
-from dark2onnx.ir.ops import Array
 
 USUAL_HEADER_BYTES = 20
 _IMPOSTORS = {

@@ -1,9 +1,9 @@
 """YOLOv5's building blocks. Each takes its channels and repeats from the tensors under its key."""
 
+from dark2onnx.base.types import Array
 from dark2onnx.frontends.state_dict import StateDict
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
-from dark2onnx.ir.ops import Array
 
 _EPSILON = 1e-3  # not in the file, and not PyTorch's default
 

@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.types import Array, Size
 from dark2onnx.frontends.state_dict import StateDict
 from dark2onnx.frontends.yolov5 import blocks
 from dark2onnx.frontends.yolov5.wts import read_wts
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value, concat
-from dark2onnx.ir.network import Head, Network, NmsRule, ResizeRule, Source
-from dark2onnx.model.options import Size
+from dark2onnx.ir.network import Head, Network
+from dark2onnx.ir.rules import NmsRule, ResizeRule
+from dark2onnx.ir.source import Source
 
 Block = Callable[[StateDict, str, Value], Value]
 
@@ -75,7 +77,7 @@ def load_yolov5(path: Path, size: Size | None) -> Network:
         description=description,
         heads=tuple(heads),
         raw_outputs={f"head{index}": head.feed for index, head in enumerate(heads)},
-        resize=ResizeRule("letterbox", "yolov5"),
+        resize=ResizeRule("letterbox", aligned_corners=False, fill=114 / 255, single_scale=True, clips_boxes=True),
         nms=NmsRule(best_class_only=True, limit=300),
         weights_bytes=path.stat().st_size,
     )
@@ -136,7 +138,7 @@ def _neck(layers: _Layers, skips: list[int]) -> list[int]:
     return feeds
 
 
-def _anchors(tensors: StateDict, key: str, levels: int) -> ops.Array:
+def _anchors(tensors: StateDict, key: str, levels: int) -> Array:
     """In pixels, as [levels, anchors, 2]."""
     strides, count = 8 << np.arange(levels), max(1, tensors.count(f"{key}.anchors") // (2 * levels))
     if f"{key}.strides" in tensors.keys and (tensors.take(f"{key}.strides", levels) != strides).any():
@@ -155,9 +157,10 @@ def _detect(tensors: StateDict, layer: int, inputs: list[Value]) -> tuple[list[H
     for level, x in enumerate(inputs):
         bias = tensors.take(f"{key}.m.{level}.bias", count * (5 + classes))
         feed = x.then(ops.Conv(tensors.take(f"{key}.m.{level}.weight", len(bias), x.shape[0], 1, 1), bias))
-        heads.append(Head(layer, feed.name, tuple((width, height) for width, height in anchors[level].tolist())))
         centre, size, objectness, scores = feed.then(ops.Candidates(count)).unary("sigmoid").split(2, 2, 1, classes)
-        place = ops.PlaceBoxes(heads[-1].anchors, gain=2)
+        pairs = tuple((width, height) for width, height in anchors[level].tolist())
+        heads.append(Head(layer, feed.name, pairs, form="squared", scale_x_y=2, objectness=objectness.name))
+        place = ops.PlaceBoxes(pairs, gain=2)
         parts.append(
             concat([concat([centre, size * size * 4]).then(place, feed, x.builder.images), scores * objectness])
         )

@@ -8,7 +8,7 @@ import numpy as np
 from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
-from dark2onnx.ir.ops import Array
+from dark2onnx.base.types import Array
 
 _WORD = 9  # eight digits and a space
 

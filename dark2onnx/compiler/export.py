@@ -1,0 +1,28 @@
+"""A graph as an ONNX model."""
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from dark2onnx.base import limits
+from dark2onnx.base.errors import LimitError
+from dark2onnx.compiler.lowering.corner_pool import define_corner_pool
+from dark2onnx.compiler.surgery import constant_bytes, is_constant
+from dark2onnx.model.options import Options
+
+
+def export(graph: gs.Graph, options: Options) -> onnx.ModelProto:
+    """Uses the graph up: its constants are moved out one by one, as graphsurgeon's own export holds three copies."""
+    define_corner_pool(graph, options)
+    if (size := constant_bytes(graph)) > limits.MODEL_BYTES - (16 << 20):
+        raise LimitError(f"the model would take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB")
+    arrays = {}
+    for name, tensor in graph.tensors().items():
+        if is_constant(tensor):
+            arrays[name], tensor.values = tensor.values, np.empty(0, tensor.dtype)
+    model: onnx.ModelProto = gs.export_onnx(graph)
+    for initializer in model.graph.initializer:
+        array = arrays.pop(initializer.name)
+        initializer.dims[:] = array.shape
+        initializer.raw_data = array.tobytes()
+    return model

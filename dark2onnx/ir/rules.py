@@ -1,0 +1,51 @@
+"""What a source does around its network, as properties that say what to do. No NumPy, so that --help can read it."""
+
+from dataclasses import dataclass
+from math import isfinite
+from typing import Literal
+
+Task = Literal["detect", "classify", "features"]
+Fit = Literal["stretch", "letterbox", "crop", "pad"]
+Views = Literal["whole", "mirrored", "saccade"]
+# candidates: [4 + classes, N] of centre, size and scores. detections: [K, 6] of corners, score and class, best first.
+OutputKind = Literal["candidates", "detections", "values"]
+# How a head's map becomes boxes and scores. docs/model.md has the formulas.
+HeadForm = Literal["exp", "squared", "squared-no-sigmoid", "softmax", "gaussian", "other"]
+
+# The side output of detectors whose scores leave objectness out, so that it must pass the threshold by itself.
+OBJECTNESS = "objectness"
+
+
+@dataclass(frozen=True)
+class ResizeRule:
+    """How a picture becomes the input. The defaults are Darknet's, and docs/detection.md defines each property."""
+
+    fit: Fit = "stretch"
+    aligned_corners: bool = True  # or else samples lie at the centres of pixels
+    fill: float = 0.5  # around the picture, from 0 to 1
+    single_scale: bool = False  # both sides take one factor and are rounded, in place of being cut to whole pixels
+    clips_boxes: bool = False
+    input_grows: bool = False  # a dynamic size follows the picture's
+    views: Views = "whole"  # the network may also see the mirrored picture, or crops
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.fill <= 1:
+            raise ValueError("fill must be between 0 and 1")
+
+
+@dataclass(frozen=True)
+class NmsRule:
+    """Overlap is IoU, less (centre distance² / enclosing diagonal²)^`distance_power` where that is set."""
+
+    distance_power: float | None = None
+    best_class_only: bool = False
+    soft_sigma: float | None = None  # lowers overlapping scores instead of removing them
+    limit: int | None = None  # detections per picture
+
+    def __post_init__(self) -> None:
+        if self.distance_power is not None and not isfinite(self.distance_power):
+            raise ValueError("distance_power must be finite")
+        if self.soft_sigma is not None and not 0 < self.soft_sigma < float("inf"):
+            raise ValueError("soft_sigma must be above 0")
+        if self.limit is not None and self.limit < 1:
+            raise ValueError("limit must be 1 or more")

@@ -1,0 +1,182 @@
+"""The output layouts: what each gives, how `verify` measures it, and how its boxes are read.
+
+Each entry has a builder in compiler/lowering/layouts.py and its reference in oracle/layouts.py, under the same key.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from dark2onnx.base.errors import OptionError
+from dark2onnx.base.types import Array
+from dark2onnx.ir.rules import OBJECTNESS, OutputKind
+
+LayoutName = Literal["default", "nms", "raw", "boxes-confs", "deepstream", "opencv"]
+LayoutKey = tuple[OutputKind, LayoutName]
+Arrays = Mapping[str, Array]
+# candidates: [B, 4 + C, N]. ranked: [B, K, 6], compared as a set. best_class: [B, N, 6], in order. plain: as it is.
+Measure = Literal["candidates", "ranked", "best_class", "plain"]
+
+TRUNCATED = "truncated"
+# The values of that output besides 0, which means that nothing is left out: the option that was too small.
+TRUNCATION_CAUSES = {1: "--max-detections", 2: "--max-candidates", 3: "--nms-rounds"}
+
+
+@dataclass(frozen=True)
+class Output:
+    role: str  # its default name. With {head}, there is one for each head
+    shape: str
+    meaning: str  # {unit} is where boxes are measured
+    measure: Measure = "plain"
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """One picture's part of a model's outputs, as views where that is possible."""
+
+    boxes: Array  # [N, 4]
+    scores: Array  # [N, classes], or [N, 1] with `labels`
+    labels: Array | None = None  # [N]
+    centred: bool = False  # centre and size, not corners
+    relative: bool = False  # from 0 to 1, not pixels
+    objectness: Array | None = None  # [N], which must pass the score threshold too
+    truncated: int = 0  # or a key of TRUNCATION_CAUSES, where boxes that score no more than the last are left out
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: OutputKind
+    name: LayoutName
+    outputs: tuple[Output, ...] = ()
+    # From the outputs by role and a picture's index in the batch. None where they do not hold all the boxes.
+    read: Callable[[Arrays, int], Boxes] | None = None
+    # The network's values that it gives as they are, beside `outputs`.
+    passes_on: Literal["result", "side_outputs", "raw_outputs"] | None = None
+    suppresses: bool = False  # NMS is in the graph
+    picks_class: bool = False  # by comparing scores, so the least rounding can change the outcome
+    by_head: bool = False  # it gives each head's candidates apart, with their objectness
+    drops_batch_of_one: bool = False
+    suits_ultralytics: bool = False
+
+    @property
+    def key(self) -> LayoutKey:
+        return self.kind, self.name
+
+    def by_role(self, heads: int) -> dict[str, Output]:
+        return {
+            output.role.format(head=head): output
+            for output in self.outputs
+            for head in range(heads if "{head}" in output.role else 1)
+        }
+
+
+def _read_candidates(outputs: Arrays, index: int) -> Boxes:
+    rows = outputs["output0"][index].T
+    objectness = outputs[OBJECTNESS][index, 0] if OBJECTNESS in outputs else None
+    return Boxes(rows[:, :4], rows[:, 4:], centred=True, objectness=objectness)
+
+
+def _read_ranked(outputs: Arrays, index: int) -> Boxes:
+    rows = outputs["output0" if "output0" in outputs else "output"][index]
+    truncated = int(outputs[TRUNCATED][index, 0]) if TRUNCATED in outputs else 0
+    return Boxes(rows[:, :4], rows[:, 4:5], rows[:, 5], truncated=truncated)
+
+
+def _read_boxes_confs(outputs: Arrays, index: int) -> Boxes:
+    return Boxes(outputs["boxes"][index, :, 0], outputs["confs"][index], relative=True)
+
+
+def _read_opencv(outputs: Arrays, index: int) -> Boxes:
+    import numpy as np  # not at the top, so that --help stays instant
+
+    heads = [array for role, array in outputs.items() if role.startswith("yolo_")]
+    rows = np.concatenate([head[index] if head.ndim == 3 else head for head in heads])
+    return Boxes(rows[:, :4], rows[:, 5:], centred=True, relative=True)
+
+
+_RANKED = "x1, y1, x2, y2 in {unit}, score, class; best first, then zeros"
+_TRUNCATION = ", ".join(f"{code} past {flag}" for code, flag in TRUNCATION_CAUSES.items())
+_TABLE = (
+    Layout(
+        "candidates",
+        "default",
+        (
+            Output(
+                "output0",
+                "[B, 4+C, N]",
+                "centre x, centre y, w, h in {unit}, then a score per class; needs NMS",
+                "candidates",
+            ),
+        ),
+        _read_candidates,
+        passes_on="side_outputs",
+        suits_ultralytics=True,
+    ),
+    Layout(
+        "candidates",
+        "nms",
+        (
+            Output("output0", "[B, K, 6]", _RANKED, "ranked"),
+            Output(TRUNCATED, "[B, 1]", f"0 if nothing is left out; or {_TRUNCATION}"),
+        ),
+        _read_ranked,
+        suppresses=True,
+        picks_class=True,
+        suits_ultralytics=True,
+    ),
+    Layout(
+        "candidates",
+        "deepstream",
+        (Output("output", "[B, N, 6]", "x1, y1, x2, y2 in {unit}, best score, class; needs NMS", "best_class"),),
+        picks_class=True,
+    ),
+    Layout(
+        "candidates",
+        "boxes-confs",
+        (
+            Output("boxes", "[B, N, 1, 4]", "x1, y1, x2, y2 from 0 to 1; needs NMS"),
+            Output("confs", "[B, N, C]", "a score per class"),
+        ),
+        _read_boxes_confs,
+    ),
+    Layout(
+        "candidates",
+        "opencv",
+        (
+            Output(
+                "yolo_{head}",
+                "[B, N, 5+C]",
+                "centre x, centre y, w, h from 0 to 1, objectness, then a score per class; needs NMS",
+            ),
+        ),
+        _read_opencv,
+        by_head=True,
+        drops_batch_of_one=True,
+    ),
+    Layout("candidates", "raw", passes_on="raw_outputs"),
+    Layout(
+        "detections",
+        "default",
+        (Output("output0", "[B, K, 6]", f"{_RANKED}; needs soft-NMS", "ranked"),),
+        _read_ranked,
+        passes_on="side_outputs",
+    ),
+    Layout(
+        "detections",
+        "deepstream",
+        (Output("output", "[B, K, 6]", f"{_RANKED}; needs soft-NMS", "ranked"),),
+        _read_ranked,
+    ),
+    Layout("detections", "raw", passes_on="raw_outputs"),
+    Layout("values", "default", passes_on="result", suits_ultralytics=True),
+)
+LAYOUTS: dict[LayoutKey, Layout] = {layout.key: layout for layout in _TABLE}
+
+
+def find_layout(kind: OutputKind, name: LayoutName) -> Layout:
+    if (kind, name) in LAYOUTS:
+        return LAYOUTS[kind, name]
+    if kind == "values":
+        raise OptionError(f"--layout {name} is for detectors, and this network has no detection head")
+    others = ", ".join(other for other in get_args(LayoutName) if (kind, other) in LAYOUTS)
+    raise OptionError(f"--layout {name} does not apply to a network that gives ranked {kind}. It has {others}")

@@ -1,0 +1,33 @@
+"""Brings the stored metadata of an earlier format to the next one."""
+
+from collections.abc import Callable
+from typing import Any
+
+Stored = dict[str, Any]  # by key, without the prefix
+
+_RESIZE_STYLES: dict[str, Stored] = {
+    "darknet": {},
+    "opencv": {"aligned_corners": False},
+    "yolov5": {"aligned_corners": False, "fill": 114 / 255, "single_scale": True, "clips_boxes": True},
+    "cornernet": {"aligned_corners": False, "fill": 0.0, "clips_boxes": True, "input_grows": True},
+}
+_FORMAT_1_ROWS = 300
+
+
+def _from_format_1(stored: Stored) -> None:
+    options, network, resize = stored["options"], stored["network"], stored["resize"]
+    style = resize.pop("style")
+    resize |= _RESIZE_STYLES[style]
+    # It did not record whether the user chose the fit, so that is assumed.
+    stored["source"]["resize"] = resize["fit"]
+    detector_kind = "detections" if style == "cornernet" else "candidates"
+    network["output_kind"] = detector_kind if network["task"] == "detect" else "values"
+    network["boxes_in_picture"] = options["input"] == "picture"
+    # It stored the default as if it were asked for, and only these layouts used the option.
+    if options["max_detections"] == _FORMAT_1_ROWS or options["layout"] not in ("nms", "deepstream"):
+        options["max_detections"] = None
+    stored["heads"] = []
+
+
+# By the format that each one reads.
+MIGRATIONS: dict[int, Callable[[Stored], None]] = {1: _from_format_1}

@@ -1,0 +1,34 @@
+"""The options that choose a model's precision."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dark2onnx.base.errors import OptionError
+from dark2onnx.base.options import option
+from dark2onnx.base.types import PathLike
+from dark2onnx.base.values import file_path, fraction, one_of
+from dark2onnx.model.options.tuning import SPEED, TuningOptions
+
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrecisionOptions(TuningOptions):
+    precision: Precision = option(
+        "fp32", one_of(Precision), "Checked against float32 before it is written.", SPEED, stored=True
+    )
+    calibration: PathLike | None = option(
+        None, file_path, "A folder or list of pictures like those in use. int8 needs them.", SPEED, "PICTURES"
+    )
+    max_loss: float = option(0.05, fraction, "How far int8 may disagree with float32, from 0 to 1.", SPEED)
+
+    def check_precision(self) -> None:
+        """Refuse what is missing, cannot work or would have no effect."""
+        if (self.precision, self.tune) == ("int8", "cuda"):
+            raise OptionError("the CUDA provider has no INT8 convolutions. Use --tune tensorrt, or --precision fp16")
+        if self.precision == "int8" and self.calibration is None:
+            raise OptionError("--precision int8 needs --calibration, with pictures like those the model will see")
+        if self.precision == "fp32" and self.calibration is not None:
+            raise OptionError("--calibration has no effect at float32: add --precision int8 or fp16")
+        if self.precision != "int8" and "max_loss" in self.changed():
+            raise OptionError("--max-loss has no effect without --precision int8")

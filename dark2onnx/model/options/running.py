@@ -1,0 +1,31 @@
+"""The options that say where and how a model runs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dark2onnx.base import limits
+from dark2onnx.base.options import OptionSet, option
+from dark2onnx.base.types import SizeOption
+from dark2onnx.base.values import between, input_size, one_of
+
+ProviderName = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx"]
+
+RUNNING = "Running"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(OptionSet):
+    """These are also keywords of `Session`."""
+
+    provider: ProviderName | None = option(
+        None, one_of(ProviderName), "Run here or fail. Default: the best that works.", RUNNING
+    )
+    threads: int | None = option(None, between(1, 1024), "CPU threads. Default: one per core.", RUNNING)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeOptions(OptionSet):
+    """Fills in what a model leaves dynamic."""
+
+    batch: int | None = option(None, between(1, limits.BATCH), "Pictures per run, for a dynamic batch.", RUNNING)
+    size: SizeOption = option(None, input_size, "Input size, for a dynamic size.", RUNNING, "WxH")
