@@ -1,0 +1,87 @@
+"""Darknet's .data files, which point to a project's class names, picture lists and weights folder."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from dark2onnx.base.errors import SourceError
+from dark2onnx.base.files import find_written_path, is_file, read_lines
+
+_KEYS = ("classes", "names", "valid", "train", "backup")
+# A colon or a space for the "=" is taken too: Darknet would stop at the missing key, so no other reading exists.
+_SETTING = re.compile(rf"\s*({'|'.join(_KEYS)})\s*[=:\s]\s*(.*)", re.IGNORECASE)
+# Unlike in a cfg, a comment needs a space before it, because a path may hold these characters.
+_COMMENT = re.compile(r"(^|\s)[#;].*")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """What a .data file says.
+
+    Each property is None if the file has no such line, and raises a SourceError if the line cannot be used.
+    So a list that was left on the training machine troubles only a caller that asks for it.
+    """
+
+    path: Path
+    written: Mapping[str, str]  # the text of each value
+
+    @property
+    def classes(self) -> int | None:
+        """The number of classes."""
+        text = self.written.get("classes")
+        if text is not None and not re.fullmatch("[0-9]{1,9}", text):
+            raise SourceError(f"{self.path}: classes={text[:60]} is not a whole number")
+        return None if text is None else int(text)
+
+    @property
+    def names(self) -> Path | None:
+        """The file of class names."""
+        return self._file("names")
+
+    @property
+    def valid(self) -> Path | None:
+        """The list of validation pictures."""
+        return self._file("valid")
+
+    @property
+    def train(self) -> Path | None:
+        """The list of training pictures."""
+        return self._file("train")
+
+    @property
+    def backup(self) -> Path | None:
+        """The folder in which training saves its weights."""
+        if "backup" not in self.written:
+            return None
+        written = Path(self.written["backup"].replace("\\", "/"))
+        folders = (self.path.parent, self.path.resolve().parent.parent)
+        places = [folder / path for path in (written, written.name) for folder in folders]
+        return next((place for place in places if place.is_dir()), None) or self._missing("backup")
+
+    def _file(self, key: str) -> Path | None:
+        if key not in self.written:
+            return None
+        written = PureWindowsPath(self.written[key])  # which takes either kind of slash
+        found = find_written_path(self.written[key], self.path) or self._missing(key)
+        beside = self.path.parent / written.name
+        # A relative path that leads out of the .data file's folder may have led into a neighbouring project.
+        outside = not found.resolve().is_relative_to(self.path.parent.resolve())
+        return beside if outside and not written.root and is_file(beside) else found
+
+    def _missing(self, key: str) -> Path:
+        raise SourceError(
+            f"{self.path} says {key}={self.written[key][:300]}, which is not there. "
+            f"Correct the line, or put it beside {self.path.name}"
+        )
+
+
+def read_data_file(path: Path) -> DataFile:
+    """Read a .data file. Of two lines with one key the first counts, as in Darknet."""
+    written: dict[str, str] = {}
+    for line in read_lines(path, errors="surrogateescape"):
+        if setting := _SETTING.fullmatch(line):
+            value = _COMMENT.sub("", setting[2]).strip().strip("\"'")
+            if value:
+                written.setdefault(setting[1].lower(), value)
+    return DataFile(path, written)
