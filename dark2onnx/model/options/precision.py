@@ -8,19 +8,25 @@ from dark2onnx.base.options import option
 from dark2onnx.base.types import PathLike
 from dark2onnx.base.values import file_path, fraction, one_of
 from dark2onnx.model.options.tuning import SPEED, TuningOptions
+from dark2onnx.model.precisions import PRECISIONS, Precision
 
-Precision = Literal["fp32", "fp16", "int8"]
+PrecisionChoice = Literal["fp32", "fp16", "int8"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrecisionOptions(TuningOptions):
-    precision: Precision = option(
-        "fp32", one_of(Precision), "Checked against float32 before it is written.", SPEED, stored=True
+    precision: PrecisionChoice = option(
+        "fp32", one_of(PrecisionChoice), "Checked against float32 before it is written.", SPEED, stored=True
     )
     calibration: PathLike | None = option(
         None, file_path, "A folder or list of pictures like those in use. int8 needs them.", SPEED, "PICTURES"
     )
     max_loss: float = option(0.05, fraction, "How far int8 may disagree with float32, from 0 to 1.", SPEED)
+
+    @property
+    def numbers(self) -> Precision:
+        """The properties of the precision."""
+        return PRECISIONS[self.precision]
 
     def check_precision(self) -> None:
         """Refuse what is missing, cannot work or would have no effect."""

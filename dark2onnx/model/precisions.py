@@ -1,0 +1,31 @@
+"""The precisions that a model can have, and what other code needs to know about each."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+PrecisionName = Literal["fp32", "fp16", "bf16", "int8"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precision:
+    name: PrecisionName
+    tolerance: float  # of `verify`, for the outputs
+    layer_allowance: float  # the limit for inner layers, in tolerances. No sigmoid squashes their rounding
+    # The limit for one layer's weights, where so much rounding adds up that a wrong layer could hide in it.
+    weight_tolerance: float | None = None
+    is_reduced: bool = True
+    is_quantised: bool = False  # it has Q/DQ pairs, whose ranges come from calibration pictures
+    deepstream_mode: int | None = None  # nvinfer's network-mode, if it has one
+
+
+PRECISIONS: dict[str, Precision] = {
+    precision.name: precision
+    for precision in (
+        Precision(name="fp32", tolerance=1e-4, layer_allowance=2, is_reduced=False, deepstream_mode=0),
+        Precision(name="fp16", tolerance=3e-2, layer_allowance=1, deepstream_mode=2),
+        Precision(name="bf16", tolerance=0.15, layer_allowance=1, weight_tolerance=0.02),
+        Precision(
+            name="int8", tolerance=0.5, layer_allowance=1.5, weight_tolerance=0.1, is_quantised=True, deepstream_mode=1
+        ),
+    )
+}
