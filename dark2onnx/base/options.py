@@ -56,6 +56,10 @@ class OptionSet:
         """The names of the options that differ from their defaults."""
         return {item.name for item in fields(self) if getattr(self, item.name) != item.default}
 
+    def stored(self) -> dict[str, Any]:
+        """The values that a model's metadata holds, by name."""
+        return {name: getattr(self, name) for name, declared in self.declarations().items() if declared.stored}
+
     def keywords(self, kind: "type[OptionSet] | None" = None) -> dict[str, Any]:
         """The values by name: all of them, or those that `kind` also declares."""
         own = self.declarations()

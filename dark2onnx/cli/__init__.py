@@ -7,17 +7,25 @@ import typer
 
 from dark2onnx.base.errors import AccuracyError, Dark2OnnxError
 from dark2onnx.cli import bench, bundle, convert, detect, evaluate, inspect, verify
+from dark2onnx.cli.help import Command, Program
 from dark2onnx.cli.output import complain
 from dark2onnx.version import __version__
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("convert")(convert.command)
-app.command("verify")(verify.command)
-app.command("inspect")(inspect.command)
-app.command("detect")(detect.command)
-app.command("eval")(evaluate.command)
-app.command("bench")(bench.command)
-app.command("bundle")(bundle.command)
+_COMMANDS = {
+    "convert": convert,
+    "verify": verify,
+    "inspect": inspect,
+    "detect": detect,
+    "eval": evaluate,
+    "bench": bench,
+    "bundle": bundle,
+}
+
+app = typer.Typer(
+    cls=Program, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for name, module in _COMMANDS.items():
+    app.command(name, cls=Command)(module.command)
 
 
 def _show_version(asked: bool) -> None:
@@ -30,7 +38,7 @@ def _show_version(asked: bool) -> None:
 def _program(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Turn Darknet, YOLOv5 .wts and CornerNet models into fast, verified ONNX.
+    """Turn Darknet, YOLOv5 and CornerNet models into fast, verified ONNX.
 
     Start with: dark2onnx convert yolov4.cfg yolov4.weights --verify
 

@@ -1,6 +1,5 @@
 """dark2onnx convert"""
 
-import os
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +10,8 @@ from typer import Option
 from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
+from dark2onnx.cli.describe import list_names, print_interface
+from dark2onnx.cli.destination import choose_destination, replacement_notes
 from dark2onnx.cli.verify import print_report
 from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import RunOptions
@@ -23,10 +24,9 @@ if TYPE_CHECKING:
 
 @p.with_options
 def command(
-    source: p.Source,
+    files: p.SourceFiles,
     reading: SourceOptions,
     options: Options,
-    weights: p.Weights = None,
     output: Annotated[
         str | None,
         Option("--output", "-o", metavar="PATH", help="Where to write. Default: the source's name, in this folder."),
@@ -41,8 +41,9 @@ def command(
 
     if not verify and (unused := options.changed() & RunOptions.declarations().keys()):
         raise OptionError(f"--{min(unused)} says where --verify runs. To make a model for a GPU, use --tune")
-    target = _target(output, source, [source, weights, Path(reading.names) if reading.names else None])
-    network = load(source, **replace(reading, weights=weights).keywords())
+    source, reading = p.split_source_files(files, reading)
+    target = choose_destination(output, source, [*files, reading.names])
+    network = load(source, **reading.keywords())
     conversion = build(network, **replace(options, size=None, names=None).keywords())
     notes, report = conversion.notes, None
     if verify:
@@ -53,6 +54,7 @@ def command(
         report = run_verify(conversion.model, network, image=pictures, **options.keywords(RunOptions))
     passed = report is None or report.passed
     if passed:
+        notes = [*notes, *replacement_notes(target, network.source)]
         save(conversion.model, target)
     if json:
         outcome = {"path": str(target) if passed else None, "notes": notes, "verify": report and asdict(report)}
@@ -60,35 +62,22 @@ def command(
     else:
         out.notes(notes)
         if passed:
-            _print_summary(conversion, target)
+            _print_summary(conversion, target, network.names_file)
         if report:
             print_report(report)
-        _print_next_step(conversion.info, target, [source, weights], report.passed if report else None)
+        _print_next_step(conversion.info, target, files, report.passed if report else None)
     raise typer.Exit(0 if passed else 1)
 
 
-def _target(output: str | None, source: Path, inputs: list[Path | None]) -> Path:
-    name = f"{source.stem}.onnx"
-    is_folder = output is None or output.endswith(("/", os.sep)) or Path(output).is_dir()
-    target = Path(output or "", name if is_folder else "")
-    if any(path and path.resolve() == target.resolve() for path in inputs):
-        raise OptionError(f"{target} is one of the source files. Choose another --output")
-    if target.suffix.lower() != ".onnx" and target.is_file():
-        raise OptionError(f"{target} exists and is not an .onnx file, so it is left alone. Choose another --output")
-    return target
-
-
 def _facts(conversion: "Conversion") -> dict[str, Any]:
-    from dark2onnx.model.tensors import inputs_of, outputs_of
+    from dark2onnx.inspection import summarise_model
 
-    inputs, outputs = (
-        [{"name": tensor.name, "dtype": str(tensor.dtype), "shape": tensor.shape} for tensor in tensors]
-        for tensors in (inputs_of(conversion.model), outputs_of(conversion.model))
-    )
+    summary = asdict(summarise_model(conversion.model))
     nodes = {"nodes_before": conversion.nodes_before, "nodes_after": len(conversion.model.graph.node)}
     return {
-        "inputs": inputs,
-        "outputs": outputs,
+        "inputs": summary["inputs"],
+        "outputs": summary["outputs"],
+        "heads": summary["heads"],
         **nodes,
         "rewrites": conversion.rewrites,
         "added_bytes": conversion.added_bytes,
@@ -96,22 +85,17 @@ def _facts(conversion: "Conversion") -> dict[str, Any]:
     }
 
 
-def _print_summary(conversion: "Conversion", target: Path) -> None:
-    from dark2onnx.model.tensors import inputs_of, outputs_of
+def _print_summary(conversion: "Conversion", target: Path, names_file: str | None) -> None:
+    from dark2onnx.inspection import summarise_model
 
     info, model = conversion.info, conversion.model
     options = info.options
     out.say(
         f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB, {options.precision}, tuned: {options.tune})", "bold"
     )
-    for tensor in inputs_of(model):
-        out.fact("input", f"{tensor.name}  {tensor}")
-    for role, tensor in zip(info.outputs, outputs_of(model), strict=True):
-        out.fact("output", f"{tensor.name}  {tensor}  {info.meaning_of(role)}".rstrip())
-    if len(info.input_shape) == 3:
-        out.fact("pictures", _preprocessing(info))
+    print_interface(summarise_model(model))
     if info.names:
-        out.fact("classes", f"{len(info.names)}: {', '.join(info.names[:5])}{', …' if len(info.names) > 5 else ''}")
+        out.fact("classes", list_names(info.names) + (f" (from {names_file})" if names_file else ""))
     rewrites = ", ".join(f"{name.replace('_', ' ')} {count}" for name, count in conversion.rewrites.items() if count)
     out.fact("nodes", f"{conversion.nodes_before} → {len(model.graph.node)}" + (f"  ({rewrites})" if rewrites else ""))
     if conversion.added_bytes >= 50_000:
@@ -120,16 +104,7 @@ def _print_summary(conversion: "Conversion", target: Path) -> None:
         out.fact(label, text)
 
 
-def _preprocessing(info: "ModelInfo") -> str:
-    colours = {1: "grey", 3: "RGB"}.get(info.input_shape[0], f"{info.input_shape[0]} channels")
-    size = "{}×{}".format(*info.size) + (f" ± multiples of {info.stride}" if info.dynamic_size else "")
-    if info.options.input == "picture":
-        return f"{colours} bytes of any size; the model does the {info.resize.fit} to {size}"
-    scaling = "divide by 255" if info.options.input == "float" else "keep as bytes"
-    return f"{colours}, {info.resize.fit} to {size}, {scaling}"
-
-
-def _print_next_step(info: "ModelInfo", target: Path, sources: list[Path | None], verified: bool | None) -> None:
+def _print_next_step(info: "ModelInfo", target: Path, sources: list[Path], verified: bool | None) -> None:
     if verified is None:
         out.say(f"Next: {out.command_line('verify', target, *sources)}")
     elif not verified:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import Field, fields
+from dataclasses import Field, fields, replace
 from functools import wraps
 from pathlib import Path
 from types import NoneType, UnionType
@@ -10,13 +10,17 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from typer import Argument, Option
 
+from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import Declaration, OptionSet, flag_of
 from dark2onnx.model.options.running import RUNNING
+from dark2onnx.model.options.source import SourceOptions
 
-Source = Annotated[Path, Argument(metavar="SOURCE", help="A Darknet .cfg, a YOLOv5 .wts, or a CornerNet checkpoint.")]
-Weights = Annotated[
-    Path | None, Argument(metavar="[WEIGHTS]", help="A cfg's weights. Default: the .weights file beside it.")
-]
+SOURCE_FILES = "[DATA] SOURCE [WEIGHTS]"
+SOURCE_HELP = (
+    "SOURCE is a Darknet .cfg, a YOLOv5 .pt or .wts, or a CornerNet checkpoint. A cfg's WEIGHTS default to the "
+    ".weights file beside it. A Darknet .data file may come first, for the class names."
+)
+SourceFiles = Annotated[list[Path], Argument(metavar=SOURCE_FILES, help=SOURCE_HELP)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL.onnx", help="A model written by convert.")]
 Ray = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the pictures over a Ray cluster.", rich_help_panel=RUNNING)
@@ -24,6 +28,19 @@ Ray = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 
 _METAVARS = {int: "N", float: "X"}
+
+
+def split_source_files(files: Sequence[Path], reading: SourceOptions) -> tuple[Path, SourceOptions]:
+    """The source, and the options with the other files filled in."""
+    if files[0].suffix.lower() == ".data":
+        if reading.names:
+            raise OptionError(f"{files[0]} and --names both give the class names. Leave one out")
+        if len(files) == 1:
+            raise OptionError(f"{files[0]} describes no network. Give the cfg after it, and then the weights")
+        reading, files = replace(reading, names=files[0]), files[1:]
+    if len(files) > 2:
+        raise OptionError(f"{files[2]} is one file too many. The order is {SOURCE_FILES}")
+    return files[0], replace(reading, weights=files[1] if len(files) == 2 else None)
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -60,7 +77,7 @@ def _is_list(item: Field[Any]) -> bool:
 
 
 def _parameter(item: Field[Any]) -> inspect.Parameter:
-    """Typer reads switches, numbers and choices. Anything else reaches the option's own parser as text."""
+    """Typer reads switches and numbers. Anything else reaches the option's own parser as text."""
     declared: Declaration = item.metadata["declaration"]
     members = get_args(item.type) if get_origin(item.type) in (Union, UnionType) else (item.type,)
     kind: Any = members[0] if len({*members} - {NoneType}) == 1 else str
@@ -68,8 +85,7 @@ def _parameter(item: Field[Any]) -> inspect.Parameter:
     if _is_list(item):
         kind, default = list[str], None
     elif get_origin(kind) is Literal:
-        # In the help's own column, where a long list of choices can wrap.
-        metavar, text = metavar or "NAME", f"{text} One of: {', '.join(map(str, get_args(kind)))}."
+        kind, metavar, text = str, metavar or "NAME", f"{text} One of: {', '.join(map(str, get_args(kind)))}."
     elif kind not in (bool, int, float):
         kind, default = str, None if default is None else str(default)
     settings = {"help": text, "metavar": metavar or _METAVARS.get(kind), "rich_help_panel": declared.group}

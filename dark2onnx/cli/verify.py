@@ -19,10 +19,9 @@ if TYPE_CHECKING:
 @p.with_options
 def command(
     model: Annotated[Path, Argument(metavar="MODEL.onnx", help="From convert, or from another converter.")],
-    source: p.Source,
+    files: p.SourceFiles,
     reading: ReadingOptions,
     options: VerifyOptions,
-    weights: p.Weights = None,
     image: Annotated[list[Path] | None, Option(metavar="PATH", help=VerifyOptions.declarations()["image"].help)] = None,
     json: p.Json = False,
 ) -> None:
@@ -31,7 +30,7 @@ def command(
     from dark2onnx.verification.verifier import load_as_converted, verify
 
     proto = read_model(model)
-    network = load_as_converted(proto, source, SourceOptions(weights, **reading.keywords()))
+    network = load_as_converted(proto, *p.split_source_files(files, SourceOptions(**reading.keywords())))
     report = verify(proto, network, **replace(options, image=image or ()).keywords())
     if json:
         print(out.to_json(asdict(report)))

@@ -59,6 +59,11 @@ class HeadDecoding:
     scale_x_y: float
     form: HeadForm
 
+    def __str__(self) -> str:
+        anchors = " ".join(f"{width:.4g}×{height:.4g}" for width, height in self.anchors)
+        grid = [f"stride {self.stride:.4g}", f"anchors {anchors}"] if self.stride else []
+        return ", ".join([*grid, f"scale_x_y {self.scale_x_y:g}", f"form {self.form}"])
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
@@ -78,6 +83,7 @@ class Network:
     classes: int = 0
     description: str = ""
     names: tuple[str, ...] = ()
+    names_file: str | None = None  # where the names were read from. A model does not store it
     resize: ResizeRule = field(default_factory=ResizeRule)
     nms: NmsRule = field(default_factory=NmsRule)
     dynamic_size: bool = False

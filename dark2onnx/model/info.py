@@ -100,6 +100,8 @@ class ModelInfo(NetworkFacts):
 
     def meaning_of(self, role: str) -> str:
         """What an output holds, where its layout says."""
+        if self.layout.passes_on == "raw_outputs":
+            return {f"head{index}": str(head) for index, head in enumerate(self.heads)}.get(role, "")
         output = self.layout.by_role(len(self.heads)).get(role)
         unit = "the picture's pixels" if self.boxes_in_picture else "input pixels"
         return output.meaning.format(unit=unit) if output else ""

@@ -23,12 +23,12 @@ PREFIX = "dark2onnx."
 _NETWORK_KEYS = [item.name for item in fields(NetworkFacts)]
 # These have a key each. The rest of ModelInfo lies under `network` and `options`.
 _RECORDS = {item.name: item.type for item in fields(ModelInfo) if item.name not in (*_NETWORK_KEYS, "options")}
-_STORED_OPTIONS = [name for name, declared in Options.declarations().items() if declared.stored]
+_STORED_OPTIONS = Options().stored().keys()
 
 
 def stamp(model: onnx.ModelProto, info: ModelInfo) -> None:
     stored = {
-        "options": {name: getattr(info.options, name) for name in _STORED_OPTIONS},
+        "options": info.options.stored(),
         "network": {name: getattr(info, name) for name in _NETWORK_KEYS},
         **{key: getattr(info, key) for key in _RECORDS},
     }

@@ -1,16 +1,13 @@
 import json
 import re
-import shlex
 import shutil
 import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
-from helpers import PICTURES, ROOT, SAMPLE, cfg_text, cli, conv, write_model
-from PIL import Image
-
-from dark2onnx.detection.dataset import read_labels
+from helpers import PICTURES, SAMPLE, cfg_text, cli, conv, write_model
 
 
 def test_convert_summary(capsys, tmp_path):
@@ -83,31 +80,6 @@ def test_names_are_printed_as_text(capsys, tmp_path):
         assert "[red]circle[/red]" in out and ":smile:" in out and "\x1b" not in out
 
 
-def test_detect_writes_everything_and_reports_what_it_cannot_read(capsys, tmp_path, sample_file):
-    (tmp_path / "scene-1.png").write_text("not a picture")
-    pictures, out_dir = [PICTURES / "scene-3.jpg", tmp_path / "scene-1.png", PICTURES], tmp_path / "out"
-    status, out, err = cli(capsys, "detect", sample_file, *pictures, "-o", out_dir, "--labels", out_dir, "--json")
-    assert status == 2 and "scene-1.png" in err
-    assert [len(item.get("detections", "")) for item in json.loads(out)["pictures"]] == [1, 0, 7, 4, 1, 4]
-    assert len(list(out_dir.glob("*.jpg"))) == 5 and Image.open(out_dir / "scene-1-2.jpg").size == (640, 400)
-    np.testing.assert_allclose(
-        read_labels(out_dir / "scene-3.txt", 3), read_labels(PICTURES / "scene-3.txt", 3), atol=0.05
-    )
-
-
-def test_detect_replaces_nothing_unasked(capsys, tmp_path, sample_file):
-    folder = shutil.copytree(PICTURES, tmp_path / "mine")
-    for flags in (["--labels", folder], ["-o", folder], ["-o", folder, "--overwrite"]):
-        assert cli(capsys, "detect", sample_file, folder, *flags)[0] == 2
-    assert all(path.read_bytes() == (PICTURES / path.name).read_bytes() for path in folder.iterdir())
-
-
-def test_eval_compares_two_models(capsys, tmp_path, sample_file):
-    cli(capsys, "convert", SAMPLE, "--size", "32x32", "-o", tmp_path / "small.onnx")
-    found = json.loads(cli(capsys, "eval", sample_file, tmp_path / "small.onnx", PICTURES, "--json")[1])
-    assert found["map50"] > 0.99 and found["difference"] == found["other"]["map50"] - found["map50"] < 0
-
-
 def test_bench(capsys, tmp_path, sample_file):
     cli(capsys, "convert", SAMPLE, "--batch", "dynamic", "--input", "picture", "-o", tmp_path / "d.onnx")
     first, second = json.loads(
@@ -125,24 +97,57 @@ def test_bench(capsys, tmp_path, sample_file):
     assert "fixed batch" in cli(capsys, "bench", sample_file, "--batch", 3)[2]
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
-)
-def test_the_commands_and_python_in_the_docs_run(capsys, tmp_path, monkeypatch, page):
-    shutil.copytree(ROOT / "models", tmp_path / "models")
-    monkeypatch.chdir(tmp_path)
-    text = page.read_text(encoding="utf-8")
-    for language, block in re.findall(r"(?s)```(\w*)\n(.*?)```", text):
-        for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if line.startswith("dark2onnx "):
-                assert cli(capsys, *shlex.split(line, comments=True)[1:])[0] == 0, line
-        if language == "python" and block.startswith("import dark2onnx"):
-            exec(block, {})
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+@pytest.mark.parametrize("command", ["", "convert", "verify", "inspect", "detect", "eval", "bench", "bundle"])
+def test_help_is_plain_narrow_and_light(command):
+    program = "import sys; sys.modules['numpy'] = sys.modules['onnx'] = None; import dark2onnx.__main__"
+    shown = subprocess.check_output([sys.executable, "-c", program, *command.split(), "--help"], text=True)
+    assert "--help" in shown and not re.search(r"<\w+|\w-\n", shown)
+    assert max(map(len, shown.splitlines())) <= 80
 
 
-def test_an_error_halfway_still_closes_the_json(capsys, tmp_path, sample_file):
-    (tmp_path / "scene-2.jpg").mkdir()
-    status, out, _ = cli(capsys, "detect", sample_file, PICTURES, "-o", tmp_path, "--overwrite", "--json")
-    assert status == 2 and len(json.loads(out)["pictures"]) == 1 and "scene-2.jpg" in json.loads(out)["error"]
+def test_a_data_file_may_come_first(capsys, tmp_path):
+    (tmp_path / "obj.names").write_text("a\nb\nc\n")
+    (tmp_path / "obj.data").write_text("classes = 3\nnames = obj.names\n")
+    files, model = [tmp_path / "obj.data", SAMPLE, SAMPLE.with_suffix(".weights")], tmp_path / "m.onnx"
+    assert "3: a, b, c" in cli(capsys, "convert", *files, "-o", model)[1]
+    assert cli(capsys, "verify", model, *files)[0] == 0
+    assert json.loads(cli(capsys, "inspect", *files[:2], "--json")[1])["names"] == ["a", "b", "c"]
+    assert "Give the cfg after it" in cli(capsys, "convert", files[0])[2]
+    assert "one file too many" in cli(capsys, "convert", *files, SAMPLE)[2]
+
+
+def test_inspect_shows_what_a_model_takes_gives_and_came_from(capsys, tmp_path):
+    model = tmp_path / "m.onnx"
+    cli(capsys, "convert", SAMPLE, "--layout", "raw", "--resize", "letterbox", "--tap", "1,2", "-o", model)
+    status, out, _ = cli(capsys, "inspect", model)
+    assert status == 0
+    for part in ("[1, 3, 160, 192]", "stride 16, anchors 54×44", "circle", "--resize letterbox --layout raw --tap 1,2"):
+        assert part in out
+    found = json.loads(cli(capsys, "inspect", model, "--json")[1])
+    assert [tensor["name"] for tensor in found["outputs"]] == ["head0", "head1", "layer_1", "layer_2"]
+    assert found["heads"][1]["scale_x_y"] == 1.5 and found["source"]["hashes"].keys() == {"cfg", "weights"}
+    assert "already ONNX" in cli(capsys, "inspect", model, "--size", "64")[2]
+
+    foreign = onnx.load(model)
+    del foreign.metadata_props[:]
+    onnx.save(foreign, model)
+    assert "head0" in cli(capsys, "inspect", model)[1]
+
+
+def test_convert_leaves_other_files_alone(capsys, tmp_path, sample_file):
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "link.onnx").symlink_to("notes.txt")
+    (tmp_path / "loop.onnx").symlink_to("loop.onnx")
+    (tmp_path / "kept.onnx").write_text("mine")
+    (tmp_path / "kept.onnx").chmod(0o444)
+    for name, cause in (("link.onnx", "is a link"), ("kept.onnx", "read-only"), ("loop.onnx", "loop.onnx")):
+        status, _, err = cli(capsys, "convert", SAMPLE, "-o", tmp_path / name)
+        assert status == 2 and cause in err
+    assert (tmp_path / "notes.txt").read_text() == (tmp_path / "kept.onnx").read_text() == "mine"
+
+
+def test_convert_says_when_it_replaces_a_model_of_other_sources(capsys, tmp_path, sample_file):
+    model = shutil.copy(sample_file, tmp_path / "m.onnx")
+    assert "replaced" not in cli(capsys, "convert", SAMPLE, "--batch", 2, "-o", model)[2]
+    other = write_model(tmp_path, cfg_text(conv(2)))
+    assert "made from another cfg and weights file" in cli(capsys, "convert", other, "-o", model)[2]

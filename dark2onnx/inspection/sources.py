@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from math import prod
 
+from dark2onnx.base.values import check_type
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import HeadDecoding, Layer, Network, Node
 from dark2onnx.ir.ops import Shape
@@ -11,6 +12,8 @@ from dark2onnx.ir.ops import Shape
 
 @dataclass(frozen=True)
 class LayerSummary:
+    """One row of the layer table. Shapes are [C, H, W], or [n]."""
+
     index: int
     type: str
     line: int | None
@@ -27,6 +30,8 @@ class LayerSummary:
 
 @dataclass(frozen=True)
 class Summary:
+    """What `summarise` gives."""
+
     family: str
     description: str
     task: str
@@ -41,6 +46,12 @@ class Summary:
 
 
 def summarise(network: Network) -> Summary:
+    """Return a network's layers with their shapes, parameters and operations, and its heads.
+
+    Args:
+        network: From `load`.
+    """
+    check_type("network", network, Network, "dark2onnx.load")
     nodes: dict[int, list[Node]] = defaultdict(list)
     for node in network.nodes:
         nodes[node.layer].append(node)

@@ -1,0 +1,45 @@
+"""Where `convert` writes, and what it may replace there."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dark2onnx.base.errors import Dark2OnnxError, FileError, OptionError
+from dark2onnx.base.files import is_file
+from dark2onnx.base.types import PathLike
+
+if TYPE_CHECKING:
+    from dark2onnx.ir.source import Source
+
+
+def choose_destination(output: str | None, source: Path, inputs: Iterable[PathLike | None]) -> Path:
+    """Checked before the conversion, so that no time is lost on a file that cannot be written."""
+    is_folder = output is None or output.endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112
+    target = Path(output or "", f"{source.stem}.onnx" if is_folder else "")
+    if not is_file(target):
+        return target
+    if any(path and is_file(Path(path)) and target.samefile(path) for path in inputs):
+        raise OptionError(f"{target} is one of the source files. Choose another --output")
+    real = target.resolve()
+    if real.suffix.lower() != ".onnx":
+        what = f"is a link to {real}, which is" if target.is_symlink() else "exists and is"
+        raise OptionError(f"{target} {what} not an .onnx file, so it is left alone. Choose another --output")
+    if not real.stat().st_mode & 0o222:
+        raise FileError(f"{target} is read-only, so it is left alone. Choose another --output")
+    return target
+
+
+def replacement_notes(target: Path, source: "Source") -> list[str]:
+    """Says so if `target` holds something other than a model of the same source files."""
+    from dark2onnx.model.file import read_model
+    from dark2onnx.model.metadata import info_of
+
+    if not is_file(target):
+        return []
+    try:
+        earlier = info_of(read_model(target)).source.hashes
+    except Dark2OnnxError:
+        return [f"replaced {target}, which dark2onnx did not write"]
+    differing = [kind for kind in sorted({*earlier, *source.hashes}) if earlier.get(kind) != source.hashes.get(kind)]
+    return [f"replaced {target}, which was made from another {' and '.join(differing)} file"] if differing else []

@@ -1,0 +1,25 @@
+"""The manual's commands and programs run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+from helpers import ROOT, cli
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+def test_the_commands_and_python_in_the_docs_run(capsys, tmp_path, monkeypatch, page):
+    shutil.copytree(ROOT / "models", tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text(encoding="utf-8")
+    for language, block in re.findall(r"(?s)```(\w*)\n(.*?)```", text):
+        for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
+            if line.startswith("dark2onnx "):
+                assert cli(capsys, *shlex.split(line, comments=True)[1:])[0] == 0, line
+        if language == "python" and block.startswith("import dark2onnx"):
+            exec(block, {})
+    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
