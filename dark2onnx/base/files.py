@@ -1,7 +1,10 @@
 """Reading and writing files, with errors that name the file."""
 
+import errno
+import io
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,14 +19,22 @@ def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
-def find_written_path(written: str, holder: Path) -> Path | None:
-    """The file that a path in `holder` (a cfg, .data or list file) means, if it is there.
+def search_folders(holder: Path) -> list[Path]:
+    """What a path in `holder` may be relative to: Darknet ran in that file's folder, the one above, or this one."""
+    return [holder.parent, real_path(holder).parent.parent, Path()]
 
-    Such a path is relative to where Darknet ran, which is often the folder above, or it is from another machine.
+
+def find_written_path(written: str, holder: Path, *, folder: bool = False) -> Path | None:
+    """The file or `folder` that a path in `holder` (a cfg, .data or list file) means, if it is there.
+
+    A path from another machine is looked for by its last parts, beside `holder` and one folder up.
     """
     path = Path(written.replace("\\", "/"))
-    places = [holder.parent / path, holder.resolve().parent.parent / path, path, holder.parent / path.name]
-    return next((place for place in places if is_file(place)), None)
+    beside, above, here = search_folders(holder)
+    tails = [Path(*path.parts[start:]) for start in range(1, len(path.parts))]
+    places = [beside / path, above / path, here / path, beside / path.name]
+    places += [base / tail for tail in tails for base in (beside, above)]
+    return next(filter(os.path.isdir if folder else is_file, places), None)
 
 
 @contextmanager
@@ -38,31 +49,65 @@ def reading(path: Path) -> Iterator[BinaryIO]:
         raise FileError(f"{path}: cannot be read: {error.strerror or error}") from error
 
 
-def read_lines(path: Path, errors: str = "strict") -> list[str]:
+def read_lines(path: Path, errors: str = "strict", limit: int = limits.TEXT_FILE_BYTES) -> list[str]:
     """The lines of a UTF-8 text file, without their ends."""
     with reading(path) as file:
-        data = file.read(limits.TEXT_FILE_BYTES + 1)
+        data = file.read(limit + 1)
     if b"\0" in data:
         raise FileError(f"{path}: not UTF-8 text. If it is the right file, save it as UTF-8")
-    if len(data) > limits.TEXT_FILE_BYTES:
-        raise LimitError(f"{path}: larger than the limit of {limits.TEXT_FILE_BYTES >> 20} MiB for a text file")
+    if len(data) > limit:
+        raise LimitError(f"{path}: larger than the limit of {limit >> 20} MiB for a text file")
     try:
         return [line.decode("utf-8-sig", errors) for line in data.splitlines()]
     except UnicodeDecodeError as error:
         raise FileError(f"{path}: not UTF-8 text. Save it as UTF-8") from error
 
 
+def real_path(path: Path) -> Path:
+    """With links followed. Unlike `Path.resolve`, it leaves a loop of links for the next use of the file to report."""
+    return Path(os.path.realpath(path))
+
+
+def check_writable(path: Path) -> None:
+    """Refuse what `writing` would refuse, so that a command can do so before its work."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise write_error(path, error) from error
+    if not stat.S_ISREG(mode):
+        raise FileError(f"{path}: exists and is not a regular file")
+    # A rename would replace a read-only file, and `os.access` alone allows root everything.
+    if not mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) or not os.access(path, os.W_OK):
+        raise FileError(f"{path}: is read-only, so it is left alone")
+    target = real_path(path)
+    if target.suffix.lower() != path.suffix.lower():
+        raise FileError(f"{path}: is a link to another kind of file, {target}, so it is left alone")
+
+
+def write_error(path: Path, error: OSError) -> FileError:
+    cause = "its links form a loop" if error.errno == errno.ELOOP else error.strerror or error
+    return FileError(f"{path}: cannot be written: {cause}")
+
+
+class _CheckedFile(io.BufferedWriter):
+    """Hides its descriptor. Given one, Pillow writes to it directly, and takes a short write for a whole one."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and rename at the end, so that a failure leaves an earlier file whole."""
-    target = path.resolve()
+    check_writable(path)
+    target = real_path(path)
     partial = target.parent / f".{secrets.token_hex(6)}.partial"
     try:
-        if target.exists() and not target.is_file():
-            raise FileError(f"{path}: exists and is not a regular file")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("xb") as file:
+            with _CheckedFile(io.FileIO(partial, "x")) as file:
                 yield file
             if target.exists():
                 partial.chmod(target.stat().st_mode)
@@ -70,4 +115,4 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise FileError(f"{path}: cannot be written: {error.strerror or error}") from error
+        raise write_error(path, error) from error
