@@ -2,88 +2,185 @@
 
 import json
 import math
+import os
 import shlex
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
 from dark2onnx.base.errors import Dark2OnnxError
+from dark2onnx.cli.process import Stopped, uninterrupted
 
 Item = TypeVar("Item")
+
+_NO_EDGE = 1_000_000
 
 
 def _console(stderr: bool = False) -> Console:
     console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 1000  # a file or a pipe has no edge to wrap at
+    if not console.is_terminal and "COLUMNS" not in os.environ:
+        console.width = _NO_EDGE  # a line in a file or a pipe stays whole, for grep
     return console
 
 
-def _plain(text: object, style: str = "") -> Text:
-    shown = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
+def printable(text: object) -> str:
+    """With control codes spelled out, and letters that the terminal cannot show replaced."""
+    shown = str(text)
+    if not shown.isprintable():
+        shown = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in shown)
     encoding = sys.stdout.encoding or "utf-8"
-    return Text(shown.encode(encoding, "replace").decode(encoding), style)
+    return shown.encode(encoding, "replace").decode(encoding)
+
+
+def _paragraph(label: Text, text: object, style: str = "", *, indent: int = 2, stderr: bool = False) -> None:
+    """Lines are broken between words only, so that a path or a number can still be copied."""
+    console = _console(stderr)
+    wrapper = textwrap.TextWrapper(
+        console.width, " " * len(label), " " * indent, break_long_words=False, break_on_hyphens=False
+    )
+    lines = []
+    for line in printable(text).split("\n"):
+        lines.append(wrapper.fill(line))
+        wrapper.initial_indent = ""
+    console.print(Text.assemble(label, ("\n".join(lines)[len(label) :], style)), soft_wrap=True)
 
 
 def say(text: object = "", style: str = "") -> None:
-    _console().print(_plain(text, style), soft_wrap=True)
+    _paragraph(Text(), text, style)
 
 
 def fact(label: str, text: object) -> None:
-    _console().print(_plain(f"  {label:<11}", "dim") + _plain(text), soft_wrap=True)
+    """One line of a summary."""
+    heading = Text(f"  {printable(label):<10} ", "dim")
+    _paragraph(heading, text, indent=len(heading))
 
 
 def notes(texts: Iterable[str]) -> None:
     for text in texts:
-        _console(stderr=True).print(_plain("note: ", "yellow") + _plain(text), soft_wrap=True)
+        _paragraph(Text("note: ", "yellow"), text, stderr=True)
 
 
 def complain(text: str) -> None:
-    _console(stderr=True).print(_plain("error: ", "bold red") + _plain(text), soft_wrap=True)
+    _paragraph(Text("error: ", "bold red"), text, stderr=True)
+
+
+def suggest(label: str, *words: object) -> None:
+    """A dark2onnx command to run. A long one is continued with backslashes, so that it can be pasted."""
+    console = _console()
+    lines = [f"{label} dark2onnx"]
+    for word in (printable(shlex.quote(str(word))) for word in words if word is not None):
+        if cell_len(f"{lines[-1]} {word} \\") > console.width:
+            lines.append(f"  {word}")
+        else:
+            lines[-1] += f" {word}"
+    console.print(" \\\n".join(lines), soft_wrap=True)
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(["dark2onnx", *(str(word) for word in words if word is not None)])
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A column whose title starts with > is set flush right."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for title in columns:
-        grid.add_column(_plain(title.lstrip(">")), justify="right" if title[:1] == ">" else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*map(_plain, row))
-    _console().print(grid)
+    """A column whose title starts with > is set flush right. In a narrow terminal, cells wrap between words."""
+    console = _console()
+    titles = [printable(title.lstrip(">")) for title in columns]
+    cells = [[printable(cell) for cell in row] for row in rows]
+    gaps = 2 * (len(columns) - 1)
+    widths = _column_widths(titles, cells, console.width - gaps)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    for column, title, width in zip(columns, titles, widths, strict=True):
+        grid.add_column(Text(title), justify="right" if column.startswith(">") else "left", width=width)
+    for row in cells:
+        grid.add_row(*map(Text, row))
+    console.width = _NO_EDGE  # rich would cut words to fit
+    console.print(grid)
+
+
+def _column_widths(titles: list[str], rows: list[list[str]], room: int) -> list[int]:
+    """Titles wrap first, then the column with the most to give. None gets narrower than its longest word."""
+    columns = [[title, *(row[index] for row in rows if index < len(row))] for index, title in enumerate(titles)]
+    widths = [max(1, *map(cell_len, column)) for column in columns]
+    words = [max(map(cell_len, " ".join(column).split()), default=1) for column in columns]
+    bodies = [max([word, *map(cell_len, column[1:])]) for word, column in zip(words, columns, strict=True)]
+    for least in (bodies, words):
+        while sum(widths) > room and widths != least:
+            spare = [width - floor for width, floor in zip(widths, least, strict=True)]
+            widths[spare.index(max(spare))] -= 1
+    return widths
+
+
+def emit(text: str) -> None:
+    """Print ready-made lines at once and whole. This is many times faster than `say`."""
+    with uninterrupted():
+        sys.stdout.write(text)
+        sys.stdout.flush()
 
 
 @contextmanager
-def json_list(key: str, **facts: object) -> Iterator[Callable[[Any], None]]:
+def json_list(key: str, ending: dict[str, object] | None = None, **facts: object) -> Iterator[Callable[[Any], None]]:
     """One document, begun at its first item and printed item by item, so that memory does not grow.
 
-    An error after that still closes it.
+    `facts` stand before the list, and what `ending` holds by then after it. Whatever cuts the list short, the
+    document is closed, with an `error` key.
     """
-    begun, ending = False, ""
+    opening = to_json(facts | {key: []}).removesuffix("]}")
+    ending = {} if ending is None else ending
+    begun = False
 
     def add(item: Any) -> None:
         nonlocal begun
-        print("," if begun else to_json(facts | {key: []}).removesuffix("]}"), to_json(item), sep="\n", end="")
-        begun = True
+        with uninterrupted():
+            emit(f"{',' if begun else opening}\n{to_json(item)}")
+            begun = True
+
+    def close(last: dict[str, object]) -> None:
+        rest = "".join(f", {to_json(name)}: {to_json(value)}" for name, value in last.items())
+        emit(f"{'' if begun else opening}\n]{rest}}}\n")
 
     try:
         yield add
-    except Dark2OnnxError as error:
-        ending = f', "error": {to_json(str(error))}'
-        raise
-    finally:
+    except BaseException as error:
         if begun:
-            print(f"\n]{ending}}}")
+            close(ending | {"error": _cause(error)})
+        raise
+    close(ending)
+
+
+@contextmanager
+def json_lines() -> Iterator[Callable[[Any], None]]:
+    """One object a line. Whatever cuts the lines short, the last is an object with an `error` key."""
+    begun = False
+
+    def add(item: Any) -> None:
+        nonlocal begun
+        begun = True
+        emit(f"{to_json(item)}\n")
+
+    try:
+        yield add
+    except BaseException as error:
+        if begun:
+            add({"error": _cause(error)})
+        raise
+
+
+def _cause(error: BaseException) -> str:
+    return str(error) if isinstance(error, Dark2OnnxError | Stopped) else repr(error)
 
 
 def to_json(document: Any) -> str:
-    return json.dumps(_finite(document))
+    try:
+        return json.dumps(document, allow_nan=False)
+    except ValueError:
+        return json.dumps(_finite(document))
 
 
 def _finite(value: Any) -> Any:
@@ -95,19 +192,24 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def progress(items: Iterable[Item], total: int) -> Iterable[Item]:
+def progress(items: Iterable[Item], total: int | None = None, unit: str = "pictures") -> Iterator[Item]:
+    """Count items on the terminal as they are taken. With a `total`, there is also the time left."""
     console = _console(stderr=True)
-    if not console.is_terminal or total < 2:
+    if not console.is_terminal or total in (0, 1):
         yield from items
         return
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+    counted = "{task.completed:,.0f}" + ("" if total is None else f" of {total:,}")
+    clock = TimeElapsedColumn() if total is None else TimeRemainingColumn()
+    columns = (BarColumn(), TextColumn(f"{counted} {unit}"), clock)
     # Output for a terminal is printed above the bar. Output for a file or a pipe must stay on standard output.
-    with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
-        yield from bar.track(items, total, description="Pictures")
+    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task(unit, total=total)
+        for item in items:
+            yield item
+            bar.advance(task)
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def command_line(*words: object) -> str:
-    return shlex.join(["dark2onnx", *(str(word) for word in words if word is not None)])
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -1,0 +1,108 @@
+"""How a command meets signals, and standard streams that fail."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from dark2onnx.base.errors import FileError
+
+# `timeout` and other launchers deliver one signal twice, and the second must not cut the cleaning up short.
+_SECONDS_TO_CLEAN_UP = 3
+
+
+class Stopped(SystemExit):
+    """Ctrl-C or a request to end. As an exception, it lets files and documents be closed on its way out."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.name = signal.Signals(number).name
+
+    def __str__(self) -> str:
+        return f"interrupted by {self.name}"
+
+
+@dataclass
+class _Signals:
+    first_at: float | None = None
+    postponing: bool = False
+    postponed: int | None = None
+
+    def receive(self, number: int, _frame: object) -> None:
+        if self.first_at is None:
+            self.first_at = time.monotonic()
+            if not self.postponing:
+                raise Stopped(number)
+            self.postponed = number
+        elif time.monotonic() - self.first_at > _SECONDS_TO_CLEAN_UP:
+            raise Stopped(number)
+
+
+_signals = _Signals()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A signal that comes during this block takes effect after it."""
+    outer, _signals.postponing = _signals.postponing, True
+    try:
+        yield
+    finally:
+        _signals.postponing = outer
+    if not outer and (number := _signals.postponed):
+        _signals.postponed = None
+        raise Stopped(number)
+
+
+class _Stream:
+    """A standard stream that discards what is printed once its reader has gone, so that the work is still done."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.has_reader = stream, True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._guarded():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._guarded():
+            self._stream.flush()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.has_reader = False
+            # Python flushes the stream again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise FileError(f"the output cannot be written: {error.strerror}") from error
+
+
+def has_reader() -> bool:
+    """Whether anything still reads standard output. `head` does not, once it has its lines."""
+    return getattr(sys.stdout, "has_reader", True)
+
+
+@contextmanager
+def as_program() -> Iterator[None]:
+    """The frame around a command."""
+    _signals.first_at = _signals.postponed = None
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")):
+                if number and signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                    stack.callback(signal.signal, number, signal.signal(number, _signals.receive))
+        stack.enter_context(redirect_stderr(_Stream(sys.stderr)))
+        stack.callback(stack.enter_context(redirect_stdout(_Stream(sys.stdout))).flush)
+        yield
