@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from dark2onnx.base.errors import FileError
 from dark2onnx.base.files import writing
-from dark2onnx.detection.drawing import annotate
 from dark2onnx.detection.results import Result
+from dark2onnx.vision.drawing import annotate, save_picture
 from dark2onnx.vision.pictures import read_picture
 
 
@@ -26,8 +29,11 @@ class ResultWriter:
 
     def write(self, index: int, result: Result) -> None:
         if self._annotated:
-            with writing(self._annotated / f"{self._stems[index]}.jpg") as file:
-                annotate(read_picture(self._pictures[index], 3), result).save(file, "JPEG", quality=92, subsampling=0)
+            boxes = result.as_array()[:, :4] if len(result) and result[0].box else None
+            scores, ids = np.array([item.score for item in result]), np.array([item.class_id for item in result])
+            names: Any = {item.class_id: item.name for item in result}
+            image = annotate(read_picture(self._pictures[index], 3), boxes, scores, ids, names)
+            save_picture(image, self._annotated / f"{self._stems[index]}.jpg")
         if self._labels:
             with writing(self._labels / f"{self._stems[index]}.txt") as file:
                 file.write(result.as_darknet_labels().encode())
