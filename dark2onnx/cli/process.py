@@ -10,8 +10,6 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from dark2onnx.base.errors import FileError
-
 # `timeout` and other launchers deliver one signal twice, and the second must not cut the cleaning up short.
 _SECONDS_TO_CLEAN_UP = 3
 
@@ -86,7 +84,8 @@ class _Stream:
             # Python flushes the stream again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
             if not isinstance(error, BrokenPipeError):
-                raise FileError(f"the output cannot be written: {error.strerror}") from error
+                print(f"error: the output cannot be written: {error.strerror}", file=sys.stderr)
+                raise SystemExit(2) from error
 
 
 def has_reader() -> bool:
