@@ -1,1 +1,1 @@
-"""The only importer of onnxruntime: providers, sessions and timing."""
+"""Running models: providers, sessions and timing. Nothing else imports ONNX Runtime or OpenVINO."""

@@ -1,10 +1,8 @@
 """Timing models side by side. Rounds are interleaved, so that a machine's drift touches every model alike."""
 
-import json
 import re
-import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +17,7 @@ from dark2onnx.model.file import read_model
 from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.tensors import TensorSpec, inputs_of
+from dark2onnx.runtime.interface import NodeTime
 from dark2onnx.runtime.session import Session
 from dark2onnx.vision.pictures import synthetic_picture
 
@@ -93,8 +92,9 @@ def bench(
         sessions.append(Session(model, sessions[0].provider if sessions else provider, threads=threads, dims=dims))
     feeds = [feed for feed, _ in prepared]
     host = interleave([partial(session.run, feed) for session, feed in zip(sessions, feeds, strict=True)], rounds)
-    on_gpu = sessions[0].provider != "cpu"
-    device = interleave([session.rerun_on_device for session in sessions], rounds) if on_gpu else None
+    pairs = list(zip(sessions, feeds, strict=True))
+    on_device = [[session.seconds_on_device(feed) for session, feed in pairs] for _ in range(rounds)]
+    device = None if None in on_device[0] else np.array(on_device)
     batches = [len(np.atleast_1d(next(iter(feed.values())))) for feed in feeds]
     per_picture, timings = host / batches, []
     for index, (model, session) in enumerate(zip(models, sessions, strict=True)):
@@ -159,24 +159,22 @@ def _plausible_values(shape: list[int], tensor: TensorSpec) -> Array:
 def _profile(
     model: PathLike, provider: ProviderName, threads: int | None, feed: dict[str, Array], dims: dict[str, int]
 ) -> tuple[dict[str, float], dict[str, float]]:
-    with tempfile.TemporaryDirectory() as folder:
-        session = Session(model, provider, threads=threads, dims=dims, profile_prefix=Path(folder, "profile"))
-        for _ in range(_PROFILED_RUNS):
-            session.run(feed)
-        events = json.loads(session.end_profiling().read_text(encoding="utf-8"))
-    warmed_up = min(event["ts"] + event["dur"] for event in events if event["name"] == "model_run")
-    by_layer: Counter[str] = Counter()
-    by_operator: Counter[str] = Counter()
-    for event in events:
-        if event["name"].endswith("_kernel_time") and event["ts"] >= warmed_up:
-            name, operator = event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]
-            layer = re.search(r"(\d+_\w+|decode|input|output|suppress)/", name)
-            by_layer[layer[1] if layer else "(layout changes)" if operator.startswith("Reorder") else name] += event[
-                "dur"
-            ]
-            by_operator[operator] += event["dur"]
-    layers, operators = (
-        {name: total / 1000 / (_PROFILED_RUNS - 1) for name, total in counter.most_common()}
-        for counter in (by_layer, by_operator)
-    )
-    return layers, operators
+    session = Session(model, provider, threads=threads, dims=dims, profile=True)
+    for _ in range(_PROFILED_RUNS):
+        session.run(feed)
+    by_layer: defaultdict[str, float] = defaultdict(float)
+    by_operator: defaultdict[str, float] = defaultdict(float)
+    for node in session.node_times():
+        by_layer[_layer_of(node)] += node.milliseconds
+        by_operator[node.operator] += node.milliseconds
+    return _slowest_first(by_layer), _slowest_first(by_operator)
+
+
+def _layer_of(node: NodeTime) -> str:
+    if layer := re.search(r"(\d+_\w+|decode|input|output|suppress)/", node.name):
+        return layer[1]
+    return "(layout changes)" if node.operator.startswith("Reorder") else node.name
+
+
+def _slowest_first(times: dict[str, float]) -> dict[str, float]:
+    return dict(sorted(times.items(), key=lambda item: -item[1]))

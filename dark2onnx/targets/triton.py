@@ -13,7 +13,7 @@ from google.protobuf.text_encoding import CEscape
 from dark2onnx.base.errors import ModelError, OptionError
 from dark2onnx.model.metadata import ultralytics_keys
 from dark2onnx.model.tensors import TensorSpec
-from dark2onnx.runtime.gpu import shape_profile
+from dark2onnx.runtime.nvidia.engines import shape_profile
 from dark2onnx.targets.planning import Job, Plan, check_path, text_file
 
 _USUAL_BATCH = 8

@@ -1,124 +1,93 @@
+"""Sessions and the choice of provider, where no GPU is needed. tests/gpu runs the GPU providers."""
+
 import os
 import subprocess
 import sys
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
-from helpers import PICTURES, SAMPLE, assert_close, noise, run
+from helpers import SAMPLE, assert_close, noise, run
 
 import dark2onnx
-from dark2onnx.base.errors import ProviderError
-from dark2onnx.model.tensors import inputs_of
-from dark2onnx.runtime import gpu, providers
-from dark2onnx.runtime.benchmark import bench
+from dark2onnx.base.errors import OptionError, ProviderError
+from dark2onnx.runtime import ort, providers
+from dark2onnx.runtime import session as session_module
+from dark2onnx.runtime.nvidia import driver
 from dark2onnx.runtime.session import Session
 
-GPU_PROVIDERS = ["cuda", "tensorrt", "tensorrt-rtx"]
+NVIDIA_PROVIDERS = ["cuda", "tensorrt", "tensorrt-rtx"]
+CPU_PROVIDERS = [
+    pytest.param(provider.name, marks=pytest.mark.skipif(bool(provider.missing()), reason="it is not installed"))
+    for provider in providers.all_providers()
+    if not provider.is_gpu
+]
 
 
-@pytest.mark.parametrize("provider", GPU_PROVIDERS)
+@pytest.mark.parametrize("provider", NVIDIA_PROVIDERS)
 def test_a_named_provider_says_what_is_missing(sample_file, provider, monkeypatch):
-    monkeypatch.setattr(providers, "gpu_identity", lambda: None)
+    monkeypatch.setattr(driver, "gpus", list)
     with pytest.raises(ProviderError, match="an NVIDIA GPU"):
         Session(sample_file, provider)
 
 
-@pytest.mark.filterwarnings("ignore:Specified provider")
-@pytest.mark.skipif(not providers.missing_for("cuda"), reason="CUDA really works here")
-def test_a_provider_that_the_runtime_drops_is_never_reported_as_running(sample_file, monkeypatch):
-    monkeypatch.setattr(providers, "missing_for", lambda provider: [])
-    with pytest.raises(ProviderError, match="did not start"):
-        Session(sample_file, "cuda")
-    assert Session(sample_file).provider == "cpu"
+@pytest.mark.parametrize("provider", CPU_PROVIDERS)
+def test_a_cpu_provider_refuses_a_device(sample_file, provider):
+    with pytest.raises(OptionError, match="--device chooses a GPU"):
+        Session(sample_file, provider, device=0)
+
+
+def test_a_device_that_is_not_there_never_becomes_the_cpu(sample_file):
+    with pytest.raises(ProviderError, match="--device 99 names no GPU"):
+        Session(sample_file, device=99)
+
+
+@pytest.mark.parametrize("provider", CPU_PROVIDERS)
+def test_threads_get_their_own_results(sample, provider):
+    model = dark2onnx.convert(sample, batch="dynamic")
+    session, images = Session(model, provider, threads=1, dims={"batch": 1}), noise(12, 1, 3, 160, 192)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda image: session.run({"images": image})["output0"], images))
+    for image, result in zip(images, results, strict=True):
+        assert_close(result, run(model, image)["output0"], 1e-3)
+
+
+@pytest.mark.parametrize("provider", CPU_PROVIDERS)
+@pytest.mark.parametrize("is_large", [False, True])
+def test_inner_tensors_can_be_exposed(sample, provider, is_large, monkeypatch):
+    monkeypatch.setattr(session_module, "_LARGE_MODEL_VALUES", 0 if is_large else 1 << 30)
+    model = dark2onnx.convert(sample)
+    inner = next(node.output[0] for node in model.graph.node if node.op_type == "Conv")
+    outputs = Session(model, provider, expose=[inner, "output0"]).run({"images": noise(1, 3, 160, 192)})
+    assert list(outputs) == ["output0", inner] and outputs[inner].ndim == 4
+    assert dark2onnx.verify(model, sample, provider=provider).passed
+
+
+@pytest.mark.parametrize("provider", CPU_PROVIDERS)
+@pytest.mark.parametrize("name", ["model.onnx", "model.ort", "model.xml", "модель 1.onnx", os.fsdecode(b"\xff.onnx")])
+def test_a_file_opens_whatever_its_name(sample_file, tmp_path, provider, name):
+    (tmp_path / name).write_bytes(sample_file.read_bytes())
+    images = noise(1, 3, 160, 192)
+    got = Session(tmp_path / name, provider).run({"images": images})
+    assert_close(got["output0"], run(sample_file, images)["output0"], 1e-3)
 
 
 def test_the_runtime_is_loaded_with_its_telemetry_off(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
-    monkeypatch.setattr(providers, "import_module", lambda name: os.environ["ORT_DISABLE_TELEMETRY"])
-    assert providers.onnxruntime.__wrapped__() == "1"
+    monkeypatch.setattr(ort, "import_module", lambda name: os.environ["ORT_DISABLE_TELEMETRY"])
+    assert ort.onnxruntime.__wrapped__() == "1"
 
 
 def test_both_runtime_wheels_at_once(monkeypatch):
-    monkeypatch.setattr(providers, "installed_version", lambda package: "1.32")
+    monkeypatch.setattr(ort, "installed_version", lambda package: "1.32")
     with pytest.raises(ProviderError, match="pip uninstall"):
-        providers.onnxruntime.__wrapped__()
+        ort.onnxruntime.__wrapped__()
 
 
 def test_without_a_runtime_convert_works_and_verify_names_the_extra(tmp_path):
     program = [sys.executable, "-c", "import sys; sys.modules['onnxruntime'] = None; import dark2onnx.__main__"]
     subprocess.run([*program, "convert", SAMPLE, "--tune", "cpu", "-o", tmp_path / "m.onnx"], check=True)
-    done = subprocess.run([*program, "verify", tmp_path / "m.onnx", SAMPLE], capture_output=True, text=True)
+    verify = [*program, "verify", tmp_path / "m.onnx", SAMPLE]
+    done = subprocess.run(verify, capture_output=True, text=True)
     assert done.returncode == 2 and "dark2onnx[cpu]" in done.stderr
-
-
-@pytest.fixture
-def pretend_gpu(monkeypatch):
-    """Takes the GPU code paths with the CPU provider and host buffers. Gives the options of each session."""
-    asked, create = [], Session._create
-    monkeypatch.setattr(providers, "missing_for", lambda provider: [])
-    monkeypatch.setitem(providers.RUNTIME_NAMES, "cuda", "CPUExecutionProvider")
-    monkeypatch.setattr(gpu, "DeviceBuffers", partial(gpu.DeviceBuffers, device="cpu"))
-    monkeypatch.setattr(Session, "_create", lambda self, data, options: asked.append(options) or create(self, data, {}))
-    return asked
-
-
-@pytest.mark.parametrize(
-    ("options", "graph"),
-    [
-        ({}, "1"),
-        ({"layout": "nms", "max_candidates": 128}, "1"),
-        ({"layout": "nms", "tune": "portable"}, "0"),
-        ({"batch": "dynamic"}, "0"),
-    ],
-)
-def test_verify_through_reused_buffers_has_tf32_off(sample, pretend_gpu, options, graph):
-    assert dark2onnx.verify(dark2onnx.convert(sample, **{"tune": "cuda"} | options), sample, provider="cuda").passed
-    assert pretend_gpu[0]["enable_cuda_graph"] == graph
-    assert {session["use_tf32"] for session in pretend_gpu} == {"0"}
-
-
-def test_results_survive_the_next_run(sample_file, pretend_gpu):
-    session, x = Session(sample_file, "cuda"), noise(1, 3, 160, 192)
-    first = session.run({"images": x})
-    session.run({"images": x * 0})
-    assert_close(first["output0"], run(sample_file, x)["output0"])
-    assert [options["prefer_nhwc"] for options in pretend_gpu[:2]] == ["0", "1"]
-
-
-def test_bench_on_a_gpu_has_device_time_and_cpu_nodes(sample, tmp_path, pretend_gpu):
-    dark2onnx.save(dark2onnx.convert(sample, batch="dynamic"), tmp_path / "m.onnx")
-    (timing,) = bench([tmp_path / "m.onnx"], provider="cuda", batch=2, rounds=2)
-    assert timing.device_milliseconds and timing.cpu_nodes and "CUDA graph" in timing.features
-
-
-def test_tensorrt_profiles_and_cache_keys(sample, tmp_path, monkeypatch):
-    monkeypatch.setenv("DARK2ONNX_CACHE", str(tmp_path))
-    model = dark2onnx.convert(sample, batch="dynamic")
-    profile = gpu.shape_profile(inputs_of(model), Session(model, "cpu").info)
-    assert list(profile.values()) == [f"images:{batch}x3x160x192" for batch in (1, 8, 32)]
-
-    def folder(data=b"model", shapes=profile):
-        return gpu.tensorrt_options(data, shapes, False)["trt_engine_cache_path"]
-
-    folders = [folder(), folder(data=b"other"), folder(shapes={})]
-    assert folder() == folders[0]
-    monkeypatch.setattr(providers, "gpu_identity", lambda: "another card")
-    assert len({*folders, folder()}) == 4
-    assert not {"trt_fp16_enable", "trt_int8_enable"} & gpu.tensorrt_options(b"", {}, False).keys()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("provider", GPU_PROVIDERS)
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("options", [{}, {"layout": "nms", "input": "uint8"}, {"batch": "dynamic"}])
-def test_on_a_real_gpu(sample, provider, precision, options):
-    model = dark2onnx.convert(sample, tune=provider.removesuffix("-rtx"), precision=precision, **options)
-    report = dark2onnx.verify(model, sample, provider=provider)
-    assert report.passed and report.provider == provider
-    assert Session(model, provider).cpu_nodes() == []
-    counts = [
-        [len(result) for result in dark2onnx.Detector(model, provider=name).detect(PICTURES)]
-        for name in (provider, "cpu")
-    ]
-    assert np.array_equal(*counts)
+    if not providers.missing_for("openvino"):
+        subprocess.run([*verify, "--provider", "openvino"], check=True)

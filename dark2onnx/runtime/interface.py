@@ -1,0 +1,101 @@
+"""What a provider implements. Each module of `providers` defines one `Provider`, which opens `Runner`s."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import NamedTuple
+
+import onnx
+
+from dark2onnx.base.errors import ProviderError
+from dark2onnx.base.types import Array
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.options.tuning import Tune
+from dark2onnx.model.tensors import TensorSpec
+
+_ERROR_CHARACTERS = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A model, and how to open it. `Session` describes the settings."""
+
+    source: str | bytes  # the serialised model, or a path that lasts until `Provider.open` returns
+    outline: onnx.GraphProto  # its graph, with no data in the initializers
+    info: ModelInfo | None  # None for another converter's file
+    inputs: Sequence[TensorSpec]  # with `dims` filled in
+    output_names: Sequence[str]  # the exposed tensors come last
+    threads: int | None
+    device: int
+    exact: bool
+    dims: Mapping[str, int]
+    usual_dims: Mapping[str, int]
+    profile: bool
+
+
+class NodeTime(NamedTuple):
+    name: str
+    operator: str
+    milliseconds: float  # in one run
+
+
+class Runner(ABC):
+    """An open model. Any number of threads may call it at once."""
+
+    features: Sequence[str] = ()  # how it is set up, for `bench`
+    notes: Sequence[str] = ()  # each faster set-up that failed, and why
+
+    @abstractmethod
+    def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
+        """The outputs, in the request's order, as arrays that no later run changes."""
+
+    def seconds_on_device(self, feeds: Mapping[str, Array]) -> float | None:
+        """The time of one run without the copies to and from the GPU, or None where that cannot be measured."""
+        return None
+
+    def cpu_nodes(self) -> list[str]:
+        """The nodes that a GPU provider left to the CPU."""
+        return []
+
+    def node_times(self) -> list[NodeTime]:
+        """Mean times over the runs so far, apart from the first. Needs `Request.profile`."""
+        raise ProviderError("this provider cannot time a model's nodes")
+
+
+class Provider(ABC):
+    """A way to run models: an engine, on one kind of device."""
+
+    name: ProviderName
+    is_gpu: bool
+    tune: Tune  # the fixed tuning that suits it
+
+    @abstractmethod
+    def missing(self, device: int = 0) -> list[str]:
+        """What this machine lacks for it, each with its remedy. Empty if it can run."""
+
+    @abstractmethod
+    def open(self, request: Request) -> Runner:
+        """Load the model. Any exception means that it could not."""
+
+    def device_name(self, device: int = 0) -> str:
+        """What computes, in words. Only valid where nothing is missing."""
+        return "CPU"
+
+    def is_emulated(self, device: int = 0) -> bool:
+        """Whether the GPU is software on the CPU, which is slower than the CPU itself, and so never a default."""
+        return False
+
+
+def installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def summary_of(error: BaseException) -> str:
+    """An engine's error on one line. The node and the cause come first, and pages of detail may follow."""
+    text = " ".join(str(error).split())
+    return text if len(text) <= _ERROR_CHARACTERS else f"{text[:_ERROR_CHARACTERS]}…"

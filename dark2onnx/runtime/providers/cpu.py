@@ -1,0 +1,19 @@
+"""ONNX Runtime on the CPU."""
+
+from dark2onnx.runtime import ort
+from dark2onnx.runtime.interface import Provider, Request, Runner
+
+
+class Cpu(Provider):
+    name = "cpu"
+    is_gpu = False
+    tune = "cpu"
+
+    def missing(self, device: int = 0) -> list[str]:
+        return ort.missing_runtime()
+
+    def open(self, request: Request) -> Runner:
+        return ort.OrtSession(request, [(ort.CPU, {})])
+
+
+PROVIDER = Cpu()
