@@ -32,6 +32,17 @@ def missing_for(name: str, device: int = 0) -> list[str]:
     return provider_named(name).missing(device)
 
 
+def cpu_provider() -> ProviderName:
+    """The first provider that works on this CPU, or else the usual one, whose error names what to install."""
+    on_cpu = [provider for provider in all_providers() if not provider.is_gpu]
+    return next((provider for provider in on_cpu if not provider.missing()), on_cpu[0]).name
+
+
+def for_cluster(has_gpus: bool) -> ProviderName:
+    """The default for other machines, which cannot be asked what they lack."""
+    return next(name for name in _DEFAULTS if provider_named(name).is_gpu == has_gpus)
+
+
 def providers_to_try(asked: str | None, device: int | None, info: ModelInfo | None) -> tuple[list[Provider], list[str]]:
     """The provider that was asked for and no other, or else those that work here, best first.
 
