@@ -7,7 +7,7 @@ from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import OptionSet, option
 from dark2onnx.base.values import one_of
 
-Tune = Literal["portable", "cpu", "cuda", "tensorrt", "none"]
+Tune = Literal["portable", "auto", "cpu", "cuda", "tensorrt", "none"]
 
 SPEED = "Speed"
 

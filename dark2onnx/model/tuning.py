@@ -1,0 +1,43 @@
+"""The choice that tuning made, as a file records it. It holds no timings, so that a replay gives the same bytes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dark2onnx.model.options.running import ProviderName
+
+Tile = Literal[2, 3, 4, 5, 6]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Winograd:
+    """How one 3×3 convolution is computed by Winograd's minimal filtering."""
+
+    tile: Tile  # the side of the square of outputs that is computed together
+    one_step: bool = False  # each transform as one matrix product, and not one for each axis
+    split: bool = False  # a matrix product for each position in a tile, and not one batched product
+    strips: Literal[1, 4, 16] = 1  # into how many parts the tiles are divided, so that each part stays in the cache
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewrites:
+    """The rewrites that gain on some machines and lose on others. With none, the graph is that of `portable`."""
+
+    merge_linear_convs: bool = False
+    pad_channels_to: Literal[8, 16] | None = None
+    mish_without_softplus: bool = False
+    channels_last: bool = False
+    winograd: Mapping[str, Winograd] = field(default_factory=dict)  # by the name of the convolution's node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """Where a model should run, unless the user says otherwise, and the rewrites that it was given."""
+
+    provider: ProviderName | None = None
+    threads: int | None = None
+    rewrites: Rewrites = field(default_factory=Rewrites)
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and not 1 <= self.threads <= 1024:
+            raise ValueError("threads must be from 1 to 1024")
