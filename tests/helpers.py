@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 SAMPLE = ROOT / "models" / "shapes.cfg"
 PICTURES = ROOT / "models" / "pictures"
-HEADER = struct.pack("<iiiQ", 0, 2, 5, 0)
+HEADER = struct.pack("<iiiQ", 0, 2, 5, 64000)
 OLD_HEADER = struct.pack("<iiiQ", 0, 2, 0, 0)
 
 

@@ -29,8 +29,16 @@ class ModelError(Dark2OnnxError):
     """An ONNX file is damaged, or unsuited to the command."""
 
 
+class DivergedError(SourceError, ModelError):
+    """Weights hold NaN or infinity, or make the network compute them, as when training has diverged."""
+
+
 class PictureError(Dark2OnnxError):
     """A picture or its label file cannot be used."""
+
+
+class VideoError(PictureError):
+    """A video, camera or stream cannot be read to its end."""
 
 
 class ProviderError(Dark2OnnxError):

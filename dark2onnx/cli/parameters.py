@@ -25,6 +25,9 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL.onnx", help="A model written
 Ray = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the pictures over a Ray cluster.", rich_help_panel=RUNNING)
 ]
+Font = Annotated[
+    Path | None, Option(metavar="FILE", help="A font for the captions. Default: an installed one that has the letters.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 
 _METAVARS = {int: "N", float: "X"}

@@ -54,9 +54,11 @@ def print_report(report: "Report") -> None:
         out.fact("weights", f"by layer  {_describe(report.weight_error)}")
     if report.decoding_error is not None:
         out.fact("decoding", f"by itself  {_describe(report.decoding_error)}")
+    for fault in report.faults:
+        out.say(f"{fault[0].upper()}{fault[1:]}.")
     if difference := report.first_difference:
         out.say(f"The first to differ is {difference}, with {_describe(difference.error)}.")
-    elif not report.passed and report.layers_compared:
+    elif not report.passed and not report.faults and report.layers_compared:
         out.say(
             "No single layer is past the tolerance: the cause is the decoding, the layout, or small errors adding up."
         )

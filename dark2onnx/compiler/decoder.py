@@ -11,6 +11,7 @@ from dark2onnx.compiler.lowering.graph import lower
 from dark2onnx.compiler.surgery import is_constant, redirect, tidy
 from dark2onnx.ir.network import Network
 from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.readable import DECODER_SCOPE
 
 
 def build_decoder(network: Network, info: ModelInfo) -> onnx.ModelProto:
@@ -32,5 +33,5 @@ def build_decoder(network: Network, info: ModelInfo) -> onnx.ModelProto:
     # So that no name is also in the model.
     inner = {id(x): x for node in graph.nodes for x in (*node.outputs, *filter(is_constant, node.inputs))}
     for item in (*graph.nodes, *inner.values()):
-        item.name = f"decode/{item.name}"
+        item.name = DECODER_SCOPE + item.name
     return export(graph, options)

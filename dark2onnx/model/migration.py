@@ -20,6 +20,8 @@ def _from_format_1(stored: Stored) -> None:
     resize |= _RESIZE_STYLES[style]
     # It did not record whether the user chose the fit, so that is assumed.
     stored["source"]["resize"] = resize["fit"]
+    # That option then meant other rules than it does now.
+    network["rules_are_chosen"] = stored["source"]["fork"] == "hank-ai"
     detector_kind = "detections" if style == "cornernet" else "candidates"
     network["output_kind"] = detector_kind if network["task"] == "detect" else "values"
     network["boxes_in_picture"] = options["input"] == "picture"

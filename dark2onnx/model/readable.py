@@ -19,17 +19,22 @@ from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import TRUNCATED
 from dark2onnx.model.metadata import PREFIX, info_of, properties_of, stamp
 
+GATE = "decode/LowestObjectness"  # a constant: cells whose objectness is not above it are not decoded
+DECODER_SCOPE = "decode/"  # starts every name in a stored decoder, before its role or value
 _DECODER_KEY = f"{PREFIX}decoder"
 
 
-def readable(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model itself if its layout can be read, or else a copy in the default layout, with metadata to match."""
+def readable(model: onnx.ModelProto, *, keep_nms: bool = True) -> onnx.ModelProto:
+    """The model itself if its layout can be read, or else a copy in the default layout, with metadata to match.
+
+    Without `keep_nms`, any NMS is taken out, so that lower scores can be read than it keeps.
+    """
     info = info_of(model)
     layout = info.layout
-    if info.task != "detect" or (layout.read and (TRUNCATED in info.outputs or not layout.suppresses)):
+    hides_boxes = layout.suppresses and not (keep_nms and TRUNCATED in info.outputs)
+    if info.task != "detect" or (layout.read and not hides_boxes):
         return model
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
+    copy = _copy_with_every_cell(model)
     boxes = _expose_candidates(copy, info) if layout.outputs else _append_decoder(copy)
     states = {role: name for role, name in info.outputs.items() if role.startswith("state_")}
     outputs = [value for value in copy.graph.output if value.name in states.values()]
@@ -37,12 +42,31 @@ def readable(model: onnx.ModelProto) -> onnx.ModelProto:
     copy.graph.output.extend([*boxes.values(), *outputs])
     options = replace(info.options, layout="default", tap=(), output_names=())
     names = {role: value.name for role, value in boxes.items()} | states
+    onnx.helper.set_model_props(copy, {})
     stamp(copy, replace(info, options=options, outputs=names, boxes_in_picture=False))
     return copy
 
 
+def with_every_cell(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A model that decodes only its likely cells has all the network's values once no cell is too unlikely."""
+    return _copy_with_every_cell(model) if any(tensor.name == GATE for tensor in model.graph.initializer) else model
+
+
+def _copy_with_every_cell(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for tensor in copy.graph.initializer:
+        if tensor.name == GATE:
+            tensor.CopyFrom(onnx.helper.make_tensor(GATE, onnx.TensorProto.FLOAT, [], [-1]))
+    return copy
+
+
+def has_decoder(model: onnx.ModelProto) -> bool:
+    return _DECODER_KEY in properties_of(model)
+
+
 def store_decoder(model: onnx.ModelProto, decoder: onnx.ModelProto) -> None:
-    """`decoder` reads the model's input and raw outputs. Its own outputs are named `decode/` and their role."""
+    """`decoder` reads the model's input and raw outputs."""
     text = base64.b64encode(zlib.compress(decoder.SerializeToString())).decode()
     onnx.helper.set_model_props(model, properties_of(model) | {_DECODER_KEY: text})
 
@@ -58,7 +82,7 @@ def _append_decoder(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
         raise ModelError(f"this model's {_DECODER_KEY} is damaged. Convert it again") from error
     model.graph.node.extend(decoder.node)
     model.graph.initializer.extend(decoder.initializer)
-    return {value.name.removeprefix("decode/"): value for value in decoder.output}
+    return {value.name.removeprefix(DECODER_SCOPE): value for value in decoder.output}
 
 
 def _expose_candidates(model: onnx.ModelProto, info: ModelInfo) -> dict[str, onnx.ValueInfoProto]:

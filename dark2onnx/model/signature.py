@@ -7,17 +7,13 @@ from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import flag_of
 from dark2onnx.ir.network import Network
 from dark2onnx.model.layouts import TRUNCATED, Layout, find_layout
-from dark2onnx.model.options import NMS_ROWS, Options
+from dark2onnx.model.options import Options
 
 _TENSORRT_TOP_K = 3840
 
 
 def layout_of(network: Network, options: Options) -> Layout:
     return find_layout(network.output_kind, options.layout)
-
-
-def nms_rows(network: Network, options: Options) -> int:
-    return options.max_detections or network.nms.limit or NMS_ROWS
 
 
 def layout_values(network: Network, options: Options) -> list[str]:
@@ -38,6 +34,8 @@ def check_options(network: Network, options: Options) -> None:
         )
     if layout.by_head and (network.side_outputs or not all(head.objectness for head in network.heads)):
         raise OptionError(f"--layout {layout.name} needs [yolo] or [region] heads without a tree")
+    if options.numbers.is_quantised and options.opset < 13:
+        raise OptionError("--precision int8 needs a scale for each filter, which ONNX has from --opset 13 on")
     if options.input != "float" and network.size is None:
         raise OptionError(f"--input {options.input} is for pictures, and this network has a flat input")
     if options.input == "picture" and network.dynamic_size:

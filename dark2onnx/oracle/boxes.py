@@ -25,6 +25,14 @@ def _overlap(box: Array, others: Array, rule: NmsRule) -> Array:
     return np.asarray(iou(box, others) - ratio**rule.distance_power)
 
 
+def eligible(scores: Array, rule: NmsRule, threshold: float) -> Array:
+    """Which of `scores` [boxes, classes] enter NMS."""
+    passing = scores > np.float32(threshold)
+    if rule.best_class_only:
+        passing &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+    return passing
+
+
 def suppress(
     boxes: Array,
     scores: Array,
@@ -39,10 +47,7 @@ def suppress(
     Overlap is measured in fractions of `frame`, as Darknet does: its distance penalty depends on that. It stops after
     `most` detections.
     """
-    eligible = scores > np.float32(score_threshold)
-    if rule.best_class_only:
-        eligible &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
-    box, label = np.nonzero(eligible)
+    box, label = np.nonzero(eligible(scores, rule, score_threshold))
     order = np.argsort(-scores[box, label], kind="stable")
     box, label = box[order], label[order]
     relative = boxes[box] / np.tile(frame, 2)

@@ -9,8 +9,9 @@ from dark2onnx.base.types import Array, Size
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import OBJECTNESS
 from dark2onnx.model.layouts import TRUNCATED, LayoutKey
+from dark2onnx.model.nms import Nms
 from dark2onnx.model.options import Options
-from dark2onnx.model.signature import direct_outputs, layout_of, layout_values, nms_rows
+from dark2onnx.model.signature import direct_outputs, layout_of, layout_values
 from dark2onnx.oracle import boxes
 from dark2onnx.oracle.resizing import Placement, prepare
 
@@ -82,14 +83,17 @@ def _default(picture: _Picture) -> Outputs:
 
 
 def _nms(picture: _Picture) -> Outputs:
-    """The whole result as far as the rows go, as if the graph had room for every candidate."""
-    network, options, room = picture.network, picture.options, nms_rows(picture.network, picture.options)
-    thresholds = (options.score_threshold, options.iou_threshold)
-    found = boxes.suppress(*picture.corners_and_scores(), picture.frame, network.nms, *thresholds, most=room + 1)
-    rows = found[:room]
+    """The whole result as far as the rows go, and which room, if any, is too small for it."""
+    nms, (corners, scores) = Nms.of(picture.network, picture.options), picture.corners_and_scores()
+    found = boxes.suppress(
+        corners, scores, picture.frame, nms.rule, nms.score_threshold, nms.iou_threshold, nms.rows + 1
+    )
+    rows = found[: nms.rows]
     if picture.placement:
         rows[:, :4] = picture.placement.clip(rows[:, :4])
-    return {"output0": np.pad(rows, ((0, room - len(rows)), (0, 0))), TRUNCATED: np.array([len(found) > room])}
+    candidates = boxes.eligible(scores, nms.rule, nms.score_threshold).sum()
+    cause = 1 if len(found) > nms.rows else 2 if candidates > nms.candidates else 0
+    return {"output0": np.pad(rows, ((0, nms.rows - len(rows)), (0, 0))), TRUNCATED: np.array([cause])}
 
 
 def _deepstream(picture: _Picture) -> Outputs:

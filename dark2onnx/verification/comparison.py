@@ -6,7 +6,7 @@ import numpy as np
 
 from dark2onnx.base.types import Array, Size
 from dark2onnx.model.info import ModelInfo
-from dark2onnx.model.layouts import TRUNCATED, Arrays, Measure
+from dark2onnx.model.layouts import TRUNCATED, TRUNCATION_CAUSES, Arrays, Measure
 
 
 def error(got: Array, want: Array, unit: float = 1.0) -> float:
@@ -79,26 +79,28 @@ def output_errors(got: Arrays, want: Arrays, info: ModelInfo, frame: Size) -> di
     """By role, for the roles in `got`."""
     laid_out, errors = info.layout.by_role(len(info.heads)), {}
     if TRUNCATED in got:
-        want = _as_truncated(got, want)
+        want = _as_truncated(got, want, info.options.for_gpu)
     for role, array in got.items():
         theirs = array.astype(np.float32, copy=False)
         if role in laid_out:
             errors[role] = MEASURES[laid_out[role].measure](theirs, want[role], frame)
-        elif info.options.precision == "fp32" or (info.task, role) == ("classify", "output0"):
+        elif not info.options.numbers.is_reduced or (info.task, role) == ("classify", "output0"):
             errors[role] = error(theirs, want[role])
         else:
             errors[role] = rms_error(theirs, want[role])
     return errors
 
 
-def _as_truncated(got: Arrays, want: Arrays) -> Arrays:
-    """Where a model says that NMS ran out of room, its rows must still be the start of the whole result."""
+def _as_truncated(got: Arrays, want: Arrays, has_rounds: bool) -> Arrays:
+    """Where a model rightly says that NMS ran out of room, its rows need only be the start of the whole result."""
     if any(got[role].shape != want[role].shape for role in ("output0", TRUNCATED)):
         return want
-    is_cut = got[TRUNCATED] > 0
-    is_missing = is_cut & (got["output0"][..., 4] == 0)
+    cause, is_given = got[TRUNCATED], got["output0"][..., 4] > 0
+    # The oracle cannot tell how many rounds are needed.
+    has_reason = np.where(cause == 1, is_given[:, -1:], np.where(cause == 2, want[TRUNCATED] > 0, has_rounds))
+    is_cut = np.isin(cause, list(TRUNCATION_CAUSES)) & has_reason & is_given[:, :1]
     return {
         **want,
-        "output0": np.where(is_missing[..., None], 0, want["output0"]),
-        TRUNCATED: np.where(is_cut, got[TRUNCATED], want[TRUNCATED]),
+        "output0": np.where((is_cut & ~is_given)[..., None], 0, want["output0"]),
+        TRUNCATED: np.where(is_cut, cause, want[TRUNCATED]),
     }

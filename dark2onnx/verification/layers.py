@@ -12,6 +12,7 @@ from dark2onnx.compiler.surgery import VIEW_MARK
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import Layer, Network
 from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.readable import DECODER_SCOPE
 from dark2onnx.model.signature import direct_outputs
 
 _EXPOSED_BYTES = 1 << 30
@@ -41,7 +42,10 @@ class Difference:
 def tensors_by_value(model: onnx.ModelProto, network: Network, info: ModelInfo) -> dict[str, str]:
     """For each value of the network that the model still has, the name of its tensor there."""
     written = [name for node in model.graph.node for name in node.output]
-    found = {name.partition(VIEW_MARK)[0]: name for name in sorted(written, key=len, reverse=True)}
+    found = {
+        name.removeprefix(DECODER_SCOPE).partition(VIEW_MARK)[0]: name
+        for name in sorted(written, key=len, reverse=True)
+    }
     found = {value: name for value, name in found.items() if value in network.shapes}
     direct = direct_outputs(network, info.options)
     if info.layout.passes_on == "side_outputs" and not info.boxes_in_picture:  # the result itself, renamed
@@ -61,8 +65,9 @@ def as_value(tensor: Array, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def checked_values(network: Network) -> set[str]:
-    """The layers' outputs and the heads' inputs. A detector's boxes have a measure of their own."""
+    """The layers' outputs, and the heads' inputs and objectness. A detector's boxes have a measure of their own."""
     values = {layer.output for layer in network.layers if layer.output} | set(network.raw_outputs.values())
+    values |= {head.objectness for head in network.heads if head.objectness}
     return values - {network.output} if network.task == "detect" else values
 
 

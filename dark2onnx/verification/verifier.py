@@ -10,32 +10,35 @@ import onnx
 from dark2onnx.base.errors import ModelError
 from dark2onnx.base.options import takes
 from dark2onnx.base.values import check_type
-from dark2onnx.frontends import read_source
+from dark2onnx.frontends import adjust, read_source
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import show
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import RunOptions
-from dark2onnx.model.options.source import ReadingOptions, SourceOptions
+from dark2onnx.model.options.source import Adjustments, ReadingOptions, SourceOptions
 from dark2onnx.model.signature import check_options, output_names
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import layers
 from dark2onnx.verification.checks import Checks
+from dark2onnx.verification.decoding import decoding_errors
 from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.verification.foreign import recognise
 from dark2onnx.verification.options import VerifyOptions
+from dark2onnx.verification.rules import rule_differences, with_chosen_rules
+from dark2onnx.verification.subject import Subject
 from dark2onnx.vision.pictures import Picture, expand
 
-DEFAULT_TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "int8": 0.5}
 # No float32 step is allowed more: not the decoding of a reduced precision, nor a network that amplifies rounding.
 _FLOAT32_CEILING = 1e-3
-_WEIGHT_ALLOWANCE = 0.2  # the limit for one layer's INT8 weights, in tolerances
 _NOISE_MARGIN = 8  # the noise is measured by rounding the input alone, while a runtime rounds in every layer
 
 
 @dataclass(frozen=True)
 class Report:
+    """What `verify` found. Each error is the largest |got − want| / (1 + |want|), or a relative RMS error."""
+
     passed: bool
     tolerance: float
     provider: str
@@ -44,8 +47,9 @@ class Report:
     layers_compared: int
     layer_error: float  # the largest of them
     decoding_error: float | None  # of the steps after the heads, where they were also checked by themselves
-    weight_error: float | None  # at INT8: the largest that one layer's weights cause
+    weight_error: float | None  # at INT8 and bfloat16: the largest that one layer's weights cause
     first_difference: layers.Difference | None
+    faults: list[str]  # what fails it besides the errors: a rule unlike the source's, or too little room for NMS
     notes: list[str]
 
 
@@ -64,9 +68,10 @@ def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
     check_type("network", network, Network, "dark2onnx.load")
     info = info_of(proto) if is_ours(proto) else recognise(proto, network)
     run = partial(_run_checks, proto, info, _as_converted(network, info), list(expand(options.image)), options)
-    report, checks = run(DEFAULT_TOLERANCES[info.options.precision] if tolerance is None else float(tolerance))
-    is_near = max(*report.errors.values(), report.layer_error / 2) <= _FLOAT32_CEILING
-    if report.passed or tolerance is not None or info.options.precision != "fp32" or not is_near:
+    precision = info.options.numbers
+    report, checks = run(precision.tolerance if tolerance is None else tolerance)
+    is_near = max(*report.errors.values(), report.layer_error / precision.layer_allowance) <= _FLOAT32_CEILING
+    if report.passed or report.faults or tolerance is not None or precision.is_reduced or not is_near:
         return report
     noise = checks.rounding_noise()
     if not report.tolerance < _NOISE_MARGIN * noise or noise > _FLOAT32_CEILING:
@@ -85,42 +90,48 @@ def _run_checks(
     tolerance: float,
 ) -> tuple[Report, Checks]:
     opener: Callable[..., Session] = partial(Session, exact=True, **options.keywords(RunOptions))
-    session = opener(model)
-    used = session.provider
-    checks = Checks(model, info, network, tolerance, partial(opener, provider=used))
+    session, precision = opener(model), info.options.numbers
+    provider, session_notes = session.provider, session.notes
+    subject = Subject(model, info, network, partial(opener, provider=provider))
+    checks = Checks(subject, tolerance)
     for feed in make_feeds(network, info.options, pictures):
         checks.compare_outputs(feed, session.run(feed))
     del session
     checks.compare_layers()
-    if info.options.precision != "fp32":
-        checks.compare_decoding()
-    if info.options.precision == "int8":
-        checks.compare_int8_weights()
-    if info.layout.suppresses:
-        checks.compare_crowded_nms()
+    decoding_error = max(decoding_errors(subject, checks.worst_feed), default=None)
+    weight_errors, wrong_weights = {}, None
+    if precision.weight_tolerance is not None:
+        weight_errors, limit = checks.weight_errors(), precision.weight_tolerance * tolerance / precision.tolerance
+        wrong_weights = layers.first_difference(network, weight_errors, limit)
     layer_error = max(checks.inner_errors.values(), default=0.0)
-    wrong_weights = layers.first_difference(network, checks.weight_errors, tolerance * _WEIGHT_ALLOWANCE)
-    passed = (
+    numbers_agree = (
         wrong_weights is None
         and max(checks.output_errors.values()) <= tolerance
         and layer_error <= checks.layer_limit
-        and (checks.decoding_error or 0) <= (tolerance if info.options.precision == "fp32" else _FLOAT32_CEILING)
+        and (decoding_error or 0) <= (_FLOAT32_CEILING if precision.is_reduced else tolerance)
     )
-    difference = wrong_weights or layers.first_difference(network, checks.inner_errors, tolerance)
-    notes = _notes(model, info, network)
-    if not passed and info.options.precision == "int8" and not pictures and not wrong_weights:
+    faults, notes = list(rule_differences(network, info)), [*session_notes, *_notes(model, info, network)]
+    if checks.too_small:
+        flags = " and ".join(sorted(checks.too_small))
+        if pictures:
+            faults.append(f"NMS in the model leaves out detections in these pictures. Convert it with a larger {flags}")
+        else:
+            notes.append(f"the synthetic pictures need a larger {flags}, so only their best detections were compared")
+    if not numbers_agree and precision.is_quantised and not pictures and not wrong_weights:
         notes.append("synthetic pictures can exceed the ranges that INT8 was calibrated on: try --image with your own")
+    difference = wrong_weights or layers.first_difference(network, checks.inner_errors, tolerance)
     report = Report(
-        passed=passed,
+        passed=numbers_agree and not faults,
         tolerance=tolerance,
-        provider=used,
+        provider=provider,
         inputs=checks.inputs,
         errors=checks.output_errors,
         layers_compared=len(checks.inner_errors),
         layer_error=layer_error,
-        decoding_error=checks.decoding_error,
-        weight_error=max(checks.weight_errors.values(), default=None),
-        first_difference=None if passed else difference,
+        decoding_error=decoding_error,
+        weight_error=max(weight_errors.values(), default=None),
+        first_difference=None if numbers_agree else difference,
+        faults=faults,
         notes=notes,
     )
     return report, checks
@@ -128,24 +139,30 @@ def _run_checks(
 
 def _notes(model: onnx.ModelProto, info: ModelInfo, network: Network) -> list[str]:
     if not is_ours(model):
-        return [f"the model has no dark2onnx metadata: read as the {info.options.layout} layout"]
+        return [f"the model has no dark2onnx metadata: read as the {info.layout.name} layout"]
     differing = [key for key, value in info.source.hashes.items() if network.source.hashes.get(key) != value]
-    return [f"the model was converted from another {' and '.join(differing)} file"] if differing else []
+    notes = [f"the model was converted from another {' and '.join(differing)} file"] if differing else []
+    if network.names and network.names != info.names:
+        notes.append(f"the model's class names differ from those of {network.names_file or 'the source'}")
+    return notes
 
 
 def load_as_converted(model: onnx.ModelProto, source: Path, given: SourceOptions) -> Network:
     """Read the source with the options that the model records, where none are given."""
-    if not is_ours(model):
-        return read_source(source, given)
-    info = info_of(model)
+    if is_ours(model):
+        given = _with_recorded_options(given, info_of(model))
+    return adjust(read_source(source, given), Adjustments(names=given.names))
+
+
+def _with_recorded_options(given: SourceOptions, info: ModelInfo) -> SourceOptions:
     recorded = {
         name: getattr(info.source, name) for name in ReadingOptions.declarations() if name not in given.changed()
     }
-    return read_source(source, replace(given, size=info.size if len(info.input_shape) == 3 else None, **recorded))
+    return replace(given, size=info.size if len(info.input_shape) == 3 else None, **recorded)
 
 
 def _as_converted(network: Network, info: ModelInfo) -> Network:
-    """The network at the size and with the resize rule that the model was given."""
+    """The network at the size and with the rules that the user chose for the model."""
     kinds = {(len(item.input_shape), item.input_shape[0], item.task) for item in (info, network)}
     if len(kinds) > 1:
         raise ModelError(
@@ -153,7 +170,7 @@ def _as_converted(network: Network, info: ModelInfo) -> Network:
             f"({network.task}, input {show(network.input_shape)})"
         )
     sized = network.resized(info.size) if network.size else network
-    network = replace(sized, resize=info.resize, dynamic_size=info.dynamic_size)
+    network = with_chosen_rules(replace(sized, dynamic_size=info.dynamic_size), info)
     check_options(network, info.options)
     if not info.outputs.keys() <= output_names(network, info.options).keys():
         raise ModelError(f"the model has the outputs {', '.join(info.outputs)}, which this network does not give")

@@ -3,11 +3,14 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 from helpers import PICTURES, SAMPLE, cfg_text, cli, conv, write_model
+
+from dark2onnx.model.precisions import PRECISIONS
 
 
 def test_convert_summary(capsys, tmp_path):
@@ -34,7 +37,7 @@ def test_verify_remembers_the_options_of_convert(capsys, tmp_path):
 def test_a_failed_check_exits_1_and_writes_nothing(capsys, tmp_path, sample_file, monkeypatch):
     status, out, _ = cli(capsys, "verify", sample_file, SAMPLE, "--tolerance", "1e-12")
     assert status == 1 and "The first to differ is layer 0 [convolutional] on line" in out
-    monkeypatch.setattr("dark2onnx.verification.verifier.DEFAULT_TOLERANCES", {"fp32": 0})
+    monkeypatch.setitem(PRECISIONS, "fp32", replace(PRECISIONS["fp32"], tolerance=0))
     monkeypatch.setattr("dark2onnx.verification.verifier._NOISE_MARGIN", 0)
     (tmp_path / "m.onnx").write_text("earlier")
     assert cli(capsys, "convert", SAMPLE, "-o", tmp_path / "m.onnx", "--verify")[0] == 1

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -6,6 +8,7 @@ from onnx import numpy_helper
 
 import dark2onnx
 from dark2onnx.model.options import Options
+from dark2onnx.model.precisions import PRECISIONS
 from dark2onnx.verification import layers, verifier
 from dark2onnx.verification.comparison import detections_error, error
 from dark2onnx.verification.feeds import make_feeds
@@ -158,7 +161,7 @@ def test_int8_may_move_only_the_boxes_that_nobody_sees(tmp_path, layout, objectn
 
 
 def test_the_default_tolerance_widens_only_to_a_network_s_own_rounding(sample, monkeypatch):
-    monkeypatch.setitem(verifier.DEFAULT_TOLERANCES, "fp32", 1e-9)
+    monkeypatch.setitem(PRECISIONS, "fp32", replace(PRECISIONS["fp32"], tolerance=1e-9))
     monkeypatch.setattr(verifier, "_NOISE_MARGIN", 20)
     model = dark2onnx.convert(sample)
     report = dark2onnx.verify(model, sample)

@@ -8,6 +8,7 @@ import onnx_graphsurgeon as gs
 from dark2onnx.compiler.emitter import IR_VERSION, OPSET, Emitter
 from dark2onnx.compiler.lowering.inputs import lower_input
 from dark2onnx.compiler.lowering.layouts import BUILDERS, Tail
+from dark2onnx.compiler.lowering.objectness_first import gated_heads, lower_gated_heads
 from dark2onnx.compiler.lowering.operations import LOWERINGS
 from dark2onnx.compiler.surgery import Dim, Tensor, is_constant, is_static, typed
 from dark2onnx.ir.network import INPUT, Network, Node
@@ -29,11 +30,17 @@ def lower(network: Network, options: Options) -> gs.Graph:
         graph.inputs.append(tensors[name])
     direct, shapes = direct_outputs(network, options), _known_shapes(network)
     layout = layout_of(network, options)
+    gated = gated_heads(network, options)
+    later = {network.output, *(node.output for head in gated for node in head.nodes)} if gated else set()
     for node in _nodes_to_lower(network, [*layout_values(network, options), *direct.values()]):
+        if node.output in later or not all(name in tensors for name in node.inputs):
+            continue
         emit.scope = node.output.partition("/")[0]
         tensor = LOWERINGS[type(node.op)](emit, node.op, *(tensors[name] for name in node.inputs))
         tensor.name = node.output
         tensors[node.output] = tensor if is_constant(tensor) else typed(tensor, [batch, *shapes[node.output]])
+    if gated:
+        tensors |= lower_gated_heads(emit, network, options, gated, tensors)
     emit.scope = "output"
     outputs = BUILDERS[layout.key](Tail(emit, network, options, tensors, frame)) if layout.outputs else {}
     outputs |= {role: typed(emit("Identity", tensors[name]), tensors[name].shape) for role, name in direct.items()}

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.lowering.inputs import Frame
-from dark2onnx.compiler.lowering.nms import Nms, lower_nms
+from dark2onnx.compiler.lowering.nms import lower_nms
 from dark2onnx.compiler.lowering.shapes import dims, to_float
 from dark2onnx.compiler.surgery import Tensor, typed
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import OBJECTNESS
 from dark2onnx.model.layouts import TRUNCATED, LayoutKey
+from dark2onnx.model.nms import Nms
 from dark2onnx.model.options import Options
 
 Outputs = dict[str, Tensor]  # by role

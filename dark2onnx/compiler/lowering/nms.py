@@ -16,41 +16,11 @@ from dark2onnx.compiler.emitter import OPSET, Emitter
 from dark2onnx.compiler.lowering.overlap import describe_pairs, suppression_matrix
 from dark2onnx.compiler.lowering.shapes import dims, pick_columns, to_float
 from dark2onnx.compiler.surgery import Tensor, typed
-from dark2onnx.ir.network import Network
-from dark2onnx.ir.rules import NmsRule
 from dark2onnx.model.layouts import TRUNCATION_CAUSES
-from dark2onnx.model.options import MOST_NMS_CANDIDATES, Options
-from dark2onnx.model.signature import nms_rows
+from dark2onnx.model.nms import Nms
 
-_ROUNDS = 12
 _BLOCK = 32  # pairs that the loop compares with all the others at a time
 _CODES = {flag: float(code) for code, flag in TRUNCATION_CAUSES.items()}
-
-
-@dataclass(frozen=True)
-class Nms:
-    rule: NmsRule
-    score_threshold: float
-    iou_threshold: float
-    rows: int
-    candidates: int
-    rounds: int | None  # unrolled, with every shape fixed. None is a Loop, sized to the pairs that pass
-
-    @classmethod
-    def of(cls, network: Network, options: Options) -> "Nms":
-        usual = _fixed_room(network, options) if options.for_gpu else MOST_NMS_CANDIDATES
-        rounds = (options.nms_rounds or _ROUNDS) if options.for_gpu else None
-        room = (nms_rows(network, options), options.max_candidates or usual)
-        return cls(network.nms, options.score_threshold, options.iou_threshold, *room, rounds)
-
-
-def _fixed_room(network: Network, options: Options) -> int:
-    """The work grows with the square of this, so it follows the number of boxes, and with it the network's own work."""
-    if options.score_threshold < 0.1:
-        room = 2048
-    else:
-        room = int(np.clip(network.shapes[network.output][1] // 2048 * 128, 256, 1024))
-    return max(room, options.max_detections or 0)
 
 
 @dataclass(frozen=True)

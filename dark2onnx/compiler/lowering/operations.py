@@ -105,7 +105,12 @@ def candidates(emit: Emitter, op: ops.Candidates, x: Tensor) -> Tensor:
 
 
 def place_boxes(emit: Emitter, op: ops.PlaceBoxes, relative: Tensor, feed: Tensor, images: Tensor) -> Tensor:
-    """One multiplication and one addition, by tables that fold to constants when the size is fixed."""
+    scale, offset = box_tables(emit, op, feed, images)
+    return emit("Add", emit("Mul", relative, scale), offset)
+
+
+def box_tables(emit: Emitter, op: ops.PlaceBoxes, feed: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+    """A factor and an offset for each candidate, [1, 4, N]. They fold to constants when the size is fixed."""
 
     def rows(centre: Any, size: Any) -> Any:
         """Values for x, y, w and h, of shape [4, anchors, 1, 1]."""
@@ -123,8 +128,7 @@ def place_boxes(emit: Emitter, op: ops.PlaceBoxes, relative: Tensor, feed: Tenso
     in_cells, in_pixels = (op.anchors, 0) if op.anchors_in_cells else (0, op.anchors)
     scale = emit("Add", emit("Mul", stride, rows(op.gain, in_cells)), rows(0, in_pixels))
     scale = emit("Expand", scale, emit("Shape", offset))
-    scale, offset = (emit("Reshape", table, [1, 4, -1]) for table in (scale, offset))
-    return emit("Add", emit("Mul", relative, scale), offset)
+    return emit("Reshape", scale, [1, 4, -1]), emit("Reshape", offset, [1, 4, -1])
 
 
 LOWERINGS: dict[type[ops.Op], Callable[..., Tensor]] = {

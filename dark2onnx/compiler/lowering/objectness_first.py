@@ -1,0 +1,123 @@
+"""Computes a head's objectness first, and its boxes and classes only in the cells where that can pass the threshold.
+
+A score is objectness times a probability, so no other cell can give a detection. The chosen cells become a map of one
+column, on which the head's own convolution and decoding run as they are.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx import TensorProto
+
+from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.lowering.operations import LOWERINGS, box_tables, conv
+from dark2onnx.compiler.lowering.shapes import dims, to_float
+from dark2onnx.compiler.surgery import Tensor, is_constant, typed
+from dark2onnx.ir import ops
+from dark2onnx.ir.network import Head, Network, Node
+from dark2onnx.model.options import Options
+from dark2onnx.model.readable import GATE
+from dark2onnx.model.signature import direct_outputs, layout_of
+
+_ROUNDING = 1e-4  # between the two computations of a cell's objectness
+_FEWEST_CLASSES = 10  # with fewer, choosing the cells costs as much as it saves
+_OBJECTNESS_ENTRY = {"exp": 4, "squared": 4, "squared-no-sigmoid": 4, "softmax": 4, "gaussian": 8}
+
+
+@dataclass(frozen=True)
+class GatedHead:
+    head: Head
+    features: str  # what its convolution reads
+    convolution: ops.Conv
+    nodes: list[Node]  # from that convolution to the head's candidates
+
+
+def gated_heads(network: Network, options: Options) -> list[GatedHead]:
+    """All the heads, or none. GPUs need fixed shapes, and reduced precisions are chosen on the whole maps."""
+    is_plain_cpu_graph = options.tune != "none" and not options.for_gpu and not options.numbers.is_reduced
+    if not (layout_of(network, options).suppresses and is_plain_cpu_graph and network.classes >= _FEWEST_CLASSES):
+        return []
+    heads = [_gated(network, *pair) for pair in zip(network.heads, network.candidates_by_head(), strict=False)]
+    found = [head for head in heads if head]
+    inside = {node.output for head in found for node in head.nodes}
+    needed = network.nodes_for([network.output, *direct_outputs(network, options).values()])
+    read_outside = {name for node in needed if node.output not in {*inside, network.output} for name in node.inputs}
+    is_private = inside.isdisjoint({*read_outside, *direct_outputs(network, options).values()})
+    return found if len(found) == len(heads) and is_private else []
+
+
+def _gated(network: Network, head: Head, candidates: str) -> GatedHead | None:
+    writers = {node.output: node for node in network.nodes}
+    writer = writers.get(head.feed)
+    if head.form == "squared-no-sigmoid":  # its sigmoid is the convolution's activation
+        writer = writers.get(writer.inputs[0]) if writer and writer.op == ops.Unary("sigmoid") else None
+    if head.form not in _OBJECTNESS_ENTRY or writer is None or not isinstance(writer.op, ops.Conv):
+        return None
+    op = writer.op
+    if (op.weights.shape[2:], op.strides, op.groups) != ((1, 1), (1, 1), 1) or any(op.pads):
+        return None
+    return GatedHead(head, writer.inputs[0], op, network.nodes_for([candidates], known=writer.inputs))
+
+
+def lower_gated_heads(
+    emit: Emitter, network: Network, options: Options, heads: list[GatedHead], tensors: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """The heads' values and the network's output, over the chosen cells only."""
+    gate = emit.tensor(options.score_threshold - _ROUNDING)
+    gate.name = GATE
+    values: dict[str, Tensor] = {}
+    for gated in heads:
+        values |= _lower_head(emit, network, gated, tensors, gate)
+    if len(heads) > 1:
+        parts = [values[name] for name in network.candidates_by_head()]
+        values[network.output] = typed(emit("Concat", *parts, axis=2), parts[0].shape)
+        values[network.output].name = network.output
+    return values
+
+
+def _lower_head(
+    emit: Emitter, network: Network, gated: GatedHead, tensors: Mapping[str, Tensor], gate: Tensor
+) -> dict[str, Tensor]:
+    features, anchors = tensors[gated.features], len(gated.head.anchors)
+    batch, channels = features.shape[:2]
+    emit.scope = gated.nodes[0].output.partition("/")[0]
+    cells = _likely_cells(emit, gated, features, gate)
+    chosen = emit("Gather", emit("Reshape", features, [0, channels, -1, 1]), cells, axis=2)
+    values = {gated.features: typed(chosen, [batch, channels, None, 1])}
+    for node in gated.nodes:
+        emit.scope = node.output.partition("/")[0]
+        inputs = [values[name] if name in values else tensors[name] for name in node.inputs]
+        if isinstance(node.op, ops.PlaceBoxes):
+            scale, offset = (
+                emit("Reshape", emit("Gather", emit("Reshape", table, [1, 4, anchors, -1]), cells, axis=3), [1, 4, -1])
+                for table in box_tables(emit, node.op, features, inputs[2])
+            )
+            tensor = emit("Add", emit("Mul", inputs[0], scale), offset)
+        else:
+            tensor = LOWERINGS[type(node.op)](emit, node.op, *inputs)
+        if node.output != gated.head.objectness:  # that name belongs to the objectness of all the cells
+            tensor.name = node.output
+        rows, *sides = network.shapes[node.output] or (1,)
+        values[node.output] = (
+            tensor if is_constant(tensor) else typed(tensor, [batch, rows, None, *[1] * len(sides[1:])])
+        )
+    del values[gated.features]
+    return values
+
+
+def _likely_cells(emit: Emitter, gated: GatedHead, features: Tensor, gate: Tensor) -> Tensor:
+    """In their own order: the cells in which any anchor of any picture passes, and the first, so that there is one."""
+    op, anchors = gated.convolution, len(gated.head.anchors)
+    filters = slice(_OBJECTNESS_ENTRY[gated.head.form], None, len(op.weights) // anchors)
+    bias = None if op.bias is None else np.ascontiguousarray(op.bias[filters])
+    logits = conv(emit, replace(op, weights=np.ascontiguousarray(op.weights[filters]), bias=bias), features)
+    objectness = emit(
+        "Sigmoid", emit("Reshape", typed(logits, [features.shape[0], anchors, *features.shape[2:]]), [0, 1, -1])
+    )
+    objectness.name = gated.head.objectness
+    area = emit("Mul", dims(emit, features, 2), dims(emit, features, 3))
+    best = emit("ReduceMax", emit("Reshape", objectness, emit("Concat", [-1], area, axis=0)), axes=[0], keepdims=0)
+    passing = to_float(emit, emit("Greater", best, gate))
+    marked = emit("Concat", [1.0], emit("Slice", passing, [1], area), axis=0)
+    return emit("Reshape", emit("NonZero", emit("Cast", marked, to=TensorProto.BOOL)), [-1])

@@ -1,0 +1,94 @@
+"""Checks of the float32 steps after the heads, by themselves."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from dark2onnx.base.types import Array
+from dark2onnx.ir.network import INPUT
+from dark2onnx.model.metadata import info_of
+from dark2onnx.model.readable import has_decoder, readable
+from dark2onnx.oracle import layouts
+from dark2onnx.oracle.evaluation import compute
+from dark2onnx.verification.feeds import crowded_candidates
+from dark2onnx.verification.subject import Arrays, Subject
+
+
+def decoding_errors(subject: Subject, feed: Arrays) -> list[float]:
+    """Of each check that applies to this model."""
+    info, errors = subject.info, []
+    if has_decoder(subject.model):
+        errors += _from_the_heads(_with_decoder(subject), feed)
+    elif info.options.numbers.is_reduced and info.layout.outputs:
+        # The precision's wide tolerance would let wrong anchors through.
+        errors += _from_the_heads(subject, feed)
+    if info.layout.suppresses:
+        errors.append(_on_a_crowd(subject, feed))
+    return errors
+
+
+def _with_decoder(raw: Subject) -> Subject:
+    """A model of the raw layout as `detect` runs it."""
+    model = readable(raw.model)
+    subject = Subject(model, info_of(model), raw.network, raw.open_session)
+    subject.tensors |= {value: raw.info.outputs[role] for role, value in raw.network.raw_outputs.items()}
+    return subject
+
+
+def _from_the_heads(subject: Subject, feed: Arrays) -> list[float]:
+    """The oracle decodes the model's own head maps."""
+    network, maps = subject.network, set(subject.network.raw_outputs.values())
+    if not maps or not maps <= subject.tensors.keys():
+        return []
+    inputs, placement = subject.oracle_inputs(feed)
+    images, results = inputs[INPUT], subject.exposing(maps | subject.decisive).run(feed)
+    shapes = network.resized((images.shape[3], images.shape[2])).shapes
+
+    def in_model(value: str) -> Array:
+        return subject.value_in(results, value, (len(images), *shapes[value]))
+
+    known = inputs | {value: in_model(value) for value in maps}
+    if any(known[value].shape[1:] != shapes[value] for value in maps):
+        return [np.inf]
+    after_heads, errors = {node.output for node in network.nodes_for([network.output], known)}, []
+
+    def observe(value: str, decoded: Array) -> Array:
+        if value not in subject.decisive or value not in after_heads:
+            return decoded
+        errors.append(subject.value_error(value, in_model(value), decoded, images))
+        return in_model(value)
+
+    values = compute(network, known, layouts.needed_values(network, subject.info.options), observe)
+    want, frame = subject.expected_outputs(values, placement), layouts.frame_of(values, placement)
+    return [*errors, *subject.output_errors(results, want, frame, subject.box_roles).values()]
+
+
+def _on_a_crowd(subject: Subject, feed: Arrays) -> float:
+    """Pictures may give no detections at all, so NMS also runs on candidates that keep it busy."""
+    network, (inputs, placement) = subject.network, subject.oracle_inputs(feed)
+    batch, _, height, width = inputs[INPUT].shape
+    shapes = network.resized((width, height)).shapes
+    given = {value: np.ones((batch, *shapes[value]), np.float32) for value in network.side_outputs.values()}
+    given[network.output] = crowded_candidates((batch, *shapes[network.output]), (width, height))
+    if not given.keys() <= subject.tensors.keys():
+        return np.inf
+    tail = _part_between(subject.model, given, [subject.info.outputs[role] for role in subject.box_roles])
+    got, values = subject.open_session(tail).run({**feed, **given}), inputs | given
+    want = layouts.model_outputs(replace(network, states={}), replace(subject.info.options, tap=()), values, placement)
+    return max(subject.output_errors(got, want, layouts.frame_of(values, placement), subject.box_roles).values())
+
+
+def _part_between(model: onnx.ModelProto, given: Arrays, names: Collection[str]) -> onnx.ModelProto:
+    """The part of a model between some tensors, which become inputs, and some outputs."""
+    wanted, nodes = set(names), []
+    for node in reversed(model.graph.node):
+        if wanted.intersection(node.output) and given.keys().isdisjoint(node.output):
+            wanted.update(node.input, *(inner.input for attribute in node.attribute for inner in attribute.g.node))
+            nodes.append(node)
+    inputs = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name, x in given.items()]
+    outputs = [value for value in model.graph.output if value.name in names]
+    constants = [constant for constant in model.graph.initializer if constant.name in wanted]
+    graph = onnx.helper.make_graph(nodes[::-1], "tail", [*model.graph.input, *inputs], outputs, constants)
+    return onnx.helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
