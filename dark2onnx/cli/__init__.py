@@ -9,6 +9,7 @@ from dark2onnx.base.errors import AccuracyError, Dark2OnnxError
 from dark2onnx.cli import bench, bundle, convert, detect, evaluate, inspect, verify
 from dark2onnx.cli.help import Command, Program
 from dark2onnx.cli.output import complain
+from dark2onnx.cli.process import as_program
 from dark2onnx.version import __version__
 
 _COMMANDS = {
@@ -47,14 +48,15 @@ def _program(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    try:
-        app(arguments, prog_name="dark2onnx")
-    except Dark2OnnxError as error:
-        complain(str(error))
-        sys.exit(1 if isinstance(error, AccuracyError) else 2)
-    except OSError as error:
-        complain(str(error))
-        sys.exit(2)
-    except MemoryError:
-        complain("out of memory. Try a smaller --size or --batch")
-        sys.exit(2)
+    with as_program():
+        try:
+            app(arguments, prog_name="dark2onnx")
+        except Dark2OnnxError as error:
+            complain(str(error))
+            sys.exit(1 if isinstance(error, AccuracyError) else 2)
+        except OSError as error:
+            complain(str(error))
+            sys.exit(2)
+        except MemoryError:
+            complain("out of memory. Try a smaller --size or --batch")
+            sys.exit(2)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dark2onnx.base.errors import Dark2OnnxError, FileError, OptionError
-from dark2onnx.base.files import is_file
+from dark2onnx.base.errors import Dark2OnnxError, OptionError
+from dark2onnx.base.files import check_writable, is_file
 from dark2onnx.base.types import PathLike
 
 if TYPE_CHECKING:
@@ -17,16 +17,12 @@ def choose_destination(output: str | None, source: Path, inputs: Iterable[PathLi
     """Checked before the conversion, so that no time is lost on a file that cannot be written."""
     is_folder = output is None or output.endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112
     target = Path(output or "", f"{source.stem}.onnx" if is_folder else "")
-    if not is_file(target):
-        return target
-    if any(path and is_file(Path(path)) and target.samefile(path) for path in inputs):
-        raise OptionError(f"{target} is one of the source files. Choose another --output")
-    real = target.resolve()
-    if real.suffix.lower() != ".onnx":
-        what = f"is a link to {real}, which is" if target.is_symlink() else "exists and is"
-        raise OptionError(f"{target} {what} not an .onnx file, so it is left alone. Choose another --output")
-    if not real.stat().st_mode & 0o222:
-        raise FileError(f"{target} is read-only, so it is left alone. Choose another --output")
+    if is_file(target):
+        if any(path and is_file(Path(path)) and target.samefile(path) for path in inputs):
+            raise OptionError(f"{target} is one of the source files. Choose another --output")
+        if target.suffix.lower() != ".onnx":
+            raise OptionError(f"{target} exists and is not an .onnx file, so it is left alone. Choose another --output")
+    check_writable(target)
     return target
 
 
