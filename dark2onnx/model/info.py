@@ -12,6 +12,7 @@ from dark2onnx.ir.source import Source
 from dark2onnx.model.layouts import Layout, find_layout
 from dark2onnx.model.options import Options
 from dark2onnx.model.signature import output_names
+from dark2onnx.model.tuning import Tuning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,7 @@ class ModelInfo(NetworkFacts):
     resize: ResizeRule
     nms: NmsRule
     heads: tuple[HeadDecoding, ...]
+    tuning: Tuning | None = None
 
     @classmethod
     def of(cls, network: Network, options: Options) -> "ModelInfo":

@@ -94,7 +94,7 @@ def _parse(properties: Mapping[str, str], version: int) -> ModelInfo:
     info = ModelInfo(
         options=Options(**{name: value for name, value in stored["options"].items() if name in _STORED_OPTIONS}),
         **vars(msgspec.convert(stored["network"], NetworkFacts)),
-        **{key: _record(key, stored[key]) for key in _RECORDS},
+        **{key: _record(key, stored[key]) for key in _RECORDS if key in stored},
     )
     needed = {*info.layout.by_role(len(info.heads)), *(["output0"] if info.layout.passes_on == "result" else [])}
     if missing := needed - {*info.outputs, TRUNCATED}:
