@@ -1,6 +1,7 @@
 """Adding nodes to a graphsurgeon graph. The lowering and the passes share it."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx_graphsurgeon as gs
 
 from dark2onnx.compiler.surgery import Tensor, scope_of
 
+# What the lowering and the passes write. opsets.py translates the finished graph.
 OPSET = 17
 IR_VERSION = 8
 
@@ -51,3 +53,31 @@ class Emitter:
         if array.dtype == np.float64:
             array = array.astype(np.float32)
         return gs.Constant(self.new_name(label), array)
+
+
+def replace_nodes(graph: gs.Graph, rewrite: Callable[[Emitter, gs.Node], list[Tensor] | None]) -> None:
+    """Offer each node to `rewrite`, in order, and those of subgraphs too.
+
+    It may edit the node and return None. Or it emits other nodes, and returns a fresh tensor for each of the node's
+    outputs. The new nodes then take its place and write its outputs, but for those that nothing reads.
+    """
+    emit, nodes = Emitter(graph), list(graph.nodes)
+    results = {output.name for output in graph.outputs}
+    graph.nodes = []
+    for node in nodes:
+        for body in node.subgraphs():
+            replace_nodes(body, rewrite)
+        emit.scope = node.name
+        replacements = rewrite(emit, node)
+        if replacements is None:
+            graph.nodes.append(node)
+            continue
+        outputs = list(node.outputs)
+        node.inputs.clear()
+        node.outputs.clear()
+        for output, replacement in zip(outputs, replacements, strict=True):
+            (writer,) = replacement.inputs
+            if output.outputs or output.name in results:
+                writer.outputs = [output]
+            else:
+                graph.nodes = [other for other in graph.nodes if other is not writer]
