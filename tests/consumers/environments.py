@@ -17,7 +17,10 @@ RUNNERS = Path(__file__).resolve().parent / "runners"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dark2onnx-tests"
 
 _NUMPY, _RUNTIME = "numpy==2.4.6", "onnxruntime==1.32.0"
+_OLD_NUMPY = "numpy==1.26.4"
 _REQUIREMENTS = {
+    "opencv-4.5.5": ["opencv-python-headless==4.5.5.64", _OLD_NUMPY],
+    "opencv-4.6": ["opencv-python-headless==4.6.0.66", _OLD_NUMPY],  # as in Debian 12
     "opencv-4": ["opencv-python-headless==4.14.0.94", _NUMPY],
     "opencv-5": ["opencv-python-headless==5.1.0.95", _NUMPY],
     "openvino": ["openvino==2026.5.1", "pillow==13.0.0", _NUMPY],
@@ -25,10 +28,25 @@ _REQUIREMENTS = {
     "onnxruntime-1.22": ["onnxruntime==1.22.1", "ruamel.yaml~=0.18.0", "pillow==13.0.0", _NUMPY],
     "triton": ["nvidia-pytriton==0.7.0", "tritonclient[all]==2.76.0", "pillow==13.0.0", _RUNTIME],
     "ultralytics": ["ultralytics-opencv-headless==8.4.190", "tritonclient[all]==2.76.0", "onnx==1.24.0", _RUNTIME],
+    "onnxruntime-1.0": ["onnxruntime==1.0.0", "numpy==1.21.6"],  # the first with opset 11
+    "ncnn": ["pnnx==20261020", "ncnn==1.0.20261020", "pillow==13.0.0", _NUMPY],
+    "rknn": [
+        *("onnx==1.18.0", "onnxruntime==1.22.1", "protobuf==4.25.4", "setuptools<80", _OLD_NUMPY),
+        *("opencv-python-headless==4.11.0.86", "fast-histogram", "psutil", "ruamel.yaml", "scipy", "tqdm"),
+    ],
+    "litert": ["onnx2tf==2.6.9"],
     "ray": ["--editable", f"{ROOT}[cpu,ray]", "ray==2.61.0"],
 }
-# Several gigabytes. These go through pip, because uv does not look in the local wheel folders that pip is set to use.
-_THROUGH_PIP = {"ultralytics": ["torch==2.14.1", "torchvision==0.29.1"]}
+# Large. These go through pip, because uv does not look in the local wheel folders that pip is set to use.
+_THROUGH_PIP = {
+    "ultralytics": ["torch==2.14.1", "torchvision==0.29.1"],
+    "ncnn": ["torch==2.13.0"],
+    "rknn": ["torch==2.13.0"],
+}
+# It asks for an old PyTorch, whose only build is gigabytes of CUDA, and it works beside the new one.
+_WITHOUT_DEPENDENCIES = {"rknn": ["rknn-toolkit2==2.5.0"]}
+# From conda-forge.
+_OTHER_PYTHON = {"onnxruntime-1.0": "3.7", "litert": "3.12"}
 _NODE_PACKAGE = "onnxruntime-web@1.31.1"
 
 # Nothing may report home, install, or listen beyond loopback.
@@ -46,15 +64,23 @@ QUIET = {
 def python_of(consumer: str) -> Path:
     requirements, heavy = _REQUIREMENTS[consumer], _THROUGH_PIP.get(consumer, [])
     project = (ROOT / "pyproject.toml").read_text() if "--editable" in requirements else ""
+    alone, version = _WITHOUT_DEPENDENCIES.get(consumer, []), _OTHER_PYTHON.get(consumer)
     base = Path(sys.executable).resolve()
-    with _kept(consumer, requirements, heavy, project, str(base), sys.version) as (folder, is_new):
+    with _kept(consumer, requirements + alone, heavy, project, str(base), version or sys.version) as (folder, is_new):
         python = folder / "bin" / "python"
-        if is_new:
+        if is_new and version:
+            assert shutil.which("micromamba"), f"{consumer} needs Python {version}: install micromamba to get it"
+            folder.rmdir()
+            _install("micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", f"python={version}", "pip")
+            _install(python, "-m", "pip", "install", "--no-compile", *requirements)
+        elif is_new:
             uv = [sys.executable, "-m", "uv", "--no-config"]
             _install(*uv, "venv", "--allow-existing", "--python", base, folder)
             if heavy:
                 _install(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *heavy)
             _install(*uv, "pip", "install", "--python", python, *requirements)
+            if alone:
+                _install(*uv, "pip", "install", "--python", python, "--no-deps", *alone)
     return python
 
 
