@@ -1,0 +1,174 @@
+"""Finding the pictures that a path names: a file, a folder or a list file."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+
+from dark2onnx.base.errors import PictureError
+from dark2onnx.base.files import is_file, read_lines, real_path, search_folders
+from dark2onnx.base.types import PathLike
+from dark2onnx.base.values import as_path
+from dark2onnx.vision.formats import is_picture
+
+LIST_FILE_BYTES = 512 << 20
+_LIST_SUFFIXES = (".txt", ".list", ".lst", ".part")
+
+
+@dataclass(frozen=True)
+class PictureFile:
+    """A picture's path, and how it was found."""
+
+    path: Path
+    origin: Path  # the file, folder or list file that was asked for
+    relative: Path  # below that folder, or below the folder that holds all of a list's pictures
+    error: str | None = None  # for a line of a list file that names no picture
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def find_files(paths: Iterable[PathLike]) -> Iterator[PictureFile]:
+    """Files as they are, the lines of list files, and the pictures in and below folders, which are searched lazily."""
+    for given in paths:
+        if isinstance(given, PictureFile):
+            yield given
+            continue
+        path = as_path("a picture", given)
+        if is_folder(path):
+            yield from _search(path)
+        elif is_list_file(path):
+            yield from read_list(path)
+        else:
+            yield PictureFile(path, path, Path(path.name))
+
+
+def find_pictures(paths: Iterable[PathLike]) -> Iterator[Path]:
+    """As `find_files`, but a list file's line that names no picture is an error."""
+    for file in find_files(paths):
+        if file.error:
+            raise PictureError(file.error)
+        yield file.path
+
+
+def is_folder(path: PathLike) -> bool:
+    """Unlike `Path.is_dir`, an impossible name only means no."""
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def is_list_file(path: Path) -> bool:
+    return path.suffix.lower() in _LIST_SUFFIXES and is_file(path) and not is_picture(path)
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sorting key under which frame-9 comes before frame-10."""
+    pieces = re.split(r"([0-9]+)", name.casefold())
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
+
+
+def _search(top: Path) -> Iterator[PictureFile]:
+    """A folder's files, then its subfolders. Hidden ones are left out, and no link leads into a folder twice."""
+
+    def refuse(error: OSError) -> None:
+        raise PictureError(f"{error.filename}: cannot be read: {error.strerror}") from error
+
+    def visible(names: list[str]) -> list[str]:
+        return sorted((name for name in names if not name.startswith(".")), key=natural_order)
+
+    entered, found_any = set[Path](), False
+    for name, subfolders, files in os.walk(top, onerror=refuse, followlinks=True):
+        folder = Path(name)
+        if real_path(folder) in entered:
+            subfolders.clear()
+            continue
+        entered.add(real_path(folder))
+        subfolders[:] = visible(subfolders)
+        below = folder.relative_to(top)
+        for path in filter(is_picture, (folder / file for file in visible(files))):
+            found_any = True
+            yield PictureFile(path, top, below / path.name)
+    if not found_any:
+        raise PictureError(f"{top}: there are no pictures in this folder")
+
+
+def read_list(path: Path) -> list[PictureFile]:
+    """The pictures of a list file such as Darknet's valid.txt, one a line, in its order."""
+    lines = enumerate(read_lines(path, limit=LIST_FILE_BYTES), 1)
+    entries = [(number, *_folder_and_name(line)) for number, line in lines if line.strip()]
+    if not entries:
+        raise PictureError(f"{path} lists no pictures")
+    names = defaultdict(list)
+    for _, written, name in entries:
+        names[written].append(name)
+    folders = _local_folders(names, path)
+    below = _below_common_folder(list(folders.values()))
+    files = []
+    for number, written, name in entries:
+        folder = folders.get(written)
+        if folder and is_file(picture := folder / name):
+            files.append(PictureFile(picture, path, below[folder] / name))
+        else:
+            error = f"{path}, line {number}: no such picture: {(written + name)[:200]}"
+            if not folders:  # so it is no list of pictures, or they are all elsewhere
+                raise PictureError(error)
+            files.append(PictureFile(Path(written + name), path, Path(name), error))
+    return files
+
+
+def _folder_and_name(line: str) -> tuple[str, str]:
+    # Windows puts quotes around a copied path.
+    folder, slash, name = line.strip().strip('"').replace("\\", "/").rpartition("/")
+    return folder + slash, name
+
+
+def _local_folders(names: dict[str, list[str]], holder: Path) -> dict[str, Path]:
+    """The folder here for each written one. A folder is placed as a whole, so a namesake never fills a gap in it."""
+    beside, above, here = search_folders(holder)
+    folders, moved = {}, []
+    for written, held in names.items():
+        places = _holding([base / written for base in (beside, above, here)], held)
+        if places:
+            folders[written] = places[0]
+        elif place := _moved_folder(written, held, holder, (beside, above)):
+            folders[written] = place
+            moved.append(written)
+    claims = defaultdict(list)
+    for written, place in folders.items() if moved else ():
+        claims[real_path(place)].append(written)
+    for written in moved:
+        for other in claims[real_path(folders[written])]:
+            if other != written and (shared := set(names[written]) & set(names[other])):
+                name = min(shared)
+                raise PictureError(
+                    f"{holder}: {written}{name} and {other}{name} would both be {folders[written] / name}. "
+                    "Correct the paths in this list"
+                )
+    return folders
+
+
+def _moved_folder(written: str, names: Sequence[str], holder: Path, bases: Sequence[Path]) -> Path | None:
+    """Another machine's folder, by the longest end of its path that is found below one of `bases`."""
+    parts = PurePosixPath(written).parts
+    for start in range(1, len(parts)):
+        places = _holding([base.joinpath(*parts[start:]) for base in bases], names)
+        if len({real_path(place) for place in places}) > 1:
+            raise PictureError(
+                f"{holder}: {written} could be {places[0]} or {places[1]}. Correct the paths in this list"
+            )
+        if places:
+            return places[0]
+    return holder.parent if _holding([holder.parent], names) else None
+
+
+def _holding(folders: Iterable[Path], names: Sequence[str]) -> list[Path]:
+    return [folder for folder in folders if is_folder(folder) and any(is_file(folder / name) for name in names)]
+
+
+def _below_common_folder(folders: Sequence[Path]) -> dict[Path, Path]:
+    parts = {folder: Path(os.path.normpath(folder.absolute())).parts for folder in folders}
+    levels = zip(*parts.values(), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return {folder: Path(*own[max(1, shared) :]) for folder, own in parts.items()}  # never with a drive's letter
