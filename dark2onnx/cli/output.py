@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from dark2onnx.base.addresses import hide_secrets_in
 from dark2onnx.base.errors import Dark2OnnxError
 from dark2onnx.cli.process import Stopped, uninterrupted
 
@@ -69,7 +70,7 @@ def notes(texts: Iterable[str]) -> None:
 
 
 def complain(text: str) -> None:
-    _paragraph(Text("error: ", "bold red"), text, stderr=True)
+    _paragraph(Text("error: ", "bold red"), hide_secrets_in(text), stderr=True)
 
 
 def suggest(label: str, *words: object) -> None:
@@ -173,7 +174,7 @@ def json_lines() -> Iterator[Callable[[Any], None]]:
 
 
 def _cause(error: BaseException) -> str:
-    return str(error) if isinstance(error, Dark2OnnxError | Stopped) else repr(error)
+    return hide_secrets_in(str(error) if isinstance(error, Dark2OnnxError | Stopped) else repr(error))
 
 
 def to_json(document: Any) -> str:

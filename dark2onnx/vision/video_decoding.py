@@ -1,0 +1,154 @@
+"""From an open video to upright RGB frames, noticing the damage that FFmpeg passes over."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import av
+import av.logging
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+
+from dark2onnx.base.errors import VideoError
+from dark2onnx.base.types import Array
+from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.video_damage import DamageCheck
+from dark2onnx.vision.video_opening import describe
+
+_USUAL_RATE = Fraction(25)
+
+
+@dataclass
+class Timing:
+    """How a video is played."""
+
+    rate: Fraction  # frames a second, on average
+    time_base: Fraction  # the unit of its timestamps, in seconds
+    pixel_aspect: Fraction  # the width of a pixel over its height, in the upright frame
+
+
+@dataclass(frozen=True)
+class Decoded:
+    image: av.VideoFrame
+    number: int
+    time: float
+
+
+class Decoder:
+    """Owns the container, and closes it when the frames end."""
+
+    def __init__(self, container: InputContainer, name: str, live: bool) -> None:
+        stream = container.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+            container.close()
+            raise VideoError(f"{name}: holds no video that can be decoded")
+        self._container, self._stream, self._name, self._live = container, stream, name, live
+        # Threads that each take a frame are the fastest, but they hold frames back, which a live source cannot afford.
+        stream.codec_context.thread_type = "SLICE" if live else "AUTO"
+        rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
+        self.timing = Timing(rate, stream.time_base or 1 / rate, stream.sample_aspect_ratio or Fraction(1))
+        self.length = stream.frames or None
+        self._damage = DamageCheck(container, stream, float(1 / rate))
+        self._reformatter = VideoReformatter()
+        self._display: list[int] | None = None
+
+    def frames(self) -> Generator[Frame, None, None]:
+        with closing(self.decode()) as decoded:
+            yield from map(self.convert, decoded)
+
+    def decode(self) -> Generator[Decoded, None, None]:
+        """Frames as the codec gives them. A live source's damaged frames are left out, but keep their numbers."""
+        clock = _Clock(self._container, self._live, float(1 / self.timing.rate))
+        done, failure = 0, None
+        with self._container, av.logging.Capture() as log:
+            try:
+                for image in self._images():
+                    log.clear()
+                    self._damage.see_frame(image)
+                    if not (self._live and image.is_corrupt):
+                        yield Decoded(image, done, clock.time_of(image))
+                    done += 1
+            except av.FFmpegError as error:
+                failure = describe(error)
+            if not self._live:
+                failure = failure or self._damage.verdict()
+        if failure or not done:
+            raise VideoError(f"{self._name}: {failure or 'there are no frames'}. Frames read: {done:,}")
+
+    def convert(self, decoded: Decoded, dropped: int = 0) -> Frame:
+        try:
+            pixels = self._reformatter.reformat(decoded.image, format="rgb24", threads=1).to_ndarray()
+        except av.FFmpegError as error:
+            raise VideoError(f"{self._name}: its colours cannot be converted: {describe(error)}") from None
+        upright = self._upright(pixels, decoded.image)
+        return Frame(upright, self._name, decoded.number, decoded.time, self._live, dropped)
+
+    def _images(self) -> Iterator[av.VideoFrame]:
+        """All that can be decoded, also when reading fails partway."""
+        # A file's last packet is flagged when it is cut short. Decoding it would lose the good frames before it too.
+        suspect: list[av.Packet[Any]] = []
+        try:
+            for packet in self._container.demux():
+                if packet.size:
+                    self._damage.see_packet(packet)
+                if packet.size and packet.stream_index == self._stream.index:
+                    suspect.append(packet)
+                    while suspect and not packet.is_corrupt:
+                        yield from self._decode(suspect.pop(0))
+        except av.FFmpegError:
+            yield from self._decode(None)
+            raise
+        yield from self._decode(None)
+
+    def _decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
+        try:
+            return self._stream.decode(packet)
+        except av.FFmpegError:
+            self._damage.mark()
+            return []
+
+    def _upright(self, pixels: Array, image: av.VideoFrame) -> Array:
+        """Turned and mirrored as players do it, by the display matrix: x' = a x + c y, and y' = b x + d y."""
+        if self._display is None:
+            matrix = image.side_data.get("DISPLAYMATRIX")
+            self._display = np.frombuffer(matrix, np.int32)[[0, 1, 3, 4]].tolist() if matrix else [1, 0, 0, 1]
+            if abs(self._display[1]) > abs(self._display[0]):
+                self.timing.pixel_aspect = 1 / self.timing.pixel_aspect
+        a, b, c, d = self._display
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+
+
+class _Clock:
+    """Seconds since the first frame. They always rise, also where timestamps are missing or start again."""
+
+    def __init__(self, container: InputContainer, live: bool, frame_seconds: float) -> None:
+        stream = container.streams.best("video")
+        assert stream and stream.time_base
+        self._tick, self._step = stream.time_base, frame_seconds
+        self._by_arrival = live and av.format.Flags.no_timestamps in av.format.Flags(container.format.flags)
+        self._paces = live and container.format.name == "hls"
+        self._origin: float | None = None
+        self._previous: float | None = None
+        self._started = 0.0
+
+    def time_of(self, image: av.VideoFrame) -> float:
+        now = time.monotonic()
+        stamp = now if self._by_arrival else None if image.pts is None else float(image.pts * self._tick)
+        if self._previous is None:
+            seconds, self._started = 0.0, now
+        else:
+            seconds = self._previous + self._step
+        if stamp is not None:
+            if self._origin is None or (self._previous is not None and stamp - self._origin <= self._previous):
+                self._origin = stamp - seconds
+            seconds = stamp - self._origin
+        self._previous = seconds
+        if self._paces:  # it comes a few seconds at once, and all but the last frame of those would be dropped
+            time.sleep(min(max(0, self._started + seconds - now), 1))
+        return round(seconds, 6)

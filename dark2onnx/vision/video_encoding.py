@@ -1,0 +1,102 @@
+"""Writing frames as a video."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import OutputContainer
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+
+from dark2onnx.base.errors import FileError
+from dark2onnx.base.files import writing
+from dark2onnx.base.types import Array
+from dark2onnx.vision.video_decoding import Timing
+
+
+@dataclass(frozen=True)
+class _Format:
+    container: str
+    codec: str
+    options: dict[str, str]
+    has_timestamps: bool = True
+
+
+_H264 = {"preset": "veryfast", "crf": "20"}
+FORMATS = {
+    ".mp4": _Format("mp4", "h264", _H264),
+    ".m4v": _Format("mp4", "h264", _H264),
+    ".mov": _Format("mov", "h264", _H264),
+    ".mkv": _Format("matroska", "h264", _H264),
+    ".webm": _Format("webm", "vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "28", "b": "0"}),
+    ".avi": _Format("avi", "h264", _H264 | {"bf": "0"}, has_timestamps=False),
+}
+_FINE_TICK = Fraction(1, 90_000)
+
+
+@contextmanager
+def writing_video(path: Path, timing: Timing) -> Iterator[Callable[[Array, float], None]]:
+    """Gives a function that takes a frame's RGB pixels and its time. As with `writing`, an error keeps nothing."""
+    with writing(path) as file:
+        kind = FORMATS[path.suffix.lower()]
+        try:
+            with av.open(file, "w", kind.container) as container:
+                encoder = _Encoder(container, kind, timing)
+                yield encoder.add
+                encoder.finish()
+        except av.FFmpegError as error:
+            raise FileError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+class _Encoder:
+    def __init__(self, container: OutputContainer, kind: _Format, timing: Timing) -> None:
+        self._container, self._timing = container, timing
+        self._tick = _tick(timing) if kind.has_timestamps else 1 / timing.rate
+        stream = container.add_stream(kind.codec, timing.rate, kind.options, time_base=self._tick)
+        assert isinstance(stream, av.VideoStream)
+        self._stream, self._reformatter, self._pts = stream, VideoReformatter(), -1
+
+    def add(self, pixels: Array, seconds: float) -> None:
+        # Players want 4:2:0 colour, which needs even sides.
+        height, width = pixels.shape[:2]
+        if height % 2 or width % 2:
+            pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        if self._pts < 0:
+            self._start(pixels)
+        image = self._reformatter.reformat(
+            av.VideoFrame.from_numpy_buffer(pixels),
+            self._stream.width,  # the first frame's, should the source change its size
+            self._stream.height,
+            "yuv420p",
+            dst_colorspace=Colorspace.ITU709,
+            dst_color_range=ColorRange.MPEG,
+            threads=1,
+        )
+        self._pts = max(self._pts + 1, round(seconds / self._tick))
+        image.pts, image.time_base = self._pts, self._tick
+        self._mux(image)
+
+    def finish(self) -> None:
+        self._mux(None)
+
+    def _start(self, pixels: Array) -> None:
+        codec = self._stream.codec_context
+        codec.height, codec.width = pixels.shape[:2]
+        codec.pix_fmt, codec.time_base, codec.thread_type = "yuv420p", self._tick, "AUTO"
+        codec.sample_aspect_ratio = self._timing.pixel_aspect
+        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
+        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+
+    def _mux(self, image: av.VideoFrame | None) -> None:
+        for packet in self._stream.encode(image):
+            # Only the last frame is shown for this long. The others last until the next.
+            packet.duration = max(1, round(1 / (self._timing.rate * self._tick)))
+            self._container.mux(packet)
+
+
+def _tick(timing: Timing) -> Fraction:
+    """A unit in which the source's timestamps are whole numbers, fine enough for frames timed by their arrival."""
+    return timing.time_base / max(1, int(timing.time_base / _FINE_TICK))

@@ -1,0 +1,74 @@
+"""Opening a video file, a camera or a stream with FFmpeg."""
+
+import os
+import sys
+from pathlib import Path
+
+import av
+import av.logging
+from av.container import InputContainer
+
+from dark2onnx.base.addresses import split_address
+from dark2onnx.base.errors import FileError, VideoError
+from dark2onnx.base.files import reading
+
+SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "udp", "tcp", "rtp")
+SECONDS_OF_SILENCE = 10.0
+# Cameras lose packets over UDP. FFmpeg would study a stream for five seconds, whose frames would all be stale.
+_STREAM_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000"}
+
+
+def open_file(path: Path) -> InputContainer:
+    try:
+        with reading(path):
+            pass
+    except FileError as error:
+        raise VideoError(str(error)) from None
+    # The prefix keeps a name with a colon from being read as an address. A file must not lead to the network.
+    return _open(f"file:{path}", str(path), None, {"protocol_whitelist": "file"})
+
+
+def open_camera(number: int, name: str) -> InputContainer:
+    if sys.platform == "darwin":
+        return _open(str(number), name, "avfoundation", {"framerate": "30"})
+    if sys.platform == "win32":
+        cameras = [item.name for item in av.enumerate_input_devices("dshow") if "video" in item.media_types]
+        if 0 <= number < len(cameras):
+            return _open(f"video={cameras[number]}", name, "dshow", {})
+    elif os.path.exists(device := f"/dev/video{number}"):  # noqa: PTH110
+        return _open(device, name, "v4l2", {})
+    raise VideoError(f"{name}: there is no such camera, nor a file named {number}")
+
+
+def open_stream(address: str, name: str) -> InputContainer:
+    scheme, rest = split_address(address) or ("", "")
+    if scheme not in SCHEMES:
+        raise VideoError(f"{name}: a stream's address must start with one of {', '.join(SCHEMES)}")
+    return _open(f"{scheme}://{rest}", name, None, _STREAM_OPTIONS, SECONDS_OF_SILENCE)
+
+
+def is_endless(container: InputContainer) -> bool:
+    """A recording on a server has a duration or a size, and a live stream has neither. A playlist always has a size."""
+    return not container.duration and (not container.size or container.format.name == "hls")
+
+
+def describe(error: av.FFmpegError) -> str:
+    """The cause alone. The error's own text quotes the address, password and all."""
+    if isinstance(error, av.ExitError):
+        return f"nothing came for {SECONDS_OF_SILENCE:g} seconds"
+    if isinstance(error, av.InvalidDataError | av.EOFError):
+        return "not a video, or one that is damaged or cut short"
+    return str(error.strerror)
+
+
+def _open(
+    target: str, name: str, format: str | None, options: dict[str, str], timeout: float | None = None
+) -> InputContainer:
+    # FFmpeg's log quotes the address too, should the program around us have turned it on.
+    with av.logging.Capture():
+        try:
+            return av.open(target, "r", format, container_options=options, metadata_errors="replace", timeout=timeout)
+        except av.FFmpegError as error:
+            cause = describe(error)
+    # Raised out here, so that FFmpeg's error is not kept as its context.
+    raise VideoError(f"{name}: cannot be opened: {cause}")
