@@ -35,7 +35,7 @@ def deep_network(folder: Path, layers: int) -> Path:
     cfg = folder / f"deep{layers}.cfg"
     cfg.write_text(STEM + BLOCK * (layers // 3))
     with cfg.with_suffix(".weights").open("wb") as file:
-        file.write(struct.pack("<iiiQ", 0, 2, 5, 0))
+        file.write(struct.pack("<iiiQ", 0, 2, 5, 64000))
         file.writelines([np.full(BLOCK_FLOATS, 0.01, "<f4").tobytes()] * (layers // 3))
     return cfg
 

@@ -1,75 +1,71 @@
-"""What each form of NMS adds to a detector on the CPU, and how much work real pictures give it.
+"""What NMS in the graph costs: time on the CPU, memory traffic on a GPU, and the room that real pictures need.
 
 python tools/bench_nms.py yolo-fastest.cfg PICTURE_OR_FOLDER...
 """
 
 import sys
-from functools import partial
+import time
+from math import prod
 
 import numpy as np
 import onnx
-import onnx_graphsurgeon as gs
 
 import dark2onnx
 from dark2onnx.base.types import Array
-from dark2onnx.compiler.emitter import Emitter
-from dark2onnx.compiler.surgery import typed
-from dark2onnx.oracle.boxes import iou, to_corners
+from dark2onnx.model.nms import Nms
+from dark2onnx.model.options import Options
 from dark2onnx.oracle.resizing import prepare
-from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.session import Session
 from dark2onnx.vision.pictures import find_pictures, read_picture
 
 
-def with_onnx_operator(model: onnx.ModelProto, classes: int) -> onnx.ModelProto:
-    """NonMaxSuppression alone: plain IoU only, and without gathering its indices into rows."""
-    graph = gs.import_onnx(model)
-    emit = Emitter(graph, "nms")
-    boxes, scores = emit.several("Split", 2, graph.outputs[0], [4, classes], axis=1)
-    kept = emit(
-        "NonMaxSuppression", emit("Transpose", boxes, perm=[0, 2, 1]), scores, [300], [0.45], [0.25], center_point_box=1
-    )
-    graph.outputs = [typed(kept, [None, 3], np.int64)]
-    return gs.export_onnx(graph)
+def bytes_moved(model: onnx.ModelProto) -> tuple[int, int]:
+    """The sum of every node's inputs and outputs, for the network and for the layout's own nodes."""
+    graph = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph
+    tensors = [(tensor.name, tensor.data_type, tensor.dims) for tensor in graph.initializer]
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        kind = value.type.tensor_type
+        tensors.append((value.name, kind.elem_type, [dim.dim_value for dim in kind.shape.dim]))
+    assert all(all(dims) for _, _, dims in tensors), "a shape is not fixed"
+    sizes = {name: onnx.helper.tensor_dtype_to_np_dtype(kind).itemsize * prod(dims) for name, kind, dims in tensors}
+    totals = [0, 0]
+    for node in graph.node:
+        totals[node.name.startswith("output/")] += sum(sizes[name] for name in (*node.input, *node.output) if name)
+    return totals[0], totals[1]
 
 
-def workload(result: Array, threshold: float) -> tuple[int, int]:
-    """The pairs above the threshold, and the rounds until suppression by plain IoU settles."""
-    box, label = np.nonzero(threshold < result[4:].T)
-    order = np.argsort(-result[4:].T[box, label])
-    corners, label = to_corners(result[:4].T)[box[order]], label[order]
-    overlaps = np.array([iou(corner, corners) for corner in corners]).reshape(len(box), len(box))
-    threats = np.triu((overlaps > 0.45) & (label[:, None] == label), 1)
-    kept, rounds = np.ones(len(box), bool), 0
-    while ((following := ~threats[kept].any(axis=0)) != kept).any():
-        kept, rounds = following, rounds + 1
-    return len(box), rounds
+def time_ratios(models: list[onnx.ModelProto], images: list[Array]) -> Array:
+    """CPU time on one thread over the first model's: the median over the pictures."""
+    sessions, times = [Session(model, "cpu", threads=1) for model in models], []
+    for image in images * 3:
+        times.append([])
+        for session in sessions:
+            start = time.process_time()
+            session.run({"images": image})
+            times[-1].append(time.process_time() - start)
+    return np.median(np.array(times) / np.array(times)[:, :1], axis=0)
 
 
 def main() -> None:
     network = dark2onnx.load(sys.argv[1])
-    channels = network.input_shape[0]
-    images = [
-        prepare(read_picture(path, channels), network.resize, network.size)[0][None]
-        for path in find_pictures(sys.argv[2:])
-    ]
-    plain = dark2onnx.convert(network)
-    results = [Session(plain, "cpu").run({"images": image})["output0"][0] for image in images]
-    for threshold in (0.25, 0.005):
-        pairs, rounds = np.max([workload(result, threshold) for result in results], axis=0)
-        print(f"above {threshold}: at most {pairs} candidates and {rounds} rounds in {len(images)} pictures")
-    busiest = images[int(np.argmax([workload(result, 0.25)[0] for result in results]))]
-    forms = {
-        "none": plain,
-        "select, then loop": dark2onnx.convert(network, layout="nms"),
-        "fixed shapes": dark2onnx.convert(network, layout="nms", tune="tensorrt"),
-        "NonMaxSuppression": with_onnx_operator(plain, network.classes),
-    }
-    times = interleave(
-        [partial(Session(model, "cpu", threads=1).run, {"images": busiest}) for model in forms.values()], 40
+    body, tail = bytes_moved(dark2onnx.convert(network, layout="nms", tune="cuda", precision="fp16"))
+    print(f"--tune cuda in float16: NMS moves {tail / 1e6:.1f} MB, and the network {body / 1e6:.1f} MB")
+    pictures = [read_picture(path, network.input_shape[0]) for path in find_pictures(sys.argv[2:])]
+    images = [prepare(pixels, network.resize, network.size)[0][None] for pixels in pictures]
+    if not images:
+        return
+    plain, looped, fixed = (
+        dark2onnx.convert(network, **options) for options in ({}, {"layout": "nms"}, {"layout": "nms", "tune": "cuda"})
     )
-    for form, ratio in zip(forms, np.median(times / times[:, :1], axis=0), strict=True):
-        print(f"{form}: {ratio:.3f}")
+    session = Session(plain, "cpu")
+    most = max(int((session.run({"images": image})["output0"][0, 4:] > 0.25).sum()) for image in images)
+    room = Nms.of(network, Options(layout="nms", tune="cuda")).candidates
+    print(f"at most {most} candidates in {len(images)} pictures; the GPU tunings have room for {room}")
+    for name, model in (("portable", looped), ("cuda", fixed)):
+        session = Session(model, "cpu")
+        print(f"--tune {name}: {sum(session.run({'images': image})['truncated'].any() for image in images)} cut")
+    _, loop_ratio, fixed_ratio = time_ratios([plain, looped, fixed], images)
+    print(f"CPU time over the default layout's: portable {loop_ratio:.2f}, cuda {fixed_ratio:.2f}")
 
 
 if __name__ == "__main__":

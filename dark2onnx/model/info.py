@@ -79,6 +79,11 @@ class ModelInfo(NetworkFacts):
         """How many detections the user or the source wants at most. Stopping there leaves nothing out."""
         return self.options.max_detections or self.nms.limit
 
+    @property
+    def has_exact_nms(self) -> bool:
+        """Whether the graph knows all that the NMS rule needs. A distance is measured in fractions of the picture."""
+        return self.nms.distance_power is None or self.resize.fit == "stretch" or self.boxes_in_picture
+
     def checked_size(self, chosen: Size | None) -> Size:
         """The input size to run at: the chosen one if the model allows it, or else its own."""
         if chosen is None or chosen == self.size:

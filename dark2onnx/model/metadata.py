@@ -1,7 +1,7 @@
 """Storing a ModelInfo in a model's metadata, and reading it back. docs/model.md describes the keys."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -13,7 +13,7 @@ from dark2onnx.model.info import ModelInfo, NetworkFacts
 from dark2onnx.model.layouts import TRUNCATED
 from dark2onnx.model.migration import MIGRATIONS
 from dark2onnx.model.options import Options
-from dark2onnx.model.tensors import outputs_of
+from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
 from dark2onnx.version import __version__
 
 # Readers pass over keys that they do not know. Raise this, and add a migration, where that would give a wrong result.
@@ -68,7 +68,7 @@ def info_of(model: onnx.ModelProto) -> ModelInfo:
         raise ModelError(
             f"this model no longer has {', '.join(sorted(missing))}: another tool changed it after convert"
         )
-    _check_class_count(model, info)
+    _check_against_graph(model, info)
     return info
 
 
@@ -96,6 +96,8 @@ def _parse(properties: Mapping[str, str], version: int) -> ModelInfo:
         **vars(msgspec.convert(stored["network"], NetworkFacts)),
         **{key: _record(key, stored[key]) for key in _RECORDS if key in stored},
     )
+    if (info.nms.soft_sigma or info.resize.views != "whole") and info.output_kind != "detections":
+        raise ValueError(f"soft-NMS and further views do not apply to {info.output_kind}")
     needed = {*info.layout.by_role(len(info.heads)), *(["output0"] if info.layout.passes_on == "result" else [])}
     if missing := needed - {*info.outputs, TRUNCATED}:
         raise ValueError(f"the layout {info.layout.name} needs the output {min(missing)}")
@@ -109,16 +111,29 @@ def _record(key: str, value: object) -> Any:
         raise ValueError(f"{key}: {error}") from error
 
 
-def _check_class_count(model: onnx.ModelProto, info: ModelInfo) -> None:
-    """Too few or too many names would mislabel detections."""
-    if info.task != "features" and not info.names:
+def _check_against_graph(model: onnx.ModelProto, info: ModelInfo) -> None:
+    """Other tools copy the metadata unchanged when they edit a graph. A free dimension agrees with any length."""
+    options, classes = info.options, len(info.names)
+    if info.task != "features" and not classes:
         raise _damaged("it has no class names")
-    shapes = {tensor.name: tensor.shape for tensor in outputs_of(model)}
+    declared = {tensor.name: tensor for tensor in (*inputs_of(model), *outputs_of(model))}
+    channels, *sides = info.input_shape
+    free_sides = [None] * len(sides) if info.dynamic_size or options.input == "picture" else sides
+    fed_shape = [channels, *free_sides] if options.input == "float" else [*free_sides, channels]
+    fed = declared[options.input_name]
+    if (fed.dtype.kind == "f") != (options.input == "float") or not _ends_with(fed, [options.batch, *fed_shape]):
+        raise _damaged(f"it describes another input than {fed}")
+    lengths = {"1": 1, "4": 4, "6": 6, "C": classes, "4+C": 4 + classes, "5+C": 5 + classes}
     for role, output in info.layout.by_role(len(info.heads)).items():
-        if output.measure == "candidates":
-            rows = shapes[info.outputs[role]][1:2]
-            if rows and isinstance(rows[0], int) and rows[0] != 4 + len(info.names):
-                raise _damaged(f"it has {len(info.names)} class names for {rows[0] - 4} classes")
+        expected = [lengths.get(dim) for dim in output.shape.strip("[]").split(", ")]
+        if role in info.outputs and not _ends_with(declared[info.outputs[role]], expected):
+            found = declared[info.outputs[role]]
+            raise _damaged(f"the layout {info.layout.name} with {classes} class names does not give {found}")
+
+
+def _ends_with(tensor: TensorSpec, expected: Sequence[object]) -> bool:
+    pairs = zip(reversed(tensor.shape), reversed(expected), strict=False)
+    return all(got == want for got, want in pairs if isinstance(got, int) and isinstance(want, int))
 
 
 def _damaged(cause: object) -> ModelError:

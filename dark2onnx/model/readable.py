@@ -1,7 +1,8 @@
 """A model in a form whose outputs hold all its boxes, for `detect` and `eval`.
 
-Some layouts do not: `raw` is not decoded, `deepstream` keeps one class a box, and the `nms` of format 1 cannot tell
-when it ran out of room. Each becomes the default layout here. The file stays as it is.
+Some layouts do not: `raw` is not decoded, `deepstream` keeps one class a box, the `nms` of format 1 cannot tell when
+it ran out of room, and some NMS rules need the picture's shape. Each becomes the default layout here.
+The file stays as it is.
 """
 
 import base64
@@ -31,7 +32,7 @@ def readable(model: onnx.ModelProto, *, keep_nms: bool = True) -> onnx.ModelProt
     """
     info = info_of(model)
     layout = info.layout
-    hides_boxes = layout.suppresses and not (keep_nms and TRUNCATED in info.outputs)
+    hides_boxes = layout.suppresses and not (keep_nms and TRUNCATED in info.outputs and info.has_exact_nms)
     if info.task != "detect" or (layout.read and not hides_boxes):
         return model
     copy = _copy_with_every_cell(model)

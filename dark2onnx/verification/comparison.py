@@ -78,8 +78,8 @@ MEASURES: dict[Measure, Callable[[Array, Array, Size], float]] = {
 def output_errors(got: Arrays, want: Arrays, info: ModelInfo, frame: Size) -> dict[str, float]:
     """By role, for the roles in `got`."""
     laid_out, errors = info.layout.by_role(len(info.heads)), {}
-    if TRUNCATED in got:
-        want = _as_truncated(got, want, info.options.for_gpu)
+    if TRUNCATED in want:  # format 1 has no such output, so there the oracle says what is cut
+        want = _as_truncated({TRUNCATED: want[TRUNCATED], **got}, want, info.options.for_gpu)
     for role, array in got.items():
         theirs = array.astype(np.float32, copy=False)
         if role in laid_out:

@@ -3,9 +3,8 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
-from helpers import DATA, PICTURES, SAMPLE, assert_close, checked, conv, head, network_of, noise, run
+from helpers import PICTURES, SAMPLE, assert_close, checked, conv, head, network_of, noise, run
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
@@ -150,20 +149,6 @@ def test_names_stay_text_in_the_metadata(tmp_path):
     assert tuple(ast.literal_eval(properties["names"]).values()) == read_info(properties).names == names
     assert ast.literal_eval(properties["imgsz"]) == [12, 16]
     assert not any(str(tmp_path) in value for value in properties.values())
-
-
-def test_a_stored_model_of_format_1_still_opens():
-    model, network = DATA / "format-1" / "model.onnx", dark2onnx.load(DATA / "format-1" / "model.cfg")
-    report = dark2onnx.verify(model, network)
-    assert report.passed and not report.notes
-    detector = dark2onnx.Detector(model)
-    assert (detector.names, detector.info.resize.fit, detector.score_threshold) == (("cat", "dog"), "letterbox", 0.3)
-
-
-@pytest.mark.parametrize(("key", "value", "message"), [("format_version", "99", "newer"), ("options", "{", "damaged")])
-def test_unreadable_metadata(sample_file, key, value, message):
-    with pytest.raises(Dark2OnnxError, match=message):
-        read_info(properties_of(onnx.load(sample_file)) | {f"dark2onnx.{key}": value})
 
 
 def test_the_oracle_refuses_input_that_it_would_misread(sample):

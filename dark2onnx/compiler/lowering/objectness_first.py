@@ -21,7 +21,7 @@ from dark2onnx.model.readable import GATE
 from dark2onnx.model.signature import direct_outputs, layout_of
 
 _ROUNDING = 1e-4  # between the two computations of a cell's objectness
-_FEWEST_CLASSES = 10  # with fewer, choosing the cells costs as much as it saves
+_FEWEST_CLASSES = 32  # with fewer, choosing the cells costs as much as it saves
 _OBJECTNESS_ENTRY = {"exp": 4, "squared": 4, "squared-no-sigmoid": 4, "softmax": 4, "gaussian": 8}
 
 

@@ -1,0 +1,76 @@
+from typing import get_args
+
+import numpy as np
+import onnx
+import pytest
+from helpers import PICTURES, assert_close, checked, conv, head, network_of, noise, run
+
+import dark2onnx
+from dark2onnx import Dark2OnnxError
+from dark2onnx.compiler.lowering.layouts import BUILDERS
+from dark2onnx.model.layouts import LAYOUTS, LayoutName
+from dark2onnx.model.metadata import info_of, properties_of
+from dark2onnx.model.readable import readable
+from dark2onnx.oracle.layouts import REFERENCES
+from dark2onnx.verification.comparison import MEASURES
+
+DETECTOR_LAYOUTS = [name for kind, name in LAYOUTS if kind == "candidates"]
+
+
+def test_no_layout_is_missing_a_part(sample):
+    assert sorted(DETECTOR_LAYOUTS) == sorted(get_args(LayoutName))
+    assert BUILDERS.keys() == REFERENCES.keys() == {key for key, layout in LAYOUTS.items() if layout.outputs}
+    for layout in LAYOUTS.values():
+        assert layout.outputs or layout.passes_on
+        assert all(output.shape and output.meaning and output.measure in MEASURES for output in layout.outputs)
+    for name in DETECTOR_LAYOUTS:
+        assert info_of(readable(dark2onnx.convert(sample, layout=name))).layout.read
+
+
+@pytest.mark.parametrize("layout", DETECTOR_LAYOUTS)
+@pytest.mark.parametrize("options", [{}, {"input": "picture", "batch": 2}, {"size": "dynamic", "batch": "dynamic"}])
+def test_every_layout_gives_the_same_detections(tmp_path, layout, options):
+    """Here most boxes keep both their classes, which the deepstream layout's own output cannot hold."""
+    network, picture = network_of(tmp_path, conv(4, 3) + head()), PICTURES / "scene-1.jpg"
+    want = dark2onnx.Detector(dark2onnx.convert(network, score_threshold=0.3)).detect(picture).as_array()
+    assert len(np.unique(want[:, :4], axis=0)) < len(want)
+    model = checked(network, layout=layout, score_threshold=0.3, **options)
+    assert_close(dark2onnx.Detector(model).detect(picture).as_array(), want, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        conv(22, 1, "linear") + "[Gaussian_yolo] num=2 anchors=3,4,8,6 classes=2 yolo_point=left_top",
+        conv(14, 1, "linear") + "[region] num=2 anchors=3,4,8,6 classes=2 softmax=1",
+        "[connected] output=48 activation=linear [detection] classes=2 coords=4 side=2 num=2 sqrt=1",
+        "[crnn] output=4 hidden=4 size=3 pad=1 activation=leaky" + head(),
+    ],
+)
+def test_a_raw_file_decodes_itself_whatever_its_head(tmp_path, layers):
+    network, picture = network_of(tmp_path, layers), PICTURES / "scene-1.jpg"
+    want, got = (
+        dark2onnx.Detector(checked(network, layout=layout), score_threshold=0.01).detect(picture).as_array()
+        for layout in ("default", "raw")
+    )
+    assert len(want)
+    assert_close(got, want, 1e-3)
+
+
+def test_verify_holds_a_raw_file_s_decoder_against_the_source(sample):
+    model, other = (dark2onnx.convert(sample, layout="raw", size=size) for size in ((192, 160), (160, 192)))
+    for decoder in (properties_of(other)["dark2onnx.decoder"], "AAAA"):
+        onnx.helper.set_model_props(model, properties_of(model) | {"dark2onnx.decoder": decoder})
+        try:
+            assert not dark2onnx.verify(model, sample).passed
+        except Dark2OnnxError as error:
+            assert "damaged" in str(error)
+
+
+def test_opencv_rows_run_over_row_column_and_anchor(sample):
+    x = noise(1, 3, 160, 192)
+    rows = run(dark2onnx.convert(sample, layout="opencv"), x)["yolo_1"].reshape(20, 24, 3, 8)
+    candidates = dark2onnx.evaluate(sample, x)["output0"][0, :, 360:].reshape(7, 3, 20, 24)
+    assert_close(rows[7, 5, 2, :4] * [192, 160, 192, 160], candidates[:4, 2, 7, 5])
+    assert_close(rows[..., 5:], candidates[4:].transpose(2, 3, 1, 0))
+    assert_close(rows[7, 5, 2, 4], 1 / (1 + np.exp(-dark2onnx.evaluate(sample, x)["head1"][0, 2 * 8 + 4, 7, 5])))

@@ -1,0 +1,87 @@
+import json
+from contextlib import suppress
+
+import numpy as np
+import onnx
+import pytest
+from helpers import DATA, assert_close
+
+import dark2onnx
+from dark2onnx import Dark2OnnxError
+from dark2onnx.model.metadata import info_of, properties_of
+
+SOURCE = DATA / "format-1" / "model.cfg"
+STORED = sorted(DATA.glob("format-*/*.onnx"))
+PICTURE = np.random.default_rng(0).integers(0, 256, (30, 50, 3), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def network():
+    return dark2onnx.load(SOURCE)
+
+
+def edited(model, key, edit):
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    properties = properties_of(model)
+    value = edit(json.loads(properties[f"dark2onnx.{key}"]))
+    onnx.helper.set_model_props(copy, properties | {f"dark2onnx.{key}": json.dumps(value)})
+    return copy
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_stored_models_still_verify_and_detect(network, path):
+    report = dark2onnx.verify(path, network)
+    assert report.passed and not any("another" in note for note in report.notes)
+    if (path.parent.name, path.stem) == ("format-1", "raw"):
+        return  # it never could detect
+    detector = dark2onnx.Detector(path)
+    assert (detector.names, detector.info.resize.fit, detector.score_threshold) == (("cat", "dog"), "letterbox", 0.3)
+    fresh = dark2onnx.convert(network, score_threshold=0.3, input=detector.info.options.input)
+    want = dark2onnx.Detector(fresh).detect(PICTURE).as_array()
+    assert len(want) > 50
+    assert_close(detector.detect(PICTURE).as_array(), want, 1e-3)
+
+
+def test_additions_are_passed_over(sample_file):
+    model = onnx.load(sample_file)
+    for key in ("options", "network", "source", "resize", "nms"):
+        assert info_of(edited(model, key, lambda stored: stored | {"novel": [1]})) == info_of(model)
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "message"),
+    [
+        ("format_version", lambda _: 99, "newer"),
+        ("format_version", lambda _: 0, "damaged"),
+        ("nms", lambda stored: stored | {"limit": -1}, "limit"),
+        ("resize", lambda stored: stored | {"fit": "squash"}, "fit"),
+        ("options", lambda stored: stored | {"score_threshold": 7}, "score-threshold"),
+        ("network", lambda stored: stored | {"stride": 0}, "stride"),
+        ("network", lambda stored: stored | {"input_shape": [3, 80, 96]}, "input"),
+        ("options", lambda stored: stored | {"layout": "nms"}, "nms"),
+        ("options", lambda stored: stored | {"input": "uint8"}, "input"),
+        ("names", lambda stored: stored[:2], "with 2 class names"),
+    ],
+)
+def test_wrong_values_are_refused_by_name(sample_file, key, change, message):
+    with pytest.raises(Dark2OnnxError, match=message):
+        info_of(edited(onnx.load(sample_file), key, change))
+
+
+@pytest.mark.parametrize("name", ["format-1/model.onnx", "format-2/nms.onnx"])
+@pytest.mark.parametrize("odd", [None, -1, 0, 1e99, float("nan"), "", "x", True, [], [None], {}, {"a": 1}])
+def test_no_odd_value_gives_a_traceback(name, odd):
+    model, refused = onnx.load(DATA / name), 0
+    for key, text in properties_of(model).items():
+        if not key.startswith("dark2onnx.") or key == "dark2onnx.version":
+            continue
+        stored = json.loads(text)
+        for value in [odd, *(stored | {field: odd} for field in (stored if isinstance(stored, dict) else ()))]:
+            refused += 1
+            with suppress(Dark2OnnxError):
+                changed = edited(model, key.removeprefix("dark2onnx."), lambda _, value=value: value)
+                if info_of(changed) != info_of(model):
+                    dark2onnx.Detector(changed, threads=1).detect(PICTURE)
+                refused -= 1
+    assert refused > 10
