@@ -18,7 +18,9 @@ Shape = tuple[int, ...]
 Pair = tuple[int, int]  # vertical, horizontal
 Pads = tuple[int, int, int, int]  # top, left, bottom, right
 
-UnaryKind = Literal["relu", "leaky", "elu", "clip", "sigmoid", "tanh", "swish", "mish", "exp", "sqrt", "floor"]
+UnaryKind = Literal[
+    "relu", "leaky", "elu", "clip", "sigmoid", "hard_sigmoid", "tanh", "swish", "mish", "exp", "sqrt", "floor"
+]
 Direction = Literal["top", "bottom", "left", "right"]
 BinaryKind = Literal["add", "sub", "mul", "div", "pow", "greater", "equal"]
 
@@ -114,6 +116,16 @@ class Dense(Op):
     def infer(self, *shapes: Shape) -> Shape:
         require(shapes[0] == self.weights.shape[1:], f"expected {self.weights.shape[1]} inputs")
         return self.weights.shape[:1]
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """[M, K] times [K, N]."""
+
+    def infer(self, *shapes: Shape) -> Shape:
+        (rows, inner), (other, columns) = shapes
+        require(inner == other, f"{show(shapes[0])} and {show(shapes[1])} cannot be multiplied")
+        return rows, columns
 
 
 @dataclass(frozen=True, eq=False)

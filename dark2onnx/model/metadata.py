@@ -122,18 +122,25 @@ def _check_against_graph(model: onnx.ModelProto, info: ModelInfo) -> None:
     fed_shape = [channels, *free_sides] if options.input == "float" else [*free_sides, channels]
     fed = declared[options.input_name]
     if (fed.dtype.kind == "f") != (options.input == "float") or not _ends_with(fed, [options.batch, *fed_shape]):
-        raise _damaged(f"it describes another input than {fed}")
+        raise _changed(f"the input {fed}")
     lengths = {"1": 1, "4": 4, "6": 6, "C": classes, "4+C": 4 + classes, "5+C": 5 + classes}
     for role, output in info.layout.by_role(len(info.heads)).items():
         expected = [lengths.get(dim) for dim in output.shape.strip("[]").split(", ")]
         if role in info.outputs and not _ends_with(declared[info.outputs[role]], expected):
             found = declared[info.outputs[role]]
-            raise _damaged(f"the layout {info.layout.name} with {classes} class names does not give {found}")
+            raise _changed(f"the output {found}, as the layout {info.layout.name} with {classes} class names")
 
 
 def _ends_with(tensor: TensorSpec, expected: Sequence[object]) -> bool:
     pairs = zip(reversed(tensor.shape), reversed(expected), strict=False)
     return all(got == want for got, want in pairs if isinstance(got, int) and isinstance(want, int))
+
+
+def _changed(what: str) -> ModelError:
+    return ModelError(
+        f"this model's metadata does not describe {what}: its inputs, outputs or metadata were changed after convert "
+        "wrote it. Convert it again"
+    )
 
 
 def _damaged(cause: object) -> ModelError:

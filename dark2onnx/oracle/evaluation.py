@@ -6,6 +6,7 @@ import numpy as np
 
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.types import Array
+from dark2onnx.base.values import check_type
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.oracle.operations import ORACLES
 
@@ -13,10 +14,16 @@ Observer = Callable[[str, Array], Array]
 
 
 def evaluate(network: Network, images: Array, state: Mapping[str, Array] | None = None) -> dict[str, Array]:
-    """`output0`, every `layer_<i>` and each `state_<k>_out`, for float images of shape [batch, channels, H, W].
+    """Run a network in NumPy, and return `output0`, each head's map, every `layer_<i>` and each `state_<k>_out`.
 
-    `state` holds the `state_<k>` inputs, or is the result of the previous step. It starts as zeros.
+    Args:
+        network: From `load`.
+        images: Floats of shape [batch, channels, H, W], from 0 to 1.
+        state: For a recurrent network: the result of the previous step, or the `state_<k>` inputs. Default: zeros.
     """
+    check_type("network", network, Network, "dark2onnx.load")
+    if not isinstance(state, Mapping | None):
+        raise OptionError(f"state must be a dict, as evaluate gives, not {type(state).__name__}")
     outputs = {"output0": network.output, **network.side_outputs, **network.raw_outputs}
     outputs |= {f"layer_{layer.index}": layer.output for layer in network.layers if layer.output}
     outputs |= {f"{name}_out": value for name, value in network.states.items()}

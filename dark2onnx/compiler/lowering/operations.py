@@ -34,6 +34,8 @@ def unary(emit: Emitter, op: ops.Unary, x: Tensor) -> Tensor:
         return emit("LeakyRelu" if op.kind == "leaky" else "Elu", x, alpha=float(op.parameters[0]))
     if op.kind == "clip":
         return emit("Clip", x, *map(float, op.parameters))
+    if op.kind == "hard_sigmoid":
+        return emit("HardSigmoid", x, alpha=1 / 6, beta=0.5)
     if op.kind == "swish":
         return emit("Mul", x, emit("Sigmoid", x))
     if op.kind == "mish":
@@ -138,6 +140,7 @@ LOWERINGS: dict[type[ops.Op], Callable[..., Tensor]] = {
     ops.Conv: conv,
     ops.ConvTranspose: conv_transpose,
     ops.Dense: lambda emit, op, x: emit("Gemm", x, *_parameters(emit, op), transB=1),
+    ops.MatMul: lambda emit, op, a, b: emit("MatMul", a, b),
     ops.BatchNorm: lambda emit, op, x: emit(
         "BatchNormalization", x, op.scale, op.bias, op.mean, op.variance, epsilon=op.epsilon
     ),
