@@ -5,23 +5,24 @@ import os
 import pickle
 import socket
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import onnx
-
-from dark2onnx.base import limits
 from dark2onnx.base.errors import Dark2OnnxError, OptionError, ProviderError
-from dark2onnx.base.values import whole_number
+from dark2onnx.base.types import PathLike
 from dark2onnx.detection.detector import Detector
+from dark2onnx.detection.options import DetectOptions
 from dark2onnx.detection.results import Result
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.metadata import info_of
+from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.tensors import inputs_of
+from dark2onnx.runtime.providers import for_cluster, provider_named
+from dark2onnx.vision.finding import PictureFile, find_files
+from dark2onnx.vision.video import is_video
 
 _PICTURES_PER_TASK = 16
 _CONNECT_SECONDS = 5
@@ -34,39 +35,45 @@ class _Worker:
         # Kept for the first call, so that it reaches the user as it is and not inside Ray's report of a dead actor.
         self._detector: Detector | Dark2OnnxError
         try:
-            self._detector = Detector(onnx.load_model_from_string(import_module("ray").get(model)), **settings)
+            self._detector = Detector(import_module("ray").get(model), **settings)
         except Dark2OnnxError as error:
             self._detector = error
 
     def __call__(self, task: Mapping[str, Any]) -> dict[str, Any]:
+        results, failure = list[Result](), None
         try:
             if isinstance(self._detector, Dark2OnnxError):
                 raise self._detector
-            outcome: list[Result] | Dark2OnnxError = list(self._detector.stream(pickle.loads(task["paths"])))
+            results.extend(self._detector.stream(pickle.loads(task["paths"])))
         except Dark2OnnxError as error:
-            outcome = error
-        return {"first": task["first"], "outcome": pickle.dumps(outcome)}
+            failure = error
+        return {"first": task["first"], "outcome": pickle.dumps((results, failure))}
 
 
 def stream_on_ray(
-    model: Model, pictures: Sequence[Path], address: str, **settings: Any
+    model: Model, pictures: Iterable[PathLike], address: str, **settings: Any
 ) -> tuple[Iterator[Result], str]:
-    """Workers read the pictures by their absolute paths, so they need the same file system."""
-    proto = read_model(model)
-    fixed_batch = info_of(proto).options.batch
+    """The results in order, and where they are computed. `settings` are Detector's.
+
+    Workers read the pictures by their absolute paths, so they need the same file system.
+    """
+    options, proto, named = DetectOptions(**settings), read_model(model), list(pictures)
+    if any(map(is_video, named)):
+        raise OptionError("--ray takes pictures, and not videos")
+    if settings.get("device") is not None:
+        raise OptionError("--device has no effect with --ray, which gives each worker a GPU")
     if len(inputs_of(proto)) > 1:
         raise OptionError("--ray cannot run a recurrent model, whose frames must follow one another")
-    given = {key: value for key, value in settings.items() if value is not None}
-    threads = whole_number("threads", given.get("threads", 1), 1, 1024)
-    batch = whole_number("batch", given.get("batch", 1 if fixed_batch == "dynamic" else fixed_batch), 1, limits.BATCH)
+    threads, batch = options.threads or 1, info_of(proto).options.checked_batch(options.batch)
+    files = list(find_files(named))
     ray = _connect(address)
-    provider, needs, capacity = _placement(ray, given.get("provider"), threads)
-    if not pictures:
+    provider, needs, capacity = _placement(ray, options.provider, threads)
+    if not files:
         return iter(()), f"{provider}, on Ray"
-    paths, step = [str(path.absolute()) for path in pictures], max(_PICTURES_PER_TASK, batch)
+    paths, step = [str(file.path.absolute()) for file in files], max(_PICTURES_PER_TASK, batch)
     # Pickled, because Ray's columns hold only UTF-8 text, and a file name need not be that.
     tasks = [{"first": i, "paths": pickle.dumps(paths[i : i + step])} for i in range(0, len(paths), step)]
-    arguments = (ray.put(proto.SerializeToString()), given | {"provider": provider, "threads": threads})
+    arguments = (ray.put(proto.SerializeToString()), options.keywords() | {"provider": provider, "threads": threads})
     # Ray 2.61 warns that max_task_retries will go, but has nothing in its place.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         outcomes = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
@@ -78,7 +85,7 @@ def stream_on_ray(
         )
     outcomes.context.execution_options.preserve_order = True
     outcomes.context.enable_progress_bars = outcomes.context.print_on_execution_start = False
-    return _in_order(_rows(ray, outcomes), pictures), f"{provider}, on Ray"
+    return _in_order(_rows(ray, outcomes), files), f"{provider}, on Ray"
 
 
 def _connect(address: str) -> Any:
@@ -91,7 +98,7 @@ def _connect(address: str) -> Any:
         raise ProviderError("--ray needs Ray. Install the extra dark2onnx[ray]") from error
     if not ray.is_initialized():
         try:
-            _knock(address)
+            _check_address(address)
             ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
         except (OSError, ValueError, RuntimeError) as error:
             raise ProviderError(f"cannot use a Ray cluster at {address}: {error}") from error
@@ -101,7 +108,7 @@ def _connect(address: str) -> Any:
     return ray
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray takes minutes to give up on an address, and starts a cluster of its own for some mistyped ones."""
     if address == "auto":
         return
@@ -115,13 +122,13 @@ def _knock(address: str) -> None:
     socket.create_connection((host, port), _CONNECT_SECONDS).close()
 
 
-def _placement(ray: Any, asked: str | None, threads: int) -> tuple[str, dict[str, int], int]:
+def _placement(ray: Any, asked: ProviderName | None, threads: int) -> tuple[str, dict[str, int], int]:
     """The provider, what a worker reserves, and how many workers fit. Ray would wait for ever for what no node has."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     gpus = sum(int(node.get("GPU", 0)) for node in nodes)
     # Named outright, so that every worker computes on the same kind of device or fails.
-    provider = asked or ("cuda" if gpus else "cpu")
-    if provider != "cpu":
+    provider = asked or for_cluster(has_gpus=gpus > 0)
+    if provider_named(provider).is_gpu:
         if not gpus:
             raise ProviderError(f"--provider {provider} needs a GPU, and the Ray cluster has none")
         return provider, {"num_gpus": 1}, gpus
@@ -141,18 +148,19 @@ def _rows(ray: Any, outcomes: Any) -> Iterator[Mapping[str, Any]]:
         ) from error
 
 
-def _in_order(rows: Iterator[Mapping[str, Any]], pictures: Sequence[Path]) -> Iterator[Result]:
+def _in_order(rows: Iterator[Mapping[str, Any]], files: Sequence[PictureFile]) -> Iterator[Result]:
+    """With each file's path as it was given."""
     done = 0
     for row in rows:
-        outcome = pickle.loads(row["outcome"])
-        if isinstance(outcome, Dark2OnnxError):
-            raise outcome
+        results, failure = pickle.loads(row["outcome"])
         if row["first"] != done:
             raise ProviderError("the Ray cluster returned results out of order")
-        for result in outcome:
-            given = pictures[done]
-            error = result.error and result.error.replace(str(given.absolute()), str(given))
-            yield replace(result, path=str(given), error=error)
-            done += 1
-    if done != len(pictures):
-        raise ProviderError(f"the Ray cluster returned {done} results for {len(pictures)} pictures")
+        for result in results:
+            if not result.frame:  # or else it is a further page of the same file
+                file, done = files[done], done + 1
+            error = file.error or (result.error and result.error.replace(str(file.path.absolute()), str(file.path)))
+            yield replace(result, path=str(file.path), error=error, file=file)
+        if failure:
+            raise failure
+    if done != len(files):
+        raise ProviderError(f"the Ray cluster returned results for {done} of {len(files)} pictures")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
+from dark2onnx.base.addresses import hide_secrets
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.files import is_file, read_lines, real_path, search_folders
 from dark2onnx.base.types import PathLike
@@ -111,10 +112,11 @@ def read_list(path: Path) -> list[PictureFile]:
         if folder and is_file(picture := folder / name):
             files.append(PictureFile(picture, path, below[folder] / name))
         else:
-            error = f"{path}, line {number}: no such picture: {(written + name)[:200]}"
+            shown = hide_secrets(written + name)
+            error = f"{path}, line {number}: no such picture: {shown[:200]}"
             if not folders:  # so it is no list of pictures, or they are all elsewhere
                 raise PictureError(error)
-            files.append(PictureFile(Path(written + name), path, Path(name), error))
+            files.append(PictureFile(Path(shown), path, Path(Path(shown).name), error))
     return files
 
 

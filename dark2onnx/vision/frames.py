@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dark2onnx.base.types import Array
+from dark2onnx.base.types import Array, Size
 from dark2onnx.vision.finding import PictureFile
 
 
@@ -29,3 +29,8 @@ class Frame:
     dropped: int = 0
     error: str | None = None
     file: PictureFile | None = None
+
+    @property
+    def size(self) -> Size:
+        """Width and height."""
+        return self.pixels.shape[1], self.pixels.shape[0]

@@ -1,114 +1,262 @@
-"""Finding and reading pictures, as arrays of [H, W, channels] bytes."""
+"""Reading pictures, as upright arrays of [H, W, channels] bytes."""
 
+import io
 import os
+import threading
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TypeGuard
+from typing import IO, Any, TypeGuard
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps, UnidentifiedImageError
+import simplejpeg
+from PIL import ExifTags, Image, ImageDraw, UnidentifiedImageError
 
 from dark2onnx.base.errors import FileError, PictureError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array, PathLike, Size
+from dark2onnx.vision.finding import find_pictures as find_pictures
+from dark2onnx.vision.formats import SIGNATURE_BYTES, formats_to_try
 
-Picture = PathLike | Array | Image.Image
+Picture = PathLike | Array | Image.Image | bytes | IO[bytes]
 Pictures = Picture | Iterable[Picture]
 
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
+MOST_PIXELS = 1 << 28
+
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_GREY_MODES = ("1", "L", "LA", "La")
+_JPEG_COLOURS = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
+_JPEG_END = b"\xff\xd9"
+# Their further frames are previews, depth maps or layers of the one picture.
+_ONE_PICTURE_FORMATS = ("MPO", "PSD")
+_TIFF_PREVIEW_OR_MASK = 0b101  # in the tag NewSubfileType
+# For each EXIF orientation: the step along the rows, that along the columns, and whether to swap them afterwards.
+_ORIENTATIONS = {
+    2: (1, -1, False),
+    3: (-1, -1, False),
+    4: (-1, 1, False),
+    5: (1, 1, True),
+    6: (-1, 1, True),
+    7: (-1, -1, True),
+    8: (1, -1, True),
+}
+_PILLOW_LOCK = threading.RLock()
 
 
-def find_pictures(paths: Iterable[PathLike]) -> Iterator[Path]:
-    """Files as they are, and the pictures in and below folders, by name. Hidden files are left out."""
-    for path in map(Path, paths):
-        if not path.is_dir():
-            yield path
-            continue
-        found = sorted(_pictures_below(path))
-        if not found:
-            raise PictureError(f"{path}: there are no pictures in this folder")
-        yield from found
+class Pages:
+    """An encoded picture or a Pillow image, whose header is read. Most have one page; a GIF or TIFF may have more.
+
+    Attributes:
+        numbers: Pillow's number for each page.
+        pixel_count: That of the first page.
+    """
+
+    def __init__(self, source: Path | bytes | Image.Image, name: str) -> None:
+        self.name, self._data = name, b""
+        with self._errors():
+            if isinstance(source, Image.Image):
+                self._image = source
+            else:
+                self._data = _read_file(source) if isinstance(source, Path) else source
+                self._image = _open(io.BytesIO(self._data))
+            self.numbers = _page_numbers(self._image)
+            self.pixel_count = _checked_pixel_count(self._image)
+
+    def decode(self, number: int, alpha: bool = False) -> Array:
+        """One page as grey or RGB, or as RGBA if `alpha` is wanted. A turned picture is a view, not a copy."""
+        image = self._image
+        with self._errors():
+            if number != image.tell():
+                with _pillow_settings():
+                    image.seek(number)
+            is_large = _checked_pixel_count(image) > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)
+            with _pillow_settings() if is_large else nullcontext():
+                is_jpeg = self._data and image.format in ("JPEG", "MPO") and not alpha
+                pixels = _decode_jpeg(self._data, image) if is_jpeg else _to_array(image, alpha)
+            return _upright(pixels, _orientation(image))
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FileError as error:
+            raise PictureError(str(error)) from error
+        except UnidentifiedImageError as error:
+            raise PictureError(f"{self.name}: not a picture in a format that Pillow reads") from error
+        except Image.DecompressionBombError as error:
+            limit = f"{MOST_PIXELS / 1e6:.0f} megapixels"
+            raise PictureError(f"{self.name}: larger than the limit of {limit}. Cut it into tiles") from error
+        except Exception as error:  # on a damaged file, Pillow's readers raise all kinds
+            raise PictureError(f"{self.name}: {str(error) or type(error).__name__}") from error
 
 
-def _pictures_below(top: Path) -> Iterator[Path]:
-    """Follows links to folders, but enters none twice."""
+@contextmanager
+def _pillow_settings() -> Iterator[None]:
+    """Our size limit in place of Pillow's, and no warnings. Both are global, so they are changed only briefly."""
+    with _PILLOW_LOCK, warnings.catch_warnings(action="ignore"):
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = before
 
-    def refuse(error: OSError) -> None:
-        raise PictureError(f"{error.filename}: cannot be read: {error.strerror}") from error
 
-    entered = set()
-    for folder, subfolders, files in os.walk(top, onerror=refuse, followlinks=True):
-        is_new = Path(folder).resolve() not in entered
-        entered.add(Path(folder).resolve())
-        subfolders[:] = sorted(name for name in subfolders if is_new and name[0] != ".")
-        yield from (
-            Path(folder, name) for name in files if is_new and name[0] != "." and Path(name).suffix.lower() in _SUFFIXES
+def _read_file(path: Path) -> bytes:
+    with reading(path) as file:
+        if os.fstat(file.fileno()).st_size > 64 << 20:  # refuse it by its header, if at all
+            try:
+                _checked_pixel_count(_open(file))
+            except UnidentifiedImageError:
+                return b""
+            file.seek(0)
+        return file.read()
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    formats = formats_to_try(file.read(SIGNATURE_BYTES))
+    with _pillow_settings():
+        return Image.open(file, formats=formats)
+
+
+def _checked_pixel_count(image: Image.Image) -> int:
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    if not image.width * image.height:
+        raise ValueError("it has no pixels")
+    return image.width * image.height
+
+
+def _page_numbers(image: Any) -> list[int]:
+    """An image that its owner has moved to a later page stands for that page."""
+    if image.tell() or image.format in _ONE_PICTURE_FORMATS or not hasattr(image, "n_frames"):
+        return [image.tell()]
+    with _pillow_settings():
+        numbers = list(range(image.n_frames))
+        if image.format == "TIFF" and len(numbers) > 1:
+            numbers = [number for number in numbers if not _is_preview(image, number)] or [0]
+            image.seek(0)
+    return numbers
+
+
+def _is_preview(tiff: Any, number: int) -> bool:
+    tiff.seek(number)
+    return bool(tiff.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _TIFF_PREVIEW_OR_MASK)
+
+
+def _decode_jpeg(data: bytes, header: Image.Image) -> Array:
+    """simplejpeg gives Pillow's pixels without its copies, but stops at any flaw. Pillow then has the last word."""
+    # Some cameras leave the end marker out. A file that lacks more than that still fails.
+    closed = data if data.endswith(_JPEG_END) else data + _JPEG_END
+    try:
+        pixels: Array = simplejpeg.decode_jpeg(closed, _JPEG_COLOURS[header.mode])
+    except (ValueError, KeyError):
+        return _to_array(header, alpha=False)
+    return _to_array(_open(io.BytesIO(closed)), alpha=False) if header.mode == "CMYK" else pixels
+
+
+def _to_array(image: Image.Image, alpha: bool) -> Array:
+    """Alpha is dropped, as Darknet drops it."""
+    is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    if is_16_bit:  # Pillow would clip it to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("F", "I"):
+        kind = "floats" if image.mode == "F" else "signed or 32-bit integers"
+        raise ValueError(f"a picture of {kind} has no fixed range. Save it with 8 or 16 bits, unsigned")
+    elif image.mode == "P":  # by way of RGBA, as Pillow asks for palettes with transparency
+        image = image.convert("RGBA")
+    mode = "RGBA" if alpha else "L" if image.mode in _GREY_MODES else "RGB"
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def _orientation(image: Image.Image) -> object:
+    """EXIF data that cannot be read means upright, as it does to a picture viewer."""
+    with _pillow_settings(), suppress(Exception):
+        return image.getexif().get(ExifTags.Base.Orientation)
+    return None
+
+
+def _upright(pixels: Array, orientation: Any) -> Array:
+    if orientation not in _ORIENTATIONS:
+        return pixels
+    row_step, column_step, swaps = _ORIENTATIONS[orientation]
+    flipped = pixels[::row_step, ::column_step]
+    return flipped.swapaxes(0, 1) if swaps else flipped
+
+
+def check_array(array: Array, channels: int, batch: bool = False) -> Array:
+    """A picture or `batch` of them with a last axis of channels, if it is one. `channels` is what the network takes."""
+    pixels = array[..., None] if array.ndim == 2 else array
+    sides = pixels.shape[1:] if batch else pixels.shape
+    if pixels.dtype == np.uint8 and len(sides) == 3 and all(sides) and sides[2] in (*_MODES, channels):
+        return np.asarray(pixels)
+    wanted = (
+        "a batch array must be uint8 [N, H, W, 3]" if batch else "a picture array must be uint8 [H, W, 3] or [H, W]"
+    )
+    raise PictureError(f"{wanted}, from 0 to 255 with the channels last, not {array.dtype} {list(array.shape)}")
+
+
+def with_channels(pixels: Array, channels: int) -> Array:
+    """Grey, RGB or RGBA pixels as another of those."""
+    given = pixels.shape[2]
+    if given == channels:
+        return pixels
+    if channels not in _MODES or given not in _MODES:
+        raise PictureError(f"{channels} channels are needed, and this picture has {given}")
+    image = Image.fromarray(pixels[..., 0] if given == 1 else pixels)
+    return np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
+
+
+def open_pages(picture: object) -> Pages:
+    """From a path, encoded bytes, a binary file object or a Pillow image."""
+    if isinstance(picture, str | os.PathLike):
+        return Pages(Path(picture), os.fspath(picture))
+    if isinstance(picture, Image.Image):
+        return Pages(picture, "the Pillow image")
+    return Pages(encoded_bytes(picture), "the encoded picture")
+
+
+def encoded_bytes(picture: object) -> bytes:
+    """The bytes themselves, or the rest of a file object."""
+    try:
+        data = picture.read() if hasattr(picture, "read") else picture
+    except (OSError, ValueError) as error:
+        raise PictureError(f"the file object cannot be read as bytes: {error}") from error
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise PictureError(
+            "a picture must be a path, a uint8 NumPy array, a Pillow image, encoded bytes or a binary file object, "
+            f"not {type(picture).__name__}"
         )
-
-
-def is_one_picture(pictures: Pictures) -> bool:
-    if isinstance(pictures, str | os.PathLike):
-        return not Path(pictures).is_dir()
-    return _is_in_memory(pictures)
-
-
-def _is_in_memory(item: object) -> TypeGuard[Array | Image.Image]:
-    """Whether it is one decoded picture. An array of four dimensions is a batch."""
-    return isinstance(item, Image.Image) or (isinstance(item, np.ndarray) and item.ndim != 4)
-
-
-def expand(pictures: Pictures) -> Iterator[Picture]:
-    """The single pictures in a picture, a folder, a batch array or any iterable of those."""
-    if isinstance(pictures, str | os.PathLike):
-        yield from find_pictures([pictures])
-    elif _is_in_memory(pictures):
-        yield pictures
-    elif isinstance(pictures, Iterable):
-        for item in pictures:
-            yield from expand(item)
-    else:
-        raise PictureError(f"a picture must be a path, a uint8 array or a Pillow image, not {type(pictures).__name__}")
+    return bytes(data)
 
 
 def read_picture(picture: Picture, channels: int) -> Array:
-    """Upright, as its EXIF data says. An array is RGB or grey bytes. Alpha is dropped, as Darknet drops it."""
+    """One picture, upright as its EXIF data says. `frames.read_all` also takes files with several pages."""
     if isinstance(picture, np.ndarray):
-        return _from_array(picture, channels)
-    try:
-        with nullcontext(picture) if isinstance(picture, Image.Image) else reading(Path(picture)) as source:
-            try:
-                image = source if isinstance(source, Image.Image) else Image.open(source, formats=_FORMATS)
-                return _from_image(image, channels)
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                cause = "not a picture in a known format" if isinstance(error, UnidentifiedImageError) else error
-                raise PictureError(f"{picture}: {cause}") from error
-    except FileError as error:
-        raise PictureError(str(error)) from error
+        return with_channels(check_array(picture, channels), channels)
+    pages = open_pages(picture)
+    if len(pages.numbers) > 1:
+        raise PictureError(f"{pages.name}: has {len(pages.numbers)} frames, where one picture is needed")
+    return np.ascontiguousarray(with_channels(pages.decode(pages.numbers[0], alpha=channels == 4), channels))
 
 
-def _from_array(array: Array, channels: int) -> Array:
-    pixels = array[..., None] if array.ndim == 2 else array
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or not pixels.size or pixels.shape[2] not in (*_MODES, channels):
-        raise PictureError(f"a picture array must be uint8 [H, W] or [H, W, 3], not {array.dtype} {list(array.shape)}")
-    if pixels.shape[2] == channels:
-        return pixels
-    return _from_image(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), channels)
+def expand(pictures: Pictures) -> Iterator[Picture]:
+    """The single pictures in a picture, a folder, a list file, a batch array or any iterable of those."""
+    if isinstance(pictures, str | os.PathLike):
+        yield from find_pictures([pictures])
+    elif is_collection(pictures):
+        for item in pictures:
+            yield from expand(item)
+    else:
+        yield pictures  # type: ignore[misc]
 
 
-def _from_image(image: Image.Image, channels: int) -> Array:
-    if channels not in _MODES:
-        raise PictureError(f"the network takes {channels} channels, which a picture file cannot give")
-    image = ImageOps.exif_transpose(image)
-    if image.mode == "F":
-        raise ValueError("a picture of floats has no fixed range. Save it with 8 or 16 bits")
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.mode == "P":  # by way of RGBA, as Pillow asks for palettes with transparency
-        image = image.convert("RGBA")
-    return np.asarray(image.convert(_MODES[channels])).reshape(image.height, image.width, channels)
+def is_collection(item: object) -> TypeGuard[Iterable[Any]]:
+    """Whether it is an iterable of pictures, and not a picture or tensor that happens to be iterable."""
+    if isinstance(item, np.ndarray):
+        return item.ndim == 4
+    is_one = isinstance(item, str | bytes | bytearray | memoryview | dict) or hasattr(item, "read")
+    return isinstance(item, Iterable) and not is_one and not hasattr(item, "__dlpack__")
 
 
 def synthetic_picture(seed: int, size: Size, channels: int) -> Array:

@@ -92,7 +92,12 @@ def render(pixels: Array, placement: Placement, rule: ResizeRule, channels_last:
 
 def as_input(images: Array, options: Options) -> Array:
     """A batch of float images at the network's size, in the form that the model takes."""
-    return images if options.input == "float" else np.rint(images.transpose(0, 2, 3, 1) * _WHITE).astype(np.uint8)
+    return images if options.input == "float" else to_bytes(images)
+
+
+def to_bytes(images: Array) -> Array:
+    """From [..., channels, H, W] from 0 to 1, to bytes with the channels last."""
+    return np.moveaxis(np.rint(images * _WHITE).astype(np.uint8), -3, -1)
 
 
 @lru_cache(maxsize=64)

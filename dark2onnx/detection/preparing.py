@@ -1,0 +1,82 @@
+"""The first stage: from a picture to the views of it that the network takes."""
+
+from dataclasses import dataclass
+
+from dark2onnx.base.errors import OptionError
+from dark2onnx.base.types import Array, Size
+from dark2onnx.detection.saccade import CROP_SIZE, Crop, overviews
+from dark2onnx.ir.ops import check_elements, show
+from dark2onnx.ir.rules import ResizeRule
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.options import InputKind
+from dark2onnx.vision.pictures import with_channels
+from dark2onnx.vision.resizing import Placement, place, render, to_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One item of a batch."""
+
+    fed: Array  # in the form that the model takes
+    placement: Placement
+    mirrored: bool = False
+    is_picture: bool = False  # as it came, for the model to resize
+
+
+@dataclass(frozen=True)
+class Preparer:
+    """Equal preparers give equal views, so several models can share them."""
+
+    rule: ResizeRule
+    channels: int
+    input: InputKind
+    size: Size
+    growth: int | None = None  # the size follows the picture's, in steps of this
+    channels_last: bool = False  # in memory, which saves some providers a copy
+
+    @classmethod
+    def for_model(cls, info: ModelInfo, chosen: Size | None) -> "Preparer":
+        """`chosen` is the input size that the user asked for."""
+        rule, size = info.resize, info.checked_size(chosen)
+        if rule.views == "saccade":
+            if size != CROP_SIZE and (chosen or not info.dynamic_size):
+                raise OptionError(f"this model looks at crops of {show(CROP_SIZE)}, and detects only at that --size")
+            return cls(rule, info.input_shape[0], info.options.input, CROP_SIZE)
+        grows = rule.input_grows and info.dynamic_size and chosen is None
+        return cls(rule, info.input_shape[0], info.options.input, size, info.stride if grows else None)
+
+    @property
+    def usual_dims(self) -> dict[str, int]:
+        """The sides of the model's input, where they are the same for every picture."""
+        varies = self.growth or (self.input == "picture" and self.rule.views == "whole")
+        return {} if varies else {"width": self.size[0], "height": self.size[1]}
+
+    def views(self, pixels: Array) -> list[View]:
+        """What the network looks at first."""
+        pixels = with_channels(pixels, self.channels)
+        picture = (pixels.shape[1], pixels.shape[0])
+        if self.rule.views == "saccade":
+            return self.crops(pixels, overviews(picture))
+        placement = place(self.rule, picture, self._size_for(picture))
+        if self.rule.views == "mirrored":
+            image = render(pixels, placement, self.rule)
+            return [View(self._fed(image), placement), View(self._fed(image[:, :, ::-1]), placement, mirrored=True)]
+        if self.input == "picture":
+            return [View(pixels, placement, is_picture=True)]
+        if self.input == "uint8" and picture == placement.canvas == placement.resized:
+            return [View(pixels, placement)]
+        return [View(self._fed(render(pixels, placement, self.rule, self.channels_last)), placement)]
+
+    def crops(self, pixels: Array, crops: list[Crop]) -> list[View]:
+        parts = (crop.cut(with_channels(pixels, self.channels)) for crop in crops)
+        return [View(self._fed(render(part, placement, self.rule)), placement) for part, placement in parts]
+
+    def _size_for(self, picture: Size) -> Size:
+        if self.growth is None:
+            return self.size
+        width, height = (side + (usual - side) % self.growth for side, usual in zip(picture, self.size, strict=True))
+        check_elements((self.channels, height, width))
+        return width, height
+
+    def _fed(self, image: Array) -> Array:
+        return image if self.input == "float" else to_bytes(image)

@@ -1,0 +1,100 @@
+"""Many pictures through one or more pipelines: on several threads, in order, and in bounded memory."""
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from time import perf_counter
+
+from dark2onnx.base.errors import Dark2OnnxError
+from dark2onnx.detection.pipeline import Outcome, Pipeline, Prepared
+from dark2onnx.detection.preparing import Preparer
+from dark2onnx.detection.timings import Timings
+from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.parallel import Job, in_order
+from dark2onnx.vision.reading import Entry, Inputs, Reader
+
+_MOST_WORKERS = 8  # more would mostly wait for Python's global lock
+_MOST_SESSIONS = 8
+
+# A batch as each pipeline takes it, and the outcomes of those that have run it.
+Done = tuple[dict[Preparer, list[Prepared]], dict[Pipeline, list[Outcome]]]
+
+
+class Stream:
+    """Reads each picture once. A pipeline that fails gives its error for that picture and for all that follow."""
+
+    def __init__(self, pipelines: Sequence[Pipeline], cores: int) -> None:
+        self._pipelines, self._workers = pipelines, min(cores, _MOST_WORKERS)
+        has_room = len(pipelines) * self._workers <= _MOST_SESSIONS
+        self._threads_per_session = cores // self._workers if has_room else None
+        self._turn = threading.Lock()
+        self._errors: dict[Pipeline, Dark2OnnxError] = {}
+        is_recurrent = any(pipeline.runner.recurrent for pipeline in pipelines)
+        self._batch = 1 if is_recurrent else max(pipeline.runner.batch for pipeline in pipelines)
+
+    def run(self, inputs: Inputs, bgr: bool, separate: bool) -> Generator[tuple[Frame, list[Outcome]], None, None]:
+        """Each frame with every pipeline's outcome. With `separate`, each folder or video starts a new sequence."""
+        channels = max(pipeline.preparer.channels for pipeline in self._pipelines)
+        entries = Reader(channels, bgr, copies=self._batch > 1).entries(inputs)
+        sequence = object()
+        with closing(entries), closing(in_order(map(self._job, self._batches(entries)), self._workers)) as jobs:
+            for prepared, outcomes in jobs:
+                batch = prepared[self._pipelines[0].preparer]
+                # Recurrent models run here, so that they see the frames in order and none ahead of the caller.
+                for pipeline in (item for item in self._pipelines if item not in outcomes):
+                    if separate and batch[0].entry.sequence != sequence:
+                        pipeline.runner.reset()
+                    outcomes[pipeline] = pipeline.finish(prepared[pipeline.preparer])
+                sequence = batch[0].entry.sequence
+                for index, item in enumerate(batch):
+                    yield item.frame, [self._settled(each, outcomes[each][index]) for each in self._pipelines]
+
+    def _settled(self, pipeline: Pipeline, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, Dark2OnnxError):
+            self._errors.setdefault(pipeline, outcome)
+        return self._errors.get(pipeline, outcome)
+
+    def _batches(self, entries: Iterator[Entry]) -> Iterator[list[Entry]]:
+        """If the source fails, what it has given is still run."""
+        batch, asked = [], perf_counter()
+        try:
+            for entry in entries:
+                if not entry.urgent:  # or else the time was the caller's or the camera's
+                    self._count_reading(asked)
+                batch.append(entry)
+                if entry.live or len(batch) == self._batch:
+                    yield batch
+                    batch = []
+                asked = perf_counter()
+        except Exception:
+            if batch:
+                yield batch
+            raise
+        if batch:
+            yield batch
+
+    def _job(self, entries: list[Entry]) -> Job[Done]:
+        work = partial(self._work, entries, threading.get_ident())
+        return Job(work, sum(entry.size for entry in entries), any(entry.urgent for entry in entries))
+
+    def _work(self, entries: list[Entry], caller: int) -> Done:
+        start = perf_counter()
+        frames = [entry.read() for entry in entries]
+        self._count_reading(start)
+        prepared, outcomes = dict[Preparer, list[Prepared]](), dict[Pipeline, list[Outcome]]()
+        for pipeline in self._pipelines:
+            if pipeline.preparer not in prepared:
+                prepared[pipeline.preparer] = pipeline.prepare(entries, frames)
+            if pipeline in self._errors:
+                outcomes[pipeline] = [self._errors[pipeline]] * len(entries)
+            elif not pipeline.runner.recurrent:
+                lend = partial(pipeline.runner.session_for_worker, self._turn, self._threads_per_session)
+                is_alone = threading.get_ident() == caller
+                outcomes[pipeline] = pipeline.finish(prepared[pipeline.preparer], None if is_alone else lend)
+        return prepared, outcomes
+
+    def _count_reading(self, start: float) -> None:
+        spent = Timings(read=perf_counter() - start)
+        for pipeline in self._pipelines:
+            pipeline.timings.add(spent)
