@@ -5,15 +5,19 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from dark2onnx.base.addresses import hide_secrets, split_address
 from dark2onnx.base.errors import VideoError
-from dark2onnx.base.types import PathLike
+from dark2onnx.base.types import Array, PathLike
+from dark2onnx.vision.finding import is_folder
 from dark2onnx.vision.frames import Frame
+
+if TYPE_CHECKING:
+    from dark2onnx.vision.video_decoding import Decoder
 
 Source = PathLike | int
 Item = TypeVar("Item")
@@ -22,28 +26,34 @@ SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
     | {".3gp", ".ogv", ".mxf", ".vob", ".nut", ".y4m", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
 )
+WRITTEN_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 _FRAMES_AHEAD = 3
 
 
 def is_video(source: object) -> bool:
     """Whether it names a video file, a camera or a stream."""
-    if camera_number(source) is not None:
-        return True
-    if not isinstance(source, str | os.PathLike):
-        return False
-    name = os.fsdecode(source)
-    return is_stream(name) or (Path(name).suffix.lower() in SUFFIXES and not os.path.isdir(name))  # noqa: PTH112
+    return _camera_number(source) is not None or _is_stream(source) or is_video_file(source)
 
 
-def is_stream(name: str) -> bool:
+def is_video_file(source: object) -> bool:
+    name = _as_text(source)
+    return Path(name).suffix.lower() in SUFFIXES and not _is_stream(name) and not is_folder(name)
+
+
+def _as_text(source: object) -> str:
+    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else ""
+
+
+def _is_stream(source: object) -> bool:
+    name = _as_text(source)
     return split_address(name) is not None and not os.path.lexists(name)
 
 
-def camera_number(source: object) -> int | None:
+def _camera_number(source: object) -> int | None:
     """For 0, "0" and /dev/video0. A file or folder named 0 comes first."""
     if isinstance(source, int) and not isinstance(source, bool):
         return source
-    name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else ""
+    name = _as_text(source)
     if isinstance(source, str) and re.fullmatch("[0-9]{1,2}", name) and not os.path.lexists(name):
         return int(name)
     device = re.fullmatch("/dev/video([0-9]{1,3})", name)
@@ -52,42 +62,66 @@ def camera_number(source: object) -> int | None:
 
 def read_video(source: Source) -> Generator[Frame, None, None]:
     """The frames of a video, camera or stream. A damaged one raises VideoError after all that it could give."""
-    yield from Video(source).frames()
+    yield from Video(source).open().frames()
 
 
 class Video:
-    """An open video, camera or stream.
+    """A video, camera or stream. `live` and `length` are known once it is open.
 
     Attributes:
         name: What it is called in results and messages. It never holds a password.
         path: Its file, if it is one.
         live: Whether its frames go stale.
-        timing: What an annotated copy needs to play as it does.
         length: The number of frames, where the file records it.
     """
 
     def __init__(self, source: Source) -> None:
-        number = camera_number(source)
-        given = "" if isinstance(source, int) else os.fspath(source)
-        self.path = Path(given) if number is None and not is_stream(given) else None
-        self.name = f"camera {number}" if number is not None else given if self.path else hide_secrets(given)
-        if importlib.util.find_spec("av") is None:
-            raise VideoError(f"{self.name}: video needs PyAV. Install it with: pip install 'dark2onnx[video]'")
-        from dark2onnx.vision import video_decoding, video_opening
-
+        number, given = _camera_number(source), _as_text(source)
+        self.path: Path | None = None
         if number is not None:
-            container, self.live = video_opening.open_camera(number, self.name), True
-        elif self.path:
-            container, self.live = video_opening.open_file(self.path), False
+            self.name = f"camera {number}"
+        elif _is_stream(given):
+            self.name = hide_secrets(given)
         else:
-            container = video_opening.open_stream(given, self.name)
+            self.name, self.path = given, Path(given)
+        self._camera, self._given = number, given
+        self.live = False
+        self.length: int | None = None
+        self._decoder: Decoder | None = None
+
+    def open(self) -> "Video":
+        if importlib.util.find_spec("av") is None:
+            raise VideoError(f"{self.name}: video needs PyAV. Install the extra dark2onnx[video]")
+        from dark2onnx.vision import video_opening
+        from dark2onnx.vision.video_decoding import Decoder
+
+        if self._camera is not None:
+            container, self.live = video_opening.open_camera(self._camera, self.name), True
+        elif self.path:
+            container = video_opening.open_file(self.path)
+        else:
+            container = video_opening.open_stream(self._given, self.name)
             self.live = video_opening.is_endless(container)
-        self._decoder = video_decoding.Decoder(container, self.name, self.live)
-        self.timing, self.length = self._decoder.timing, self._decoder.length
+        self._decoder = Decoder(container, self.name, self.live)
+        self.length = self._decoder.length
+        return self
+
+    @property
+    def seconds(self) -> float:
+        """The time spent so far on decoding, without that of waiting for a stream."""
+        return self._decoder.seconds if self._decoder else 0
+
+    def writing_copy(self, path: Path) -> AbstractContextManager[Callable[[Array, float], None]]:
+        """Write other pixels as a video that plays as this one does. See `writing_video`."""
+        from dark2onnx.vision.video_encoding import writing_video
+
+        assert self._decoder
+        return writing_video(path, self._decoder.timing)
 
     def frames(self) -> Generator[Frame, None, None]:
         """Decoded on another thread. A file waits for its reader. A live source keeps only its newest frame."""
         decoder = self._decoder
+        assert decoder
         if not self.live:
             yield from _Ahead(decoder.frames(), drops=False).take()
             return

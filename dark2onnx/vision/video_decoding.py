@@ -1,5 +1,6 @@
 """From an open video to upright RGB frames, noticing the damage that FFmpeg passes over."""
 
+import errno
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -52,6 +53,7 @@ class Decoder:
         rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
         self.timing = Timing(rate, stream.time_base or 1 / rate, stream.sample_aspect_ratio or Fraction(1))
         self.length = stream.frames or None
+        self.seconds = 0.0
         self._damage = DamageCheck(container, stream, float(1 / rate))
         self._reformatter = VideoReformatter()
         self._display: list[int] | None = None
@@ -80,10 +82,12 @@ class Decoder:
             raise VideoError(f"{self._name}: {failure or 'there are no frames'}. Frames read: {done:,}")
 
     def convert(self, decoded: Decoded, dropped: int = 0) -> Frame:
+        started = time.perf_counter()
         try:
             pixels = self._reformatter.reformat(decoded.image, format="rgb24", threads=1).to_ndarray()
         except av.FFmpegError as error:
             raise VideoError(f"{self._name}: its colours cannot be converted: {describe(error)}") from None
+        self.seconds += time.perf_counter() - started
         upright = self._upright(pixels, decoded.image)
         return Frame(upright, self._name, decoded.number, decoded.time, self._live, dropped)
 
@@ -99,17 +103,23 @@ class Decoder:
                     suspect.append(packet)
                     while suspect and not packet.is_corrupt:
                         yield from self._decode(suspect.pop(0))
-        except av.FFmpegError:
-            yield from self._decode(None)
-            raise
+        except av.FFmpegError as error:
+            # A response of unknown length ends when the server hangs up, which FFmpeg takes for a failure.
+            has_ended = error.errno == errno.EIO and self._live and self._name.startswith("http") and not suspect
+            if not has_ended:
+                yield from self._decode(None)
+                raise
         yield from self._decode(None)
 
     def _decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
+        started = time.perf_counter()
         try:
             return self._stream.decode(packet)
         except av.FFmpegError:
             self._damage.mark()
             return []
+        finally:
+            self.seconds += time.perf_counter() - started
 
     def _upright(self, pixels: Array, image: av.VideoFrame) -> Array:
         """Turned and mirrored as players do it, by the display matrix: x' = a x + c y, and y' = b x + d y."""

@@ -32,34 +32,53 @@ FORMATS = {
     ".mov": _Format("mov", "h264", _H264),
     ".mkv": _Format("matroska", "h264", _H264),
     ".webm": _Format("webm", "vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "28", "b": "0"}),
-    ".avi": _Format("avi", "h264", _H264 | {"bf": "0"}, has_timestamps=False),
+    ".avi": _Format("avi", "mpeg4", {"qmin": "3", "qmax": "3"}, has_timestamps=False),
 }
 _FINE_TICK = Fraction(1, 90_000)
+_FINEST_AVI_RATE = 65_535
 
 
 @contextmanager
 def writing_video(path: Path, timing: Timing) -> Iterator[Callable[[Array, float], None]]:
-    """Gives a function that takes a frame's RGB pixels and its time. As with `writing`, an error keeps nothing."""
+    """Gives a function that takes a frame's RGB pixels and its time.
+
+    An exception in the block keeps the frames so far, in a finished file. One in the writing itself keeps nothing.
+    """
+    kind, interruption = FORMATS[path.suffix.lower()], None
     with writing(path) as file:
-        kind = FORMATS[path.suffix.lower()]
         try:
             with av.open(file, "w", kind.container) as container:
                 encoder = _Encoder(container, kind, timing)
-                yield encoder.add
+                try:
+                    yield encoder.add
+                except BaseException as error:
+                    if not encoder.is_playable:
+                        raise
+                    interruption = error
                 encoder.finish()
         except av.FFmpegError as error:
             raise FileError(f"{path}: cannot be written: {error.strerror}") from error
+    if interruption:
+        raise interruption
 
 
 class _Encoder:
     def __init__(self, container: OutputContainer, kind: _Format, timing: Timing) -> None:
         self._container, self._timing = container, timing
-        self._tick = _tick(timing) if kind.has_timestamps else 1 / timing.rate
+        self._tick = _tick(timing) if kind.has_timestamps else (1 / timing.rate).limit_denominator(_FINEST_AVI_RATE)
         stream = container.add_stream(kind.codec, timing.rate, kind.options, time_base=self._tick)
         assert isinstance(stream, av.VideoStream)
         self._stream, self._reformatter, self._pts = stream, VideoReformatter(), -1
+        self.is_playable = self._has_failed = False
 
     def add(self, pixels: Array, seconds: float) -> None:
+        if self._has_failed:  # frames that were already queued
+            return
+        self.is_playable, self._has_failed = False, True
+        self._encode(pixels, seconds)
+        self.is_playable, self._has_failed = True, False
+
+    def _encode(self, pixels: Array, seconds: float) -> None:
         # Players want 4:2:0 colour, which needs even sides.
         height, width = pixels.shape[:2]
         if height % 2 or width % 2:
@@ -67,7 +86,7 @@ class _Encoder:
         if self._pts < 0:
             self._start(pixels)
         image = self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(pixels),
+            av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels)),
             self._stream.width,  # the first frame's, should the source change its size
             self._stream.height,
             "yuv420p",

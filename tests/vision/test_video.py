@@ -1,0 +1,203 @@
+import logging
+import sys
+import threading
+import time
+import traceback
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from videos import PASSWORD, camera, files_in, moving_scene, played, serving, write_video
+
+from dark2onnx.base.errors import VideoError
+from dark2onnx.vision import video_opening
+from dark2onnx.vision.video import WRITTEN_SUFFIXES, Video, is_video, read_video
+
+SCENE = moving_scene(36)
+KINDS = {
+    "a.mp4": ("h264", "yuv420p", {"movflags": "faststart"}),
+    "fragments.mp4": ("h264", "yuv420p", {"movflags": "frag_keyframe+empty_moov"}),
+    "a.mkv": ("h264", "yuv420p", {}),
+    "lossless.mkv": ("ffv1", "bgr0", {}),
+    "a.avi": ("mpeg4", "yuv420p", {}),
+    "a.ts": ("h264", "yuv420p", {}),
+    "a.h264": ("h264", "yuv420p", {}),
+    "a.flv": ("h264", "yuv420p", {}),
+}
+
+
+def until_error(source):
+    frames = []
+    with pytest.raises(VideoError) as caught:
+        frames.extend(read_video(source))
+    return frames, caught.value
+
+
+def copy_of(source, target):
+    video = Video(source).open()
+    with video.writing_copy(target) as add:
+        for frame in video.frames():
+            add(frame.pixels, frame.time)
+    return target
+
+
+def test_what_counts_as_a_video(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("1", "folder.mp4"):
+        Path(name).mkdir()
+    assert all(map(is_video, ["a.MP4", Path("a.mkv"), 0, "0", "/dev/video2", "rtsp://a/b.jpg", Path("rtsp://a/b")]))
+    assert not any(map(is_video, ["1", "2024", Path("0"), True, "folder.mp4", "a.gif", "C:/a.jpg", b"a.mp4"]))
+
+
+def test_a_slow_reader_gets_every_frame_of_a_file_exactly(tmp_path):
+    frames = []
+    for frame in read_video(write_video(tmp_path / "12:30 ü.mkv", SCENE[:12])):
+        frames.append(frame)
+        time.sleep(0.005)
+    assert [(item.number, item.time, item.dropped, item.live) for item in frames] == [
+        (index, index / 25, 0, False) for index in range(12)
+    ]
+    assert np.array_equal([frame.pixels for frame in frames], SCENE[:12])
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_damaged_file_gives_what_it_can_and_then_says_so(tmp_path, name):
+    codec, pixels, options = KINDS[name]
+    path = write_video(tmp_path / name, SCENE, codec, pixels, **options)
+    whole = list(read_video(path))
+    assert [frame.time for frame in whole] == [index / 25 for index in range(36)]
+    data = path.read_bytes()
+    with av.open(path) as container:
+        packet = max(list(container.demux())[12:30], key=lambda packet: packet.size)
+    middle = packet.pos + packet.size // 2
+    for damaged in (data[:middle], data[:middle] + bytes(packet.size) + data[middle + packet.size :]):
+        path.write_bytes(damaged)
+        frames, error = until_error(path)
+        assert f"Frames read: {len(frames)}" in str(error) and name in str(error)
+        assert np.array_equal([frame.pixels for frame in frames[:9]], [frame.pixels for frame in whole[:9]])
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".mp4", ".flv"])
+def test_gaps_in_time_and_a_longer_sound_track_are_not_damage(tmp_path, suffix):
+    times = [0, 40, 90, 700, 730, 2000, 2040]
+    path = write_video(tmp_path / f"a{suffix}", SCENE[:7], "h264", "yuv420p", times=times, sound=3)
+    assert [round(frame.time * 1000) for frame in read_video(path)] == times
+
+
+@pytest.mark.parametrize(
+    ("degrees", "mirrored"), [(90, False), (180, False), (270, False), (0, True), (90, True), (270, True)]
+)
+def test_frames_are_upright_and_so_is_the_copy(tmp_path, degrees, mirrored):
+    def prepare(stream):
+        stream.set_display_rotation(degrees, hflip=mirrored)
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    path = write_video(tmp_path / "a.mov", SCENE[:2], "png", "rgb24", prepare=prepare)
+    upright = np.rot90(SCENE[0], degrees // 90)[:, :: -1 if mirrored else 1]
+    assert np.array_equal(next(read_video(path)).pixels, upright)
+    with av.open(copy_of(path, tmp_path / "copy.mp4")) as container:
+        frame = next(container.decode(video=0))
+        assert container.streams.video[0].sample_aspect_ratio == (Fraction(3, 4) if degrees % 180 else Fraction(4, 3))
+    assert frame.rotation == 0 and np.abs(frame.to_ndarray(format="rgb24") - upright.astype(int)).mean() < 4
+
+
+@pytest.mark.parametrize("suffix", WRITTEN_SUFFIXES)
+def test_a_copy_keeps_the_timing_and_colours_and_pads_odd_sides(tmp_path, suffix):
+    times = [0, 40, 80, 120] if suffix == ".avi" else [0, 33, 100, 517]
+    frames = moving_scene(4, (191, 119))
+    copy = played(copy_of(write_video(tmp_path / "a.mkv", frames, times=times), tmp_path / f"copy{suffix}"))
+    assert [round(seconds * 1000) for seconds, _ in copy] == times
+    assert copy[0][1].shape == (120, 192, 3) and np.abs(copy[0][1][:119, :191] - frames[0].astype(int)).mean() < 4
+
+
+def test_times_rise_in_joined_recordings(tmp_path):
+    path = write_video(tmp_path / "a.ts", SCENE[:6], "h264", "yuv420p")
+    path.write_bytes(path.read_bytes() * 2)
+    assert [frame.time for frame in read_video(path)] == [index / 25 for index in range(12)]
+
+
+def test_an_interrupted_copy_can_be_played_unless_it_is_empty(tmp_path):
+    video = Video(write_video(tmp_path / "a.mkv", SCENE[:1])).open()
+    for count in (0, 5):
+        with pytest.raises(KeyboardInterrupt), video.writing_copy(tmp_path / f"{count}.mp4") as add:
+            for index in range(count):
+                add(SCENE[index], index / 25)
+            raise KeyboardInterrupt
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["5.mp4", "a.mkv"]
+    assert len(played(tmp_path / "5.mp4")) == 5
+
+
+def test_a_reader_that_leaves_ends_the_decoding(tmp_path):
+    frames = read_video(write_video(tmp_path / "a.mkv", SCENE))
+    next(frames)
+    frames.close()
+    assert "dark2onnx-video" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_what_cannot_be_opened(tmp_path, monkeypatch):
+    (tmp_path / "text.mp4").write_text("not a video")
+    assert "text.mp4: cannot be opened: not a video" in str(until_error(tmp_path / "text.mp4")[1])
+    assert "no such file" in str(until_error(tmp_path / "missing.mp4")[1])
+    assert "must start with one of rtsp" in str(until_error("rtps://127.0.0.1/a")[1])
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert "dark2onnx[video]" in str(until_error(tmp_path / "text.mp4")[1])
+
+
+@pytest.mark.parametrize(
+    ("platform", "opened"), [("linux", ("/dev/video7", "v4l2")), ("darwin", ("7", "avfoundation"))]
+)
+def test_a_camera_is_live(tmp_path, monkeypatch, platform, opened):
+    container, asked = av.open(write_video(tmp_path / "a.mkv", SCENE[:3])), []
+    with monkeypatch.context() as patch:
+        patch.setattr(av, "open", lambda name, _, format, **__: asked.append((name, format)) or container)
+        patch.setattr(video_opening.os.path, "exists", lambda _: True)
+        patch.setattr(sys, "platform", platform)
+        video = Video(7).open()
+    last = list(video.frames())[-1]
+    assert asked == [opened] and (last.path, last.live, last.number) == ("camera 7", True, 2)
+
+
+def test_a_live_source_drops_stale_frames_and_counts_them():
+    frames = []
+    with serving(camera(SCENE)) as address:
+        for frame in read_video(f"{address}/live"):
+            frames.append(frame)
+            time.sleep(0.05)
+    assert len(frames) < 20 and len(frames) + sum(frame.dropped for frame in frames) == 36
+    assert frames[-1].number == 35 and frames[-1].live and frames[-1].path.startswith("http://***@127.0.0.1:")
+
+
+def test_a_recording_on_a_server_drops_nothing(tmp_path):
+    write_video(tmp_path / "a.ts", SCENE[:12], "h264", "yuv420p")
+    with serving(files_in(tmp_path)) as address:
+        assert [time.sleep(0.005) or frame.number for frame in read_video(f"{address}/a.ts")] == list(range(12))
+
+
+def test_a_stream_that_falls_silent_is_an_error(monkeypatch):
+    monkeypatch.setattr(video_opening, "SECONDS_OF_SILENCE", 0.5)
+    ended = threading.Event()
+    with serving(camera(SCENE, 0, then=ended.wait)) as address:
+        frames, error = until_error(address)
+        ended.set()
+    assert frames and "nothing came for 0.5 seconds" in str(error)
+
+
+def test_no_error_or_log_holds_the_password(tmp_path, caplog, capfd):
+    write_video(tmp_path / "a.m3u8", SCENE, "h264", "yuv420p", hls_time="0.4")
+    (tmp_path / "text").write_text("not a video")
+    caplog.set_level(1, "libav")
+    av.logging.set_level(av.logging.TRACE)
+    try:
+        with serving(files_in(tmp_path)) as address:
+            shown = list(map(repr, read_video(f"{address}/a.m3u8?token={PASSWORD}")))
+            wrong = [address.replace("admin", "guest"), f"{address}/text", Path(f"{address}/text")]
+            errors = [until_error(source)[1] for source in wrong]
+    finally:
+        av.logging.set_level(None)
+        logging.getLogger("libav").setLevel(logging.WARNING)
+    assert len(shown) == 36 and "401" in str(errors[0])
+    assert all(error.__context__ is None for error in errors)
+    shown += [line for error in errors for line in traceback.format_exception(error)]
+    assert PASSWORD not in "".join([*shown, caplog.text, *capfd.readouterr()])
