@@ -20,6 +20,7 @@ from dark2onnx.vision.fonts import BUILT_IN, find_font, load_font
 
 Colour = tuple[int, int, int]
 
+RIGHT, WRONG, MISSED = (60, 200, 90), (235, 50, 50), (255, 215, 0)
 _WHITE, _BLACK = (255, 255, 255), (20, 20, 20)
 _GOLDEN_RATIO = 0.618034
 _LONGEST_NAME = 40
@@ -52,6 +53,7 @@ def annotate(
     *,
     truths: Array | None = None,
     wrong: Array | None = None,
+    missed: Array | None = None,
     font: PathLike | None = None,
 ) -> Image.Image:
     """A copy of a picture with its detections drawn on it.
@@ -63,10 +65,12 @@ def annotate(
         class_ids: One for each detection.
         names: The model's class names.
         truths: Rows of x1, y1, x2, y2 and class, drawn as dashed white boxes.
-        wrong: For each detection, whether its caption says that it is wrong.
+        wrong: For each detection, whether it is wrong. Colours then show the verdict and not the class.
+        missed: For each truth, whether it was missed. Only those that were then get a caption.
         font: A font file for the captions. Default: an installed font that has the letters.
     """
-    return Image.fromarray(draw(pixels, boxes, scores, class_ids, names, truths=truths, wrong=wrong, font=font))
+    drawn = draw(pixels, boxes, scores, class_ids, names, truths=truths, wrong=wrong, missed=missed, font=font)
+    return Image.fromarray(drawn)
 
 
 def draw(
@@ -78,27 +82,38 @@ def draw(
     *,
     truths: Array | None = None,
     wrong: Array | None = None,
+    missed: Array | None = None,
     font: PathLike | None = None,
 ) -> Array:
     """As `annotate`, but it gives an RGB array."""
     channels = np.atleast_3d(pixels)
     canvas = channels[..., :3].copy() if channels.shape[2] >= 3 else channels[..., :1].repeat(3, axis=2)
     scale = max(1.0, sum(canvas.shape[:2]) / 1100)
-    captions = []
+    stroke = round(2 * scale)
+    mistakes, others = list[_Caption](), list[_Caption]()
+    colours = list(map(_colour, map(int, class_ids))) if wrong is None else [WRONG if bad else RIGHT for bad in wrong]
+    areas = [None] * len(scores) if boxes is None else [_inside(canvas, box) for box in boxes]
+    for box, colour in zip(reversed(areas), reversed(colours), strict=True):  # the best on top
+        if box is not None:
+            _outline(canvas, box, colour, stroke)
     for index, class_id in enumerate(map(int, class_ids[:_MOST_CAPTIONS])):
         name, file = readable_name(names[class_id], class_id, font)
-        verdict = " wrong" if wrong is not None and wrong[index] else ""
-        box = None if boxes is None else _inside(canvas, boxes[index])
-        captions.append(_Caption(f"{name} {scores[index]:.0%}{verdict}", file, _colour(class_id), box))
-    for index in reversed(range(0 if boxes is None else len(boxes))):
-        assert boxes is not None
-        _outline(canvas, _inside(canvas, boxes[index]), _colour(int(class_ids[index])), round(2 * scale))
-    for row in () if truths is None else truths:
+        text = f"{name}  {scores[index]:.0%}"
+        if wrong is not None and wrong[index]:
+            mistakes.append(_Caption(f"{text} wrong", file, WRONG, areas[index]))
+        else:
+            others.append(_Caption(text, file, colours[index], areas[index]))
+    for index, row in enumerate(() if truths is None else truths):
         name, file = readable_name(names[int(row[4])], int(row[4]), font)
         box = _inside(canvas, row[:4])
-        _outline(canvas, box, _WHITE, round(1.4 * scale), dash=round(6 * scale))
-        captions.append(_Caption(name, file, _WHITE, box, below=True))
-    _add_captions(canvas, captions, round(13 * scale))
+        if missed is not None and missed[index]:
+            _outline(canvas, box, MISSED, stroke, dash=3 * stroke)
+            mistakes.append(_Caption(f"{name} missed", file, MISSED, box, below=True))
+        else:
+            _outline(canvas, box, _WHITE, stroke // 2, dash=3 * stroke)
+            if missed is None:
+                others.append(_Caption(name, file, _WHITE, box, below=True))
+    _add_captions(canvas, (mistakes + others)[:_MOST_CAPTIONS], round(13 * scale))
     return canvas
 
 

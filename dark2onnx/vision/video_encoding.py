@@ -90,7 +90,7 @@ class _Encoder:
             self._stream.width,  # the first frame's, should the source change its size
             self._stream.height,
             "yuv420p",
-            dst_colorspace=Colorspace.ITU709,
+            dst_colorspace=Colorspace.ITU601,  # what a player assumes where the file cannot say
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
@@ -106,7 +106,7 @@ class _Encoder:
         codec.height, codec.width = pixels.shape[:2]
         codec.pix_fmt, codec.time_base, codec.thread_type = "yuv420p", self._tick, "AUTO"
         codec.sample_aspect_ratio = self._timing.pixel_aspect
-        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
+        codec.colorspace, codec.color_range = Colorspace.ITU601, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
 
     def _mux(self, image: av.VideoFrame | None) -> None:

@@ -6,7 +6,7 @@ from PIL import Image
 
 from dark2onnx.base.errors import FileError, OptionError
 from dark2onnx.vision import fonts
-from dark2onnx.vision.drawing import draw, readable_name, save_picture
+from dark2onnx.vision.drawing import MISSED, RIGHT, WRONG, draw, readable_name, save_picture
 
 NAMES = ["circle", "square"]
 
@@ -35,7 +35,7 @@ def installed(tmp_path, monkeypatch):
     (tmp_path / "damaged.ttf").write_text("not a font")
     files = [
         str(tmp_path / "damaged.ttf"),
-        write_font(tmp_path / "a.ttf", "кругcafé"),
+        write_font(tmp_path / "a.ttf", "круг" + "café"),
         write_font(tmp_path / "b.ttf", "圆"),
     ]
     monkeypatch.setattr(fonts, "_installed", lambda: files)
@@ -85,6 +85,18 @@ def test_truths_are_dashed_and_a_classifier_lists_its_classes():
     pixels, nothing = np.full((200, 300, 3), 128, np.uint8), np.zeros(0)
     drawn = draw(pixels, np.zeros((0, 4)), nothing, nothing, NAMES, truths=np.array([[50, 60, 250, 160, 1]]))
     assert set(drawn[60, 50:250, 0]) == {255, 20} and (drawn[161, 51] == 255).all()
+    boxes, truths = (
+        np.array([[10, 30, 90, 90], [110, 30, 190, 90]]),
+        np.array([[10, 110, 90, 170, 0], [110, 110, 190, 170, 0]]),
+    )
+    verdicts = {"truths": truths, "wrong": np.array([False, True]), "missed": np.array([False, True])}
+    drawn = draw(pixels, boxes, np.ones(2), np.zeros(2), NAMES, **verdicts)
+    assert [tuple(drawn[y, x]) for x, y in ((10, 60), (110, 60), (11, 171), (111, 171))] == [
+        RIGHT,
+        WRONG,
+        (128, 128, 128),
+        MISSED,
+    ]
     listed = (draw(pixels, None, np.array([0.7, 0.3]), np.array([1, 0]), NAMES) != 128).any(axis=2)
     assert listed[10, 5] and listed[30, 5] and not listed[50:].any()
 
