@@ -24,6 +24,7 @@ from .detection.evaluation import Accuracy as Accuracy
 from .detection.evaluation import measure_accuracy as measure_accuracy
 from .detection.results import Detection as Detection
 from .detection.results import Result as Result
+from .detection.timings import Timings as Timings
 from .frontends import load as load
 from .inspection import ModelSummary as ModelSummary
 from .inspection import Summary as Summary
@@ -39,3 +40,4 @@ from .targets import bundle as bundle
 from .verification.verifier import Report as Report
 from .verification.verifier import verify as verify
 from .version import __version__ as __version__
+from .vision.frames import Frame as Frame

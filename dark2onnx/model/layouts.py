@@ -56,6 +56,7 @@ class Layout:
     picks_class: bool = False  # by comparing scores, so the least rounding can change the outcome
     by_head: bool = False  # it gives each head's candidates apart, with their objectness
     drops_batch_of_one: bool = False
+    for_opencv: bool = False  # only OpenCV reads it, so its graph may give up speed elsewhere to suit old versions
     suits_ultralytics: bool = False
 
     @property
@@ -152,6 +153,7 @@ _TABLE = (
         _read_opencv,
         by_head=True,
         drops_batch_of_one=True,
+        for_opencv=True,
     ),
     Layout("candidates", "raw", passes_on="raw_outputs"),
     Layout(
