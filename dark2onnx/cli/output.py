@@ -126,14 +126,15 @@ def emit(text: str) -> None:
 
 
 @contextmanager
-def json_list(key: str, ending: dict[str, object] | None = None, **facts: object) -> Iterator[Callable[[Any], None]]:
+def json_list(
+    key: str, ending: Callable[[], dict[str, object]] = dict, **facts: object
+) -> Iterator[Callable[[Any], None]]:
     """One document, begun at its first item and printed item by item, so that memory does not grow.
 
-    `facts` stand before the list, and what `ending` holds by then after it. Whatever cuts the list short, the
+    `facts` stand before the list, and what `ending` gives after it. Whatever cuts the list short, the
     document is closed, with an `error` key.
     """
     opening = to_json(facts | {key: []}).removesuffix("]}")
-    ending = {} if ending is None else ending
     begun = False
 
     def add(item: Any) -> None:
@@ -150,9 +151,9 @@ def json_list(key: str, ending: dict[str, object] | None = None, **facts: object
         yield add
     except BaseException as error:
         if begun:
-            close(ending | {"error": _cause(error)})
+            close(ending() | {"error": _cause(error)})
         raise
-    close(ending)
+    close(ending())
 
 
 @contextmanager
