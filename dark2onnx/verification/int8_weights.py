@@ -6,11 +6,14 @@ and the oracle computes each layer from the model's own inputs to it, so that no
 
 from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.oracle.evaluation import compute
+from dark2onnx.runtime.providers import cpu_provider
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import comparison, layers
 
@@ -33,7 +36,9 @@ def weight_errors(
         for group in layers.in_groups(in_order, network, len(inputs[INPUT])):
             names = [tensors[value] for value in group]
             # The weights are the same on every provider, and TensorRT would need one more engine.
-            results = opener(unrounded, provider="cpu", expose=sorted(set(names) - outputs)).run(feed)
+            results = opener(unrounded, provider=cpu_provider(), device=None, expose=sorted(set(names) - outputs)).run(
+                feed
+            )
             yield from (results[name] for name in names)
 
     exposed, errors = exposed_in_order(), {}
@@ -50,12 +55,28 @@ def weight_errors(
 
 
 def _without_activation_rounding(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A pair whose halves have different scales stays, and so shows as an error."""
+    """Each Q/DQ pair becomes the product and sum that it stands for, so one whose halves disagree still shows."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    quantisers = {node.output[0]: node for node in copy.graph.node if node.op_type == "QuantizeLinear"}
-    for node in copy.graph.node:
+    graph = copy.graph
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    quantisers = {node.output[0]: node for node in model.graph.node if node.op_type == "QuantizeLinear"}
+
+    def scale_and_zero(node: onnx.NodeProto) -> list[float]:
+        return [float(numpy_helper.to_array(constants[name]).item()) for name in node.input[1:]]
+
+    del graph.node[:]
+    for node in model.graph.node:
         first_half = quantisers.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
-        if first_half and first_half.input[1:] == node.input[1:]:
-            node.op_type, node.input[:] = "Identity", first_half.input[:1]
+        if first_half is None:
+            graph.node.append(node)
+            continue
+        (scale_in, zero_in), (scale_out, zero_out) = scale_and_zero(first_half), scale_and_zero(node)
+        factor, offset, product = (f"{node.name}/{label}" for label in ("Factor", "Offset", "Product"))
+        graph.initializer.append(numpy_helper.from_array(np.array(scale_out / scale_in, np.float32), factor))
+        graph.initializer.append(
+            numpy_helper.from_array(np.array((zero_in - zero_out) * scale_out, np.float32), offset)
+        )
+        graph.node.append(helper.make_node("Mul", [first_half.input[0], factor], [product]))
+        graph.node.append(helper.make_node("Add", [product, offset], node.output))
     return copy

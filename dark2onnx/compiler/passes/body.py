@@ -20,3 +20,17 @@ def body_nodes(graph: gs.Graph) -> list[gs.Node]:
         for node in graph.nodes
         if node.op in LINEAR_OPS or any(x.name in after and x.name in before for x in node.outputs)
     ]
+
+
+def inner_layers(graph: gs.Graph) -> list[gs.Node]:
+    """The weighted layers that feed another. Boxes and scores are decoded from what the others give."""
+    body = body_nodes(graph)
+    inside = {node.name for node in body}
+    return [node for node in body if node.op in LINEAR_OPS and any(x.name in inside for x in node.outputs[0].outputs)]
+
+
+def data_inputs(node: gs.Node) -> list[int]:
+    """The positions that have the node's own element type. The others hold shapes, indices or scales."""
+    if node.op in ("Resize", "Split", "Slice", "Gather", "Reshape"):
+        return [0]
+    return [0, 2] if node.op == "Pad" else list(range(len(node.inputs)))

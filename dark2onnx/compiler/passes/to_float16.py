@@ -7,13 +7,13 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from dark2onnx.compiler.emitter import Emitter
-from dark2onnx.compiler.passes.body import body_nodes
+from dark2onnx.compiler.passes.body import body_nodes, data_inputs
 from dark2onnx.compiler.surgery import Tensor, is_constant, rename_to_view, typed
 
 # Anything else (exponentials, divisions, long sums, comparisons, unfolded batch norm) needs float32's range or steps.
-_SAFE_OPS = {"Conv", "ConvTranspose", "Gemm", "Add", "Sub", "Mul", "Relu", "LeakyRelu", "Elu", "Clip", "Sigmoid"}
-_SAFE_OPS |= {"Tanh", "Softplus", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Concat", "Split", "Slice"}
-_SAFE_OPS |= {"Gather", "Pad", "Reshape", "Transpose", "SpaceToDepth", "DepthToSpace", "Identity", "CornerPool"}
+HALF_OPS = {"Conv", "ConvTranspose", "Gemm", "Add", "Sub", "Mul", "Relu", "LeakyRelu", "Elu", "Clip", "Sigmoid"}
+HALF_OPS |= {"Tanh", "Softplus", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Concat", "Split", "Slice"}
+HALF_OPS |= {"Gather", "Pad", "Reshape", "Transpose", "SpaceToDepth", "DepthToSpace", "Identity", "CornerPool"}
 _LARGEST = float(np.finfo(np.float16).max)
 _HEADROOM = 8  # other pictures reach larger values than those that were measured
 
@@ -26,20 +26,11 @@ def half_nodes(graph: gs.Graph, peaks: Mapping[str, float]) -> list[gs.Node]:
             return not _is_float(tensor) or bool(np.abs(tensor.values).max(initial=0) < _LARGEST)
         return peaks.get(tensor.name, 0) * _HEADROOM < _LARGEST
 
-    return [
-        node for node in body_nodes(graph) if node.op in _SAFE_OPS and all(map(fits, (*node.inputs, *node.outputs)))
-    ]
+    return [node for node in body_nodes(graph) if node.op in HALF_OPS and all(map(fits, (*node.inputs, *node.outputs)))]
 
 
 def _is_float(tensor: Tensor) -> bool:
     return bool(tensor.dtype == np.float32)
-
-
-def _data_inputs(node: gs.Node) -> list[int]:
-    """The positions that have the node's own element type. The others hold shapes, indices or scales."""
-    if node.op in ("Resize", "Split", "Slice", "Gather", "Reshape"):
-        return [0]
-    return [0, 2] if node.op == "Pad" else list(range(len(node.inputs)))
 
 
 def to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
@@ -48,7 +39,7 @@ def to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
     nodes = [node for node in graph.nodes if node.name in chosen]
     for node in nodes:
         emit.near(node)
-        for index in _data_inputs(node):
+        for index in data_inputs(node):
             x = node.inputs[index]
             if x.name not in halves and is_constant(x):
                 halves[x.name] = emit.tensor(x.values.astype(np.float16), "Half")
@@ -74,7 +65,7 @@ def round_to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
 
     for node in [node for node in graph.nodes if node.name in chosen]:
         emit.near(node)
-        for index in _data_inputs(node):
+        for index in data_inputs(node):
             if node.inputs[index].name not in done:
                 node.inputs[index] = rounded(node.inputs[index])
         for index, y in enumerate(list(node.outputs)):

@@ -5,84 +5,96 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dark2onnx.base.types import Array
+from dark2onnx.base.types import Array, Size
 from dark2onnx.ir.network import INPUT, Network
+from dark2onnx.ir.rules import NmsRule
 from dark2onnx.model.options import IOU_THRESHOLD, SCORE_THRESHOLD
-from dark2onnx.oracle import boxes
+from dark2onnx.vision import boxes
 
 Values = Mapping[str, Array]
 
 _SCORE_GAP = 0.1
 _SAME_BOX_IOU = 0.5  # as in mAP@0.5
 _DETECTIONS_PER_PICTURE = 100
-_RIVALS_PER_PICTURE = 1 << 18
+_SCORES_INTO_NMS = 5000
+_SAMPLES_PER_PICTURE = 20_000  # of the last maps
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """One picture's detections, and the candidates before NMS. Both are rows of box, score and class."""
+class _Boxes:
+    """What a model finds in one picture."""
 
-    detections: Array
-    candidates: Array
+    detections: Array  # rows of box, score and class
+    candidates: Array  # the boxes before NMS that score high enough to match a detection
+    scores: Array  # theirs, as [classes, candidates]
+
+    def count_unmatched(self, detections: Array) -> int:
+        """Of another model's detections. Candidates match too, because of near-equal boxes NMS may keep either."""
+
+        def has_match(row: Array) -> bool:
+            is_alike = np.abs(self.scores[int(row[5])] - row[4]) <= _SCORE_GAP
+            return bool((boxes.iou(row[None, :4], self.candidates[is_alike]) > _SAME_BOX_IOU).any())
+
+        return sum(not has_match(row) for row in detections)
 
 
-def _sighting(network: Network, result: Array, images: Array) -> Sighting:
+def _boxes_in(network: Network, result: Array, images: Array) -> _Boxes:
     if network.output_kind == "detections":
-        return Sighting(result[result[:, 4] > SCORE_THRESHOLD][:_DETECTIONS_PER_PICTURE], result)
-    corners, scores = boxes.to_corners(result[:4].T), result[4:].T
-    box, label = np.nonzero(scores > SCORE_THRESHOLD - _SCORE_GAP)
-    best = np.argsort(-scores[box, label], kind="stable")[:_RIVALS_PER_PICTURE]
-    frame = (images.shape[3], images.shape[2])
-    found = boxes.suppress(corners, scores, frame, network.nms, SCORE_THRESHOLD, IOU_THRESHOLD, _DETECTIONS_PER_PICTURE)
-    return Sighting(
-        found[:_DETECTIONS_PER_PICTURE],
-        np.column_stack([corners[box], scores[box, label], label])[best].astype(np.float32),
-    )
+        corners, scores = result[:, :4], result[:, 4] * (np.arange(network.classes)[:, None] == result[:, 5])
+    else:
+        corners, scores = boxes.to_corners(result[:4].T), result[4:]
+    can_match = scores.max(axis=0) > SCORE_THRESHOLD - _SCORE_GAP
+    corners, scores = corners[can_match], scores[:, can_match]
+    if network.output_kind == "detections":
+        found = result[result[:, 4] > SCORE_THRESHOLD][:_DETECTIONS_PER_PICTURE]
+    else:
+        found = _suppress(corners, scores, network.nms, (images.shape[3], images.shape[2]))
+    return _Boxes(found, corners, scores.astype(np.float16, order="C"))
 
 
-def _unmatched(detections: Array, candidates: Array) -> int:
-    """Candidates count, not only detections: of near-equal boxes, NMS may keep either."""
-
-    def has_twin(row: Array) -> bool:
-        alike = candidates[(candidates[:, 5] == row[5]) & (np.abs(candidates[:, 4] - row[4]) <= _SCORE_GAP)]
-        return bool((boxes.iou(row[:4], alike[:, :4]) > _SAME_BOX_IOU).any())
-
-    return sum(not has_twin(row) for row in detections)
+def _suppress(corners: Array, scores: Array, rule: NmsRule, frame: Size) -> Array:
+    passes = scores > SCORE_THRESHOLD
+    if rule.best_class_only:
+        passes &= scores == scores.max(axis=0)
+    label, box = np.nonzero(passes)
+    if len(box) > _SCORES_INTO_NMS:
+        best = np.argpartition(scores[label, box], -_SCORES_INTO_NMS)[-_SCORES_INTO_NMS:]
+        label, box = label[best], box[best]
+    kept = boxes.suppress(corners[box], scores[label, box], label, frame, rule, IOU_THRESHOLD, _DETECTIONS_PER_PICTURE)
+    return np.column_stack([corners[box], scores[label, box], label])[kept].astype(np.float32)
 
 
 class Agreement:
     """Holds float32's answers.
 
-    For a detector, the loss is the share of both models' detections that have no twin in the other: the same class, an
+    For a detector, the loss is the share of both models' detections that have no match in the other: the same class, an
     IoU above 0.5 and a score within 0.1. For a classifier it is the share of pictures whose best class changes. Where
     neither applies, or float32 detects nothing, it is the relative RMS error of the network's last maps.
     """
 
     def __init__(self, network: Network, reference: Iterable[Values]) -> None:
         self._network = network
-        self._sightings, self._maps = self._digest(reference)
-        self.detections = sum(len(item.detections) for item in self._sightings)
-
-    def _digest(self, runs: Iterable[Values]) -> tuple[list[Sighting], Array]:
-        network, sightings, maps = self._network, [], []
-        for values in runs:
-            if network.task == "detect":
-                sightings += [_sighting(network, result, values[INPUT]) for result in values[network.output]]
-            ends = [values[name] for name in network.last_maps]
-            flat = np.hstack([end.reshape(len(end), -1) for end in ends])
-            maps.append(flat[:, :: 1 if network.task == "classify" else flat.shape[1] // 20_000 + 1].copy())
-        return sightings, np.concatenate(maps)
+        self._boxes: list[list[_Boxes]] = []  # by feed and picture
+        maps = []
+        for values in reference:
+            self._boxes.append(self._boxes_of(values))
+            maps.append(self._sampled_maps(values))
+        self._maps = np.concatenate(maps)
+        self.detections = sum(len(picture.detections) for feed in self._boxes for picture in feed)
 
     def loss(self, runs: Iterable[Values]) -> float:
-        sightings, maps = self._digest(runs)
-        if not np.isfinite(maps).all():
-            return np.inf
+        """For the values that another model gives on the same feeds."""
+        unmatched, detections, samples = 0, self.detections, []
+        for values, reference in zip(runs, self._boxes, strict=True):
+            samples.append(self._sampled_maps(values))
+            if not np.isfinite(samples[-1]).all():
+                return np.inf
+            for got, want in zip(self._boxes_of(values), reference, strict=True):
+                unmatched += got.count_unmatched(want.detections) + want.count_unmatched(got.detections)
+                detections += len(got.detections)
         if self.detections:
-            pairs = list(zip(self._sightings, sightings, strict=True))
-            lost = sum(
-                _unmatched(a.detections, b.candidates) + _unmatched(b.detections, a.candidates) for a, b in pairs
-            )
-            return lost / (self.detections + sum(len(item.detections) for item in sightings))
+            return unmatched / detections
+        maps = np.concatenate(samples)
         if self._network.task == "classify":
             return float(np.mean(maps.argmax(axis=1) != self._maps.argmax(axis=1)))
         return float(np.linalg.norm(maps - self._maps) / max(float(np.linalg.norm(self._maps)), 1e-30))
@@ -91,3 +103,14 @@ class Agreement:
         if self.detections:
             return f"{loss:.1%} of detections differ from float32's {self.detections}"
         return f"{loss:.1%} of best classes change" if self._network.task == "classify" else f"{loss:.1%} RMS error"
+
+    def _boxes_of(self, values: Values) -> list[_Boxes]:
+        if self._network.task != "detect":
+            return []
+        return [_boxes_in(self._network, result, values[INPUT]) for result in values[self._network.output]]
+
+    def _sampled_maps(self, values: Values) -> Array:
+        maps = np.hstack([values[name].reshape(len(values[name]), -1) for name in self._network.last_maps])
+        if self._network.task == "classify":
+            return maps
+        return maps[:, :: maps.shape[1] // _SAMPLES_PER_PICTURE + 1].copy()

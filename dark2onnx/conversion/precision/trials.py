@@ -1,64 +1,85 @@
 """Runs variants of one graph on the same pictures, and finds the fewest layers that must stay in float32."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import onnx
 import onnx_graphsurgeon as gs
 
 from dark2onnx.base.types import Array
 from dark2onnx.compiler.export import export
-from dark2onnx.compiler.surgery import scope_of, tidy
-from dark2onnx.inspection import summarise
+from dark2onnx.compiler.passes.mish_without_softplus import mish_without_softplus
+from dark2onnx.compiler.surgery import is_constant, nodes_of, scope_of, tidy
+from dark2onnx.conversion.precision.inputs import Inputs
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.options.running import ProviderName
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.oracle.layouts import network_input
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification.layers import as_value, tensors_by_value
 
-Feed = Mapping[str, Array]
+Values = dict[str, Array]
 Rewrite = Callable[[gs.Graph, Collection[str]], int]  # converts the named nodes
 
 # Ranking the layers runs the network once for each group of them, so large networks get fewer groups and pictures.
 _RANKING_BFLOPS = 2000
-_FEWEST_GROUPS = 12
+_FEWEST_GROUPS, _MOST_GROUPS = 12, 32
+_MOST_RANKING_PICTURES = 16
 
 
+@dataclass(frozen=True)
 class Trials:
-    def __init__(self, graph: gs.Graph, network: Network, info: ModelInfo, feeds: Sequence[Feed]) -> None:
-        self.graph, self.network, self.feeds, self._info = graph, network, feeds, info
-        self._bflops = max(summarise(network).bflops, 1e-3) * len(feeds[0][info.options.input_name])
+    """A float32 graph, which stays unchanged, and the CPU provider on which its variants run."""
 
-    def model(self, rewrite: Rewrite | None = None, chosen: Collection[str] = ()) -> onnx.ModelProto:
+    graph: gs.Graph
+    network: Network
+    info: ModelInfo
+    inputs: Inputs
+    provider: ProviderName
+
+    def variant(self, rewrite: Rewrite | None = None, chosen: Collection[str] = ()) -> gs.Graph:
         graph = self.graph.copy()
         graph.ir_version = self.graph.ir_version
         if rewrite:
             rewrite(graph, chosen)
-            tidy(graph)
-        return export(graph, self._info.options)
+        return graph
 
-    def values(self, model: onnx.ModelProto, count: int | None = None) -> Iterator[dict[str, Array]]:
-        """For each feed: the images, the heads' inputs as the model has them, and the result decoded from those."""
-        network, tensors = self.network, tensors_by_value(model, self.network, self._info)
-        ends = {value: tensors[value] for value in network.last_maps}
-        outputs = {output.name for output in model.graph.output}
-        session = Session(model, "cpu", expose=[name for name in ends.values() if name not in outputs])
-        for feed in self.feeds[:count]:
-            images, _ = network_input(network, self._info.options, feed[self._info.options.input_name])
-            sized = network.resized((images.shape[3], images.shape[2])) if network.size else network
+    def values(self, variant: gs.Graph, pictures: int | None = None) -> Iterator[Values]:
+        """For each feed: the outputs, the images, the heads' inputs and the result decoded from those.
+
+        This uses the variant up.
+        """
+        network, options = self.network, self.info.options
+        session, ends = self._open(variant)
+        for feed in self.inputs.feeds(pictures):
+            images, _ = network_input(network, options, feed[options.input_name])
             results = session.run(feed)
-            known = {v: as_value(results[name], name, (len(images), *sized.shapes[v])) for v, name in ends.items()}
-            yield compute(network, {INPUT: images, **known}, [network.output, INPUT, *known])
+            known = {v: as_value(results[name], name, (len(images), *network.shapes[v])) for v, name in ends.items()}
+            yield results | compute(network, {INPUT: images, **known}, [network.output, INPUT, *known])
+
+    def _open(self, variant: gs.Graph) -> tuple[Session, dict[str, str]]:
+        """Also gives the tensor that holds each of the network's last maps."""
+        tidy(variant)
+        if (
+            self.provider == "cpu"
+            and all(is_constant(conv.inputs[1]) for conv in nodes_of(variant, "Conv"))
+            and mish_without_softplus(variant)
+        ):
+            tidy(variant)
+        model = export(variant, self.info.options)
+        tensors = tensors_by_value(model, self.network, self.info)
+        ends = {value: tensors[value] for value in self.network.last_maps}
+        return Session(model, self.provider, threads=self.info.options.threads, expose=list(ends.values())), ends
 
     def most_that_pass(
-        self, rewrite: Rewrite, nodes: Sequence[gs.Node], loss: Callable[[onnx.ModelProto], float], limit: float
+        self, rewrite: Rewrite, nodes: Sequence[gs.Node], loss: Callable[[gs.Graph], float], limit: float
     ) -> tuple[set[str], float]:
         """The names of the nodes to convert, and the loss then. The most damaging layers are left out first."""
 
         def attempt(groups: Sequence[set[str]]) -> tuple[set[str], float]:
             names = set[str]().union(*groups)
-            return names, loss(self.model(rewrite, names)) if names else 0.0
+            return names, loss(self.variant(rewrite, names)) if names else 0.0
 
         everything = attempt([{node.name for node in nodes}])
         if everything[1] <= limit:
@@ -68,25 +89,25 @@ class Trials:
         while failing - passing > 1:
             middle = (passing + failing) // 2
             outcome = attempt(groups[:middle])
-            passing, failing, best = (middle, failing, outcome) if outcome[1] <= limit else (passing, middle, best)
+            if outcome[1] <= limit:
+                passing, best = middle, outcome
+            else:
+                failing = middle
         return best
 
     def _least_damaging_first(self, rewrite: Rewrite, nodes: Sequence[gs.Node]) -> list[set[str]]:
         layers: dict[str, set[str]] = {}
         for node in nodes:
             layers.setdefault(scope_of(node), set()).add(node.name)
-        runs = _RANKING_BFLOPS / self._bflops
-        count = min(len(layers), max(_FEWEST_GROUPS, int(runs / 2)))
-        pictures = int(np.clip(runs / count, 1, 8))
-        scopes = np.array_split(list(layers), count)
-        groups = [set[str]().union(*(layers[scope] for scope in members)) for members in scopes]
-        reference = [self._smooth_result(values) for values in self.values(self.model(), pictures)]
+        runs = _RANKING_BFLOPS / self.inputs.bflops
+        count = min(len(layers), int(np.clip(runs / 2, _FEWEST_GROUPS, _MOST_GROUPS)))
+        pictures = int(np.clip(runs / count, 1, _MOST_RANKING_PICTURES))
+        groups = [set[str]().union(*map(layers.__getitem__, part)) for part in np.array_split(list(layers), count)]
+        reference = [self._smooth_result(values) for values in self.values(self.variant(), pictures)]
 
         def damage(group: set[str]) -> float:
-            changed = self.values(self.model(rewrite, group), pictures)
-            total = sum(
-                np.square(self._smooth_result(got) - want).sum() for got, want in zip(changed, reference, strict=True)
-            )
+            changed = map(self._smooth_result, self.values(self.variant(rewrite, group), pictures))
+            total = sum(np.square(got - want).sum() for got, want in zip(changed, reference, strict=True))
             return float(np.nan_to_num(total, nan=np.inf))
 
         return sorted(groups, key=damage)
@@ -97,8 +118,3 @@ class Trials:
         if network.output_kind == "candidates":
             return values[network.output][:, 4:]
         return np.concatenate([values[name].ravel() for name in network.last_maps])
-
-
-def describe_layers(nodes: Sequence[gs.Node]) -> str:
-    numbers = list(dict.fromkeys(scope_of(node).partition("_")[0] for node in nodes))
-    return ("layers " if numbers[1:] else "layer ") + ", ".join(numbers)

@@ -1,0 +1,68 @@
+"""Measures each channel of a graph's inner tensors, inside the graph, so that no large tensor leaves the runtime."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from dark2onnx.base.errors import AccuracyError
+from dark2onnx.base.types import Array
+from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.passes.body import body_nodes, data_inputs
+from dark2onnx.compiler.passes.int8_pairs import Statistics
+from dark2onnx.compiler.passes.to_float16 import HALF_OPS
+from dark2onnx.compiler.surgery import Tensor, is_constant, producer, scope_of, typed
+from dark2onnx.ir.network import Network
+
+_REDUCTIONS = ("ReduceMin", "ReduceMax", "ReduceMean")
+
+
+def _measured_tensors(graph: gs.Graph) -> dict[str, Tensor]:
+    """All that a reduced precision may hold. The steps inside a Mish are left out: its input bounds them."""
+    tensors: dict[str, Tensor] = {}
+    for node in body_nodes(graph):
+        if node.op in HALF_OPS:
+            tensors |= {x.name: x for x in (*(node.inputs[index] for index in data_inputs(node)), *node.outputs)}
+    return {name: x for name, x in tensors.items() if name and not is_constant(x) and not _is_inside_mish(x)}
+
+
+def _is_inside_mish(x: Tensor) -> bool:
+    tanh = producer(x, "Tanh")
+    softplus = producer(tanh.inputs[0] if tanh else x, "Softplus")
+    return softplus is not None and [node.op for node in x.outputs] == ["Mul" if tanh else "Tanh"]
+
+
+def _images(graph: gs.Graph) -> Tensor:
+    """The network's input: the graph's own, or else the last tensor that its preprocessing makes."""
+    return [graph.inputs[0], *(node.outputs[0] for node in graph.nodes if scope_of(node) == "input")][-1]
+
+
+class Calibration:
+    """Adds outputs to a graph, and collects them from each run of it."""
+
+    def __init__(self, graph: gs.Graph, network: Network) -> None:
+        emit = Emitter(graph, "calibration")
+        self._picture = _images(graph).name if network.size else None
+        self._outputs: dict[str, str] = {}
+        self._runs: dict[str, list[Array]] = {}
+        for name, tensor in _measured_tensors(graph).items():
+            by_channel = emit("Reshape", tensor, [0, 0, -1])
+            figures = emit("Concat", *(emit(op, by_channel, axes=[2]) for op in _REDUCTIONS), axis=2)
+            graph.outputs.append(typed(figures, [None, None, len(_REDUCTIONS)]))
+            self._outputs[name], self._runs[name] = figures.name, []
+
+    def collect(self, results: Mapping[str, Array]) -> None:
+        for name, output in self._outputs.items():
+            self._runs[name].append(results[output])
+
+    def statistics(self) -> dict[str, Statistics]:
+        """By tensor name."""
+        return {name: _statistics(runs, name == self._picture) for name, runs in self._runs.items()}
+
+
+def _statistics(runs: Sequence[Array], is_picture: bool) -> Statistics:
+    figures = np.concatenate(runs)
+    if not np.isfinite(figures).all():
+        raise AccuracyError("the network gives NaN or infinity in float32 already, so its precision cannot be reduced")
+    lows, highs, means = figures.transpose(2, 0, 1)
+    return Statistics(lows, highs, means, (0, 1) if is_picture else None)
