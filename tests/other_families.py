@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from dark2onnx.frontends.cornernet.loader import build_cornernet
-from dark2onnx.frontends.state_dict import StateDict
+from dark2onnx.frontends.torch.state_dict import StateDict
 
 
 def yolov5_tensors(focus=False, p6=False, classes=3, unit=4, repeats=1):

@@ -3,19 +3,27 @@
 from dataclasses import replace
 from pathlib import Path
 
-from dark2onnx.base.errors import FileError, OptionError
-from dark2onnx.base.files import is_file
-from dark2onnx.base.options import takes
-from dark2onnx.base.types import PathLike
+from dark2onnx.base.errors import FileError, OptionError, SourceError
+from dark2onnx.base.files import is_file, reading
+from dark2onnx.base.options import flag_of, takes
+from dark2onnx.base.types import PathLike, Size
 from dark2onnx.base.values import as_path, parse_size
-from dark2onnx.frontends.cornernet.loader import load_cornernet
+from dark2onnx.frontends.beside import namesake
+from dark2onnx.frontends.cornernet.loader import has_cornernet_keys, load_cornernet
 from dark2onnx.frontends.darknet.loader import load_darknet
-from dark2onnx.frontends.names import names_beside, read_names
-from dark2onnx.frontends.yolov5.loader import load_yolov5
+from dark2onnx.frontends.darknet.state_dict_weights import has_port_keys
+from dark2onnx.frontends.darknet.weights import identify_impostor
+from dark2onnx.frontends.names import with_names_beside, with_names_from
+from dark2onnx.frontends.torch.checkpoint import Checkpoint, read_checkpoint, starts_as_checkpoint
+from dark2onnx.frontends.torch.wts import read_wts, starts_as_wts
+from dark2onnx.frontends.yolov5 import loader as yolov5
 from dark2onnx.ir.network import Network
 from dark2onnx.model.options.source import Adjustments, SourceOptions
 
-_SINGLE_FILE_LOADERS = {".wts": load_yolov5} | dict.fromkeys((".pkl", ".pt", ".pth", ".npz"), load_cornernet)
+# The usual suffixes, for finding files. What a file is, is told by its content.
+_TORCH_SUFFIXES = (".pt", ".pth", ".wts", ".pkl", ".npz")
+SOURCE_SUFFIXES = (".cfg", *_TORCH_SUFFIXES)
+WEIGHTS_SUFFIXES = (".weights", ".pt", ".pth", ".wts")
 
 
 @takes(SourceOptions)
@@ -23,44 +31,105 @@ def load(source: PathLike, options: SourceOptions) -> Network:
     """Read a model, and return it as a Network.
 
     Args:
-        source: A Darknet cfg, a YOLOv5 .wts or a CornerNet checkpoint.
+        source: A Darknet cfg, a YOLOv5 .pt or .wts file, or a CornerNet checkpoint.
     """
     path = as_path("source", source)
     return adjust(with_names(read_source(path, options), path, options.names), Adjustments(resize=options.resize))
 
 
-def read_source(source: Path, options: SourceOptions, *, needs_weights: bool = True) -> Network:
-    """The network alone, without class names. Unless it `needs_weights`, a cfg may come without any."""
-    parsed, fork, allow_extra_weights = parse_size(options.size), options.fork, options.allow_extra_weights
-    fixed_size = None if parsed == "dynamic" else parsed
-    weights_path = None if options.weights is None else Path(options.weights)
-    if source.suffix.lower() == ".weights" or (weights_path and weights_path.suffix.lower() == ".cfg"):
-        raise OptionError(f"{source} is not a cfg. The cfg comes first, then the weights")
+def read_source(
+    source: Path, options: SourceOptions, *, needs_weights: bool = True, was_converted: bool = False
+) -> Network:
+    """The network, with only those class names that its source holds.
+
+    Args:
+        source: As for `load`.
+        options: Their `names` and `resize` are not applied.
+        needs_weights: Or else a cfg may come without any.
+        was_converted: The files are read again for a model that was made from them with these options. If that took
+            them for Darknet's, nobody is asked now whether a PyTorch port wrote them.
+    """
+    parsed = parse_size(options.size)
+    size = None if parsed == "dynamic" else parsed
+    weights = None if options.weights is None else Path(options.weights)
     if source.suffix.lower() == ".onnx":
-        raise OptionError(f"{source} is already ONNX. The source is a .cfg, a .wts or a checkpoint")
-    if loader := _SINGLE_FILE_LOADERS.get(source.suffix.lower()):
-        if weights_path or fork or allow_extra_weights:
-            raise OptionError(f"{source} is a whole model. WEIGHTS, --fork and --allow-extra-weights are for Darknet")
-        network = loader(source, fixed_size)
+        raise OptionError(f"{source} is already ONNX. The source is a .cfg, a .pt or another checkpoint")
+    if weights and weights.suffix.lower() == ".cfg" and source.suffix.lower() != ".cfg":
+        raise OptionError(f"{source} is not a cfg. The cfg comes first, then the weights")
+    if checkpoint := _read_if_torch(source):
+        network = _load_whole_model(checkpoint, size, options)
     else:
-        beside = _weights_beside(source, needs_weights) if weights_path is None and is_file(source) else None
-        network = load_darknet(source, weights_path or beside, fixed_size, fork, allow_extra_weights)
+        _require_cfg(source)
+        _refuse_options(options, f"{source} is a cfg, which names its activations", "activation")
+        weights = weights or weights_beside(source)
+        if weights is None and needs_weights:
+            raise FileError(f"{source.with_suffix('.weights')}: no such file. Name the weights file after the cfg")
+        if weights is None:
+            _refuse_options(options, f"{source} has no weights", "allow_extra_weights")
+        network = load_darknet(source, weights and (_read_if_torch(weights) or weights), size, options, was_converted)
     return network.with_dynamic_size() if parsed == "dynamic" else network
 
 
-def _weights_beside(cfg: Path, needed: bool) -> Path | None:
-    beside = cfg.with_suffix(".weights")
-    if needed and not is_file(beside):
-        raise FileError(f"{beside}: no such file. Name the weights file after the cfg")
-    return beside if is_file(beside) else None
+def weights_beside(cfg: Path) -> Path | None:
+    """The weights that a cfg takes where none are named: the file with its stem."""
+    found = (namesake(cfg, suffix) for suffix in WEIGHTS_SUFFIXES if is_file(cfg))
+    return next((path for path in found if path and path != cfg), None)
+
+
+def _start_of(path: Path) -> bytes:
+    with reading(path) as file:
+        return file.read(4096)
+
+
+def _read_if_torch(path: Path) -> Checkpoint | None:
+    start = _start_of(path)
+    if starts_as_checkpoint(start):
+        return read_checkpoint(path)
+    return read_wts(path) if starts_as_wts(start) else None
+
+
+def _require_cfg(source: Path) -> None:
+    """Where the suffix promises something else, that says best what is wrong."""
+    start, suffix = _start_of(source), source.suffix.lower()
+    if b"[net" in start:
+        return
+    if suffix == ".weights":
+        raise OptionError(f"{source} is not a cfg. The cfg comes first, then the weights")
+    if suffix in _TORCH_SUFFIXES:
+        impostor = identify_impostor(start)
+        expected = "a .wts file, whose line 1 is its number of entries" if suffix == ".wts" else "a PyTorch checkpoint"
+        raise SourceError(f"{source} is not {expected}" + (f": it is {impostor}" if impostor else ""))
+
+
+def _load_whole_model(checkpoint: Checkpoint, size: Size | None, options: SourceOptions) -> Network:
+    path = checkpoint.path
+    if has_port_keys(checkpoint):
+        raise OptionError(f"{path} holds only the weights of a cfg. The cfg comes first, then the weights")
+    if options.weights is not None:
+        raise OptionError(f"{path} is a whole model, and takes no weights file")
+    _refuse_options(options, f"{path} is a whole model, and not a cfg", "fork", "allow_extra_weights")
+    if checkpoint.root:
+        _refuse_options(options, f"{path} records its activations", "activation")
+        return yolov5.load_pickled(checkpoint, checkpoint.root, size)
+    if has_cornernet_keys(checkpoint):
+        _refuse_options(options, f"{path} is a CornerNet", "activation")
+        return load_cornernet(checkpoint, size)
+    if yolov5.has_yolov5_keys(checkpoint):
+        return yolov5.load_state_dict(checkpoint, size, options.activation)
+    raise SourceError(
+        f"{path} is not a YOLOv5, a CornerNet or the weights of a cfg, whose keys start with model., hg. and "
+        f"module_list. Its first key is {next(iter(checkpoint.tensors), 'missing')[:100]}"
+    )
+
+
+def _refuse_options(options: SourceOptions, reason: str, *names: str) -> None:
+    for name in sorted(options.changed().intersection(names)):
+        raise OptionError(f"--{flag_of(name)} does not apply: {reason}")
 
 
 def with_names(network: Network, source: Path, given: PathLike | None) -> Network:
-    if given is not None:
-        return adjust(network, Adjustments(names=given))
-    names, path = names_beside(source, network.classes)
-    guessed = (f"class names are from {path}",) if path and path.stem != source.stem else ()
-    return replace(network, names=names, notes=network.notes + guessed)
+    """The network with the class names that were given, or else with those of its source."""
+    return with_names_beside(network, source) if given is None else with_names_from(network, Path(given))
 
 
 def adjust(network: Network, changes: Adjustments) -> Network:
@@ -71,7 +140,9 @@ def adjust(network: Network, changes: Adjustments) -> Network:
     elif size:
         network = replace(network.resized(size), dynamic_size=False)
     if changes.names is not None:
-        network = replace(network, names=read_names(Path(changes.names), network.classes))
+        network = with_names_from(network, Path(changes.names))
     if fit := changes.resize:
+        if network.size is None:
+            raise OptionError("--resize does not apply: this network has a flat input, and takes no pictures")
         network = replace(network, resize=replace(network.resize, fit=fit), source=replace(network.source, resize=fit))
     return network

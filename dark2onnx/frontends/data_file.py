@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from dark2onnx.base.errors import SourceError
 from dark2onnx.base.files import find_written_path, is_file, read_lines
 
-_KEYS = ("classes", "names", "valid", "train", "backup")
+_KEYS = ("classes", "names", "labels", "valid", "train", "difficult", "backup")
 # A colon or a space for the "=" is taken too: Darknet would stop at the missing key, so no other reading exists.
 _SETTING = re.compile(rf"\s*({'|'.join(_KEYS)})\s*[=:\s]\s*(.*)", re.IGNORECASE)
 # Unlike in a cfg, a comment needs a space before it, because a path may hold these characters.
@@ -37,43 +37,45 @@ class DataFile:
     @property
     def names(self) -> Path | None:
         """The file of class names."""
-        return self._file("names")
+        return self._find("names")
 
     @property
     def valid(self) -> Path | None:
         """The list of validation pictures."""
-        return self._file("valid")
+        return self._find("valid")
 
     @property
     def train(self) -> Path | None:
         """The list of training pictures."""
-        return self._file("train")
+        return self._find("train")
+
+    @property
+    def difficult(self) -> Path | None:
+        """The list whose labels `detector map` counts neither as found nor as missed."""
+        return self._find("difficult")
 
     @property
     def backup(self) -> Path | None:
         """The folder in which training saves its weights."""
-        if "backup" not in self.written:
-            return None
-        written = Path(self.written["backup"].replace("\\", "/"))
-        folders = (self.path.parent, self.path.resolve().parent.parent)
-        places = [folder / path for path in (written, written.name) for folder in folders]
-        return next((place for place in places if place.is_dir()), None) or self._missing("backup")
+        return self._find("backup", folder=True)
 
-    def _file(self, key: str) -> Path | None:
+    def holds(self, path: Path) -> bool:
+        """Whether a path lies in this file's folder, or below it."""
+        return path.parent.resolve().is_relative_to(self.path.parent.resolve())
+
+    def _find(self, key: str, *, folder: bool = False) -> Path | None:
         if key not in self.written:
             return None
+        found = find_written_path(self.written[key], self.path, folder=folder)
+        if found is None:
+            raise SourceError(
+                f"{self.path} says {key}={self.written[key][:300]}, which is not there. "
+                f"Correct the line, or put it beside {self.path.name}"
+            )
         written = PureWindowsPath(self.written[key])  # which takes either kind of slash
-        found = find_written_path(self.written[key], self.path) or self._missing(key)
         beside = self.path.parent / written.name
-        # A relative path that leads out of the .data file's folder may have led into a neighbouring project.
-        outside = not found.resolve().is_relative_to(self.path.parent.resolve())
-        return beside if outside and not written.root and is_file(beside) else found
-
-    def _missing(self, key: str) -> Path:
-        raise SourceError(
-            f"{self.path} says {key}={self.written[key][:300]}, which is not there. "
-            f"Correct the line, or put it beside {self.path.name}"
-        )
+        # A relative path that leads out of this file's folder may have led into a neighbouring project.
+        return beside if not written.root and not self.holds(found) and is_file(beside) else found
 
 
 def read_data_file(path: Path) -> DataFile:
@@ -84,4 +86,6 @@ def read_data_file(path: Path) -> DataFile:
             value = _COMMENT.sub("", setting[2]).strip().strip("\"'")
             if value:
                 written.setdefault(setting[1].lower(), value)
+    if "labels" in written:  # what a classifier takes where there are no names
+        written.setdefault("names", written["labels"])
     return DataFile(path, written)

@@ -1,51 +1,95 @@
-"""Class names, from a .names file or the .data file that points to one."""
+"""Class names, from a .names file or the .data file that points to one. docs/names.md has the rules."""
 
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 
-from dark2onnx.base.errors import Dark2OnnxError, OptionError, SourceError
+from dark2onnx.base.errors import OptionError, SourceError
 from dark2onnx.base.files import is_file, read_lines
+from dark2onnx.frontends.beside import namesake, only_one_beside
+from dark2onnx.frontends.data_file import DataFile, read_data_file
+from dark2onnx.ir.network import Network
 
 
-def read_names(path: Path, classes: int) -> tuple[str, ...]:
-    if not classes:
+def with_names_from(network: Network, path: Path) -> Network:
+    """The network with the names of a .names or .data file."""
+    if not network.classes:
         raise OptionError("--names does not apply: this network is neither a detector nor a classifier")
-    if path.suffix.lower() == ".data":
-        path = _names_file_of(path)
-    lines = [line.strip() for line in read_lines(path)]
-    names = [line for line in lines if line]
-    if len(names) != classes:
+    path, declared = _resolve(path)
+    # Darknet's own ImageNet classifiers take their 1,000 names from a list of 21,842.
+    may_be_longer = network.task == "classify" and declared in (None, network.classes)
+    return replace(network, names=read_names(path, network.classes, may_be_longer), names_file=str(path))
+
+
+def read_names(path: Path, classes: int, may_be_longer: bool = False) -> tuple[str, ...]:
+    """The names of a .names or .data file, which must have this many."""
+    path, _ = _resolve(path)
+    lines = _name_lines(path)
+    if len(lines) < classes or (len(lines) > classes and not may_be_longer):
         raise SourceError(
-            f"{path} has {len(names)} names, but the network has {classes} classes. "
+            f"{path} has {_count(lines)}, but the network has {classes} classes. "
             "Give the file it was trained with as --names, with one name on each line"
         )
-    return tuple(names)
+    return tuple(line or f"class_{index}" for index, line in enumerate(lines[:classes]))
 
 
-def names_beside(source: Path, classes: int) -> tuple[tuple[str, ...], Path | None]:
-    """A source's names and their file: the one with its stem, or else the folder's only one if that fits."""
-    if not classes:
-        return (), None
-    namesake = source.with_suffix(".names")
-    if is_file(namesake):
-        return read_names(namesake, classes), namesake
-    neighbours = list(source.parent.glob("*.names"))
-    for guess in [source.with_suffix(".data"), *(neighbours if len(neighbours) == 1 else [])]:
-        try:
-            return read_names(guess, classes), guess
-        except Dark2OnnxError:
-            continue  # it may well belong to another model
-    return (), None
+def _resolve(path: Path) -> tuple[Path, int | None]:
+    """The file that holds the names, and the number of classes that a .data file states."""
+    if path.suffix.lower() in (".yaml", ".yml", ".json"):
+        raise SourceError(f"{path} is not a .names or .data file. Write its names to a file, one on each line")
+    if path.suffix.lower() != ".data":
+        return path, None
+    data = read_data_file(path)
+    return _names_file_of(data), data.classes
 
 
-def _names_file_of(data: Path) -> Path:
-    settings = (line.partition("=") for line in read_lines(data, errors="replace"))
-    named = next((value for key, _, value in settings if key.strip() == "names"), "").strip()
-    if not named:
-        raise SourceError(f"{data} has no names= line")
-    written = Path(named.partition(" #")[0].strip().replace("\\", "/"))
-    # The path is relative to where Darknet ran, often the folder above, or on another machine altogether.
-    places = [data.parent / written, data.resolve().parent.parent / written, written, data.parent / written.name]
-    for place in places:
-        if is_file(place):
-            return place
-    raise SourceError(f"{data} names {written}, which is not there. Give the .names file itself as --names")
+def with_names_beside(network: Network, source: Path) -> Network:
+    """The network with the names that lie beside its source, unless the source holds its own."""
+    if network.names or not network.classes:
+        return network
+    if path := namesake(source, ".names") or _data_file_beside(source, network.classes):
+        return with_names_from(network, path)
+    if (path := only_one_beside(source, ".names")) is None:
+        return network
+    lines = _name_lines(path)
+    if len(lines) == network.classes:
+        return with_names_from(network, path)
+    note = f"{path} is not used: it has {_count(lines)}, but the network has {network.classes} classes"
+    return replace(network, notes=(*network.notes, note))
+
+
+def _data_file_beside(source: Path, classes: int) -> Path | None:
+    """The source's namesake, or else the folder's only one if it is for this many classes."""
+    own = namesake(source, ".data")
+    path = own or only_one_beside(source, ".data")
+    # ONNX files keep their external weights in binary files with this suffix.
+    if path is None or (not own and path.stem.lower().endswith(".onnx")):
+        return None
+    data = read_data_file(path)
+    return path if "names" in data.written and (own or data.classes in (None, classes)) else None
+
+
+def _names_file_of(data: DataFile) -> Path:
+    found = data.names
+    if found is None:
+        raise SourceError(f"{data.path} has no names= line")
+    # A copied project's .data file often still has the absolute path of the original's names.
+    beside = data.path.parent / PureWindowsPath(data.written["names"]).name
+    if not data.holds(found) and is_file(beside) and _name_lines(beside) != _name_lines(found):
+        raise SourceError(
+            f"{data.path} points to {found}, but {beside} lies beside it and has other names. "
+            "Correct its names= line, or give the right file as --names"
+        )
+    return found
+
+
+def _name_lines(path: Path) -> list[str]:
+    """Line n names class n, so a blank line before the last name keeps its place, as in Darknet."""
+    lines = [line.strip() for line in read_lines(path)]
+    while lines and not lines[-1]:
+        lines.pop()
+    return lines
+
+
+def _count(lines: list[str]) -> str:
+    blank = f" (line {lines.index('') + 1} is blank, which Darknet counts as a name)" if "" in lines else ""
+    return f"{len(lines)} names{blank}"

@@ -15,3 +15,4 @@ class Source:
     fork: str | None = None
     allow_extra_weights: bool = False
     resize: Fit | None = None
+    activation: str | None = None

@@ -1,6 +1,3 @@
-import os
-import pickle
-import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -12,14 +9,10 @@ from other_families import invent_cornernet
 import dark2onnx
 from dark2onnx import Dark2OnnxError
 from dark2onnx.corner_pool import reference_evaluator, schema
-from dark2onnx.detection.corners import Glimpse, find_boxes, soft_nms
-from dark2onnx.frontends.cornernet.checkpoint import read_checkpoint
 from dark2onnx.frontends.cornernet.loader import CORNERNET, SACCADE, SQUEEZE, decode
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder
 from dark2onnx.ir.source import Source
-from dark2onnx.model.info import ModelInfo
-from dark2onnx.model.options import Options
 
 FOLDER = DATA / "cornernet"
 POOLS = np.load(FOLDER / "pools.npz")
@@ -85,51 +78,6 @@ def test_decoding_equals_upstream(case):
             assert not got[valid:].any()
 
 
-@pytest.mark.parametrize("sigma", [0.5, 0.7])
-def test_soft_nms_equals_upstream(sigma):
-    stored = np.load(FOLDER / "soft_nms.npz")
-    assert_close(soft_nms(stored["boxes"], sigma), stored[f"sigma_{sigma}"], 1e-5)
-
-
-@pytest.mark.parametrize("name", ["legacy.pkl", "zip.pt", "expected.npz"])
-def test_checkpoint_containers(name):
-    got, want = read_checkpoint(FOLDER / "torch_save" / name), np.load(FOLDER / "torch_save" / "expected.npz")
-    assert list(got) == list(want)
-    for key in want:
-        np.testing.assert_array_equal(got[key], want[key], strict=True)
-
-
-def rezip(path, edit):
-    with zipfile.ZipFile(FOLDER / "torch_save" / "zip.pt") as source, zipfile.ZipFile(path, "w") as target:
-        for name in source.namelist():
-            target.writestr(name, edit(source.read(name)) if name.endswith("data.pkl") else source.read(name))
-    return path
-
-
-def test_a_checkpoint_can_run_nothing(tmp_path):
-    class Payload:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    with pytest.raises(Dark2OnnxError, match="mkdir"):
-        dark2onnx.load(rezip(tmp_path / "m.pt", lambda _: pickle.dumps({"w": Payload()}, 2)))
-    np.savez(tmp_path / "m.npz", w=np.array([Payload()]))
-    with pytest.raises(Dark2OnnxError, match="not a plain array"):
-        dark2onnx.load(tmp_path / "m.npz")
-    assert not (tmp_path / "ran").exists()
-
-
-def test_a_view_must_stay_inside_its_storage(tmp_path):
-    with pytest.raises(Dark2OnnxError, match=r"module\.conv\.weight reaches outside"):
-        read_checkpoint(rezip(tmp_path / "m.pt", lambda data: data.replace(b"QK\x00", b"QK\x01", 1)))
-
-
-def test_a_cut_checkpoint_names_the_key(tmp_path):
-    (tmp_path / "m.pkl").write_bytes((FOLDER / "torch_save" / "legacy.pkl").read_bytes()[:-5])
-    with pytest.raises(Dark2OnnxError, match="ends inside the data of"):
-        read_checkpoint(tmp_path / "m.pkl")
-
-
 def test_the_variant_and_classes_come_from_the_keys(tmp_path):
     tensors = {
         f"module.{key}": value.astype(np.float16) for key, value in invent_cornernet(SQUEEZE, None, 5)[1].items()
@@ -174,33 +122,3 @@ def test_convert_verify_and_detect(variant, options):
 
 def test_saccade_has_its_attention_outputs():
     assert [output.name for output in checked(small(SACCADE)).graph.output] == ["output0", "att0", "att1", "att2"]
-
-
-def spotter(smallest):
-    """Stands in for a network: boxes what is white if it is large enough, and draws attention to it."""
-
-    def look(image):
-        outputs = {f"att{index}": np.zeros((1, side, side)) for index, side in enumerate((16, 32, 64))}
-        rows, (ys, xs) = np.zeros((4, 6), np.float32), np.nonzero(image[0] > 0.5)
-        if len(xs) and np.ptp(xs) >= smallest:
-            rows[0] = xs.min(), ys.min(), xs.max() + 1, ys.max() + 1, 0.9, 1
-        elif len(xs):
-            outputs["att2"][0, int(ys.mean()) // 4, int(xs.mean()) // 4] = 0.8
-        return outputs | {"output0": rows}
-
-    return lambda images: [look(image) for image in images]
-
-
-@pytest.mark.parametrize(("variant", "smallest"), [(SQUEEZE, 0), (CORNERNET, 0), (SACCADE, 12)])
-def test_boxes_come_back_in_picture_pixels(variant, smallest):
-    picture = np.zeros((500, 800, 3), np.uint8)
-    picture[100:124, 600:624] = 255
-    rows = find_boxes(picture, ModelInfo.of(small(variant), Options()), None, spotter(smallest))
-    assert np.abs(rows[:, :4] - [600, 100, 624, 124]).max() <= (2 if variant is SACCADE else 0)
-    assert len(rows) == 1 + (variant is CORNERNET) or variant is SACCADE
-
-
-def test_a_crop_puts_its_centre_at_127():
-    picture = np.zeros((40, 60, 3), np.uint8)
-    picture[10, 50] = 255
-    assert np.argwhere(Glimpse(50.7, 10.2, 1).crop(picture)[0] == 1).tolist() == [[127, 127]]

@@ -1,12 +1,14 @@
+import re
 import struct
 
 import numpy as np
 import pytest
-from helpers import HEADER, SAMPLE, cfg_text, conv, head, write_model
+from helpers import HEADER, SAMPLE, cfg_text, cli, conv, head, write_model
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
 from dark2onnx.base import limits
+from dark2onnx.base.errors import DivergedError
 
 TWO_HEADS = conv(8, 3, more="batch_normalize=1") + "{}[route] layers=0{}"
 
@@ -163,12 +165,76 @@ def test_a_file_named_as_a_tree_is_never_echoed(tmp_path):
     assert "hunter2" not in message and "password" not in message
 
 
-def test_a_miscased_key_is_named_beside_the_fault_that_it_causes(tmp_path):
-    text = cfg_text(conv(7) + "[yolo] anchors=1,1 Classes=2")
-    assert "Was classes= meant" in refusal(write_model(tmp_path, text))
+def test_a_repeated_key_and_an_unknown_one_are_noted(tmp_path):
+    notes = dark2onnx.load(write_model(tmp_path, cfg_text(conv(2, more="ker_width=3 filters=9 stopbackward=1")))).notes
+    assert notes == (
+        "line 6: filters= is given again on line 11. As in Darknet, the first one counts",
+        "line 10: Darknet ignores ker_width= in [convolutional], and so does this model",
+    )
 
 
-def test_ignored_lookalike_and_repeated_keys_are_noted(tmp_path):
-    notes = dark2onnx.load(write_model(tmp_path, cfg_text(conv(2, more="batch_normalise=1 filters=9")))).notes
-    assert any("Was batch_normalize= meant" in note for note in notes)
-    assert any("filters= is given again" in note for note in notes)
+DETECTOR = cfg_text(conv(8, 3, more="stride=2 batch_normalize=1") + head() + "[route] layers=0" + head())
+
+
+@pytest.mark.parametrize(
+    ("line", "typed", "message"),
+    [
+        ("activation=leaky", "activation: leaky", "line 9: Darknet ignores 'activation:leaky', which has no ="),
+        ("activation=leaky", "activation leaky", "line 9: Darknet ignores 'activationleaky'"),
+        ("activation=leaky", "activation\uff1dleaky", "line 9: Darknet ignores 'activation"),
+        ("activation=leaky", "activation: leaky # was=mish", "line 9: Darknet ignores activation:leaky#was="),
+        ("activation=leaky", "activation= ", "line 9: activation= has no value"),
+        ("stride=2", "stride", "line 10: Darknet ignores 'stride'"),
+        ("stride=2", "strides=2", "line 10: Darknet ignores strides=. Was stride= meant?"),
+        ("batch_normalize=1", "batch-norm=1", "Was batch_normalize= meant?"),
+        ("filters=14", "filters: 14", "line 13: Darknet ignores 'filters:14'"),
+        ("classes=2", "Classes=2", "line 20: Darknet ignores Classes=. Was classes= meant?"),
+        ("anchors=3,4,8,6", "anchors: 3,4,8,6", "line 19: Darknet ignores 'anchors:3,4,8,6'"),
+        ("channels=3", "channels=3\nletterbox=1", "line 5: Darknet ignores letterbox=. Was letter_box= meant?"),
+        ("channels=3", "channels=3\nletter_box=", "line 5: letter_box= has no value"),
+        ("classes=2", "classes=2\nletter_box=1", "line 21: Darknet ignores letter_box= here"),
+        ("[route]", "route]", "which has no ["),
+        ("anchors=3,4,8,6", "anchors = [[ 3.  4.]\n [ 8.  6.]]", "printed as an array"),
+        ("anchors=3,4,8,6", "anchors =\n[[3 4]\n [8 6]]", "with commas: anchors=3,4,8,6"),
+        ("anchors=3,4,8,6", "anchors=[[3,4],[8,6]]", "with commas: anchors=3,4,8,6"),
+        ("anchors=3,4,8,6", "anchors=3,4,\n8,6", "with commas: anchors=3,4,8,6"),
+    ],
+)
+def test_a_line_that_darknet_would_drop_gives_one_error(tmp_path, line, typed, message):
+    path = write_model(tmp_path, DETECTOR)
+    path.write_text(DETECTOR.replace(line, typed, 1), encoding="utf-8")
+    (fault,) = (text for text in refusal(path).splitlines() if text.startswith(str(path)))
+    assert message in fault
+
+
+def test_with_a_fork_named_a_dropped_line_is_dropped_and_noted(tmp_path):
+    path = write_model(tmp_path, DETECTOR.replace("activation=leaky", "activation: leaky"))
+    network = dark2onnx.load(path, fork="alexeyab")
+    assert network.layers[0].output.endswith("sigmoid") and "line 9: Darknet ignores" in network.notes[0]
+
+
+def test_a_negative_variance_blames_only_its_layer(tmp_path):
+    path = write_model(tmp_path, cfg_text(conv(4, more="batch_normalize=1") * 4))
+    values = np.frombuffer(path.with_suffix(".weights").read_bytes()[20:], "<f4").copy()
+    values[12] = -1
+    path.with_suffix(".weights").write_bytes(HEADER + values.tobytes())
+    with pytest.raises(DivergedError) as caught:
+        dark2onnx.load(path)
+    assert re.findall(r"layer \d", str(caught.value)) == ["layer 0"]
+
+
+@pytest.mark.parametrize("extra", [0, 40])
+def test_a_long_header_under_version_zero(cfg, extra):
+    weights, want = cfg.with_suffix(".weights"), dark2onnx.load(cfg).nodes[0].op.weights
+    weights.write_bytes(struct.pack("<5i", 0, 0, 0, 640, 0) + weights.read_bytes()[20:] + bytes(extra))
+    got = dark2onnx.load(cfg, allow_extra_weights=extra > 0).nodes[0].op.weights
+    np.testing.assert_array_equal(got, want)
+
+
+def test_source_options_that_would_have_no_effect_are_refused(cfg, capsys):
+    assert "--activation does not apply" in refusal(cfg, activation="relu")
+    cfg.with_suffix(".weights").unlink()
+    assert "--allow-extra-weights does not apply" in cli(capsys, "inspect", cfg, "--allow-extra-weights")[2]
+    assert "--resize does not apply" in refusal(
+        write_model(cfg.parent, "[net]\ninputs=4\n[connected]\n"), resize="letterbox"
+    )

@@ -109,7 +109,7 @@ def test_raw_shortcut_weights_are_hank_ai_s_alone(tmp_path):
     [
         ("alexeyab", "letterbox", True, 0.3),
         ("pjreddie", "letterbox", True, None),
-        ("hank-ai", "stretch", False, None),
+        ("hank-ai", "letterbox", True, 0.3),
     ],
 )
 def test_resize_and_nms_rules_follow_the_fork(tmp_path, fork, fit, aligned, power):

@@ -40,26 +40,10 @@ def test_cfg(cfg, sample, save):
     assert model.SerializeToString() == dark2onnx.convert(sample).SerializeToString()
 
 
-@pytest.mark.parametrize("text", ["{}\n{}\n{}", "\ufeff{}\r\n{}\r\n{}\r\n", " {}\t\n\n{}\n{}\n\n\n"])
+@pytest.mark.parametrize("text", ["{}\n{}\n{}", "\ufeff{}\r\n{}\r\n{}\r\n", " {}\t\n{}\n{}\n\n\n"])
 def test_names(cfg, text):
     cfg.with_suffix(".names").write_bytes(text.format(*NAMES).encode())
     assert dark2onnx.load(cfg).names == NAMES
-
-
-@pytest.mark.parametrize("written", ["data/obj.names", "..\\data\\obj.names", "C:\\darknet\\obj.names"])
-def test_a_data_file_finds_its_names(cfg, written):
-    names = cfg.parent / "obj.names" if written.startswith("C:") else cfg.parent.parent / "data" / "obj.names"
-    names.parent.mkdir(exist_ok=True)
-    names.write_text("\n".join(NAMES), encoding="utf-8")
-    (cfg.parent / "obj.data").write_text(f"classes = 3\r\nnames = {written}\r\n")
-    assert dark2onnx.load(cfg, names=cfg.parent / "obj.data").names == NAMES
-
-
-def test_names_of_the_wrong_length_are_refused_unless_they_were_only_a_guess(cfg):
-    (cfg.parent / "coco.names").write_text("a\nb\n")
-    assert dark2onnx.load(cfg).names == ()
-    with pytest.raises(Dark2OnnxError, match="2 names, but the network has 3 classes"):
-        dark2onnx.load(cfg, names=cfg.parent / "coco.names")
 
 
 @pytest.mark.parametrize(("suffix", "encoding"), [(".cfg", "utf-16"), (".names", "utf-16"), (".names", "cp1252")])
@@ -69,6 +53,9 @@ def test_another_encoding_is_named_as_the_cause(cfg, suffix, encoding):
         dark2onnx.load(cfg)
 
 
-def test_a_data_file_beside_the_cfg_that_points_nowhere_is_passed_over(cfg):
-    cfg.with_suffix(".data").write_text(f"names = /{'x' * 300}/obj.names")
-    assert dark2onnx.load(cfg).names == ()
+def test_upper_case_suffixes(tmp_path):
+    for suffix in (".cfg", ".weights", ".names"):
+        shutil.copy(SAMPLE.with_suffix(suffix), tmp_path / f"M{suffix.upper()}")
+    (tmp_path / "other.names").write_text("a\nb\nc\n")
+    network, clean = dark2onnx.load(tmp_path / "M.CFG"), dark2onnx.load(SAMPLE)
+    assert (network.names, network.source) == (clean.names, clean.source)

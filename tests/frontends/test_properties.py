@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from other_families import write_wts, yolov5_tensors
 
 import dark2onnx
-from dark2onnx.frontends.cornernet.checkpoint import read_checkpoint
+from dark2onnx.frontends.torch.checkpoint import read_checkpoint
 
 ACTIVATION = st.sampled_from(["linear", "leaky", "mish", "swish", "relu6", "logistic", "hard_mish", "selu"])
 EXTRAS = st.sampled_from(["", "batch_normalize=1", "stride=2", "groups=2", "dilation=2", "batch_normalize=1 groups=4"])
@@ -108,4 +108,4 @@ def test_damaged_checkpoints(folder, name, edits, keep_length):
     edits = [(place, len(new) if keep_length else removed, new) for place, removed, new in edits]
     (folder / name).write_bytes(mutated((DATA / "cornernet" / "torch_save" / name).read_bytes(), edits))
     with contextlib.suppress(dark2onnx.Dark2OnnxError):
-        assert all(array.copy().shape == array.shape for array in read_checkpoint(folder / name).values())
+        assert all(array.copy().shape == array.shape for array in read_checkpoint(folder / name).tensors.values())

@@ -6,7 +6,7 @@ from other_families import write_wts, yolov5_tensors
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
-from dark2onnx.frontends.yolov5.wts import read_wts
+from dark2onnx.frontends.torch.wts import read_wts
 
 
 def load(tmp_path, tensors, **options):
@@ -54,9 +54,11 @@ def test_focus_and_decoding_follow_their_definitions(tmp_path):
     assert_close(values["output0"][0, :, 128 + 2 * 16 + 5], want)
 
 
-def test_anchor_grid_wins(tmp_path):
-    network = load(tmp_path, yolov5_tensors() | {"model.24.anchor_grid": np.arange(18.0)})
-    assert network.heads[1].anchors == ((6, 7), (8, 9), (10, 11))
+def test_a_stale_anchor_grid_is_passed_over(tmp_path):
+    anchors = {"model.24.anchors": np.arange(18.0), "model.24.anchor_grid": np.ones(18)}
+    network = load(tmp_path, yolov5_tensors() | anchors)
+    assert network.heads[1].anchors == ((96, 112), (128, 144), (160, 176))
+    assert "anchor_grid is stale" in network.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_a_bad_size_gets_the_nearest_good_one(tmp_path):
 )
 def test_wts_as_it_is_saved(tmp_path, text):
     (tmp_path / "m.wts").write_bytes(text.encode())
-    assert read_wts(tmp_path / "m.wts")["w"].tolist() == [1, 0]
+    assert read_wts(tmp_path / "m.wts").tensors["w"].tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dark2onnx.frontends.state_dict import StateDict
+from dark2onnx.frontends.torch.state_dict import StateDict
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value, concat
 

@@ -1,15 +1,14 @@
 """Recognises the variant from a checkpoint's keys, and builds it with its decoding."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.types import Size
 from dark2onnx.frontends.cornernet.blocks import WIDTH, Blocks
-from dark2onnx.frontends.cornernet.checkpoint import read_checkpoint
-from dark2onnx.frontends.state_dict import StateDict
+from dark2onnx.frontends.torch.checkpoint import Checkpoint
+from dark2onnx.frontends.torch.state_dict import StateDict, without_wrapper
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value
 from dark2onnx.ir.network import Network
@@ -62,14 +61,15 @@ SACCADE = Variant(
 )
 
 
-def load_cornernet(path: Path, size: Size | None) -> Network:
-    stored = {key.removeprefix("module."): array for key, array in read_checkpoint(path).items()}
+def has_cornernet_keys(checkpoint: Checkpoint) -> bool:
+    return any(key.startswith("hg.") for key in without_wrapper(checkpoint.tensors))
+
+
+def load_cornernet(checkpoint: Checkpoint, size: Size | None) -> Network:
+    path, stored = checkpoint.path, without_wrapper(checkpoint.tensors)
     variant = SQUEEZE if any(key.endswith(".conv_1x1.weight") for key in stored) else CORNERNET
     variant = SACCADE if any(key.startswith("att_modules.") for key in stored) else variant
-    tensors = StateDict(path, stored, variant.name)
-    if not any(key.startswith("hg.") for key in stored):
-        example = f": its first key is {next(iter(stored))[:100]}" if stored else ""
-        raise tensors.error(f"not a CornerNet-Lite state dict, whose keys start with hg.{example}")
+    tensors = StateDict(path, stored, f"a stock {variant.name}", checkpoint.shapeless)
     return replace(build_cornernet(tensors, variant, size), weights_bytes=path.stat().st_size)
 
 

@@ -87,6 +87,10 @@ def _report_unknown(context: Context, name: str) -> None:
     options, bare = context.options, without_comment(name)
     meant = _NAMES_ELSEWHERE.get(bare.lower()) or next(iter(get_close_matches(bare[:40].lower(), ACTIVATIONS, 1)), "")
     edit = f" If {meant} is meant, write activation={meant}" if meant else ""
+    heads = [section for section in context.assembly.sections if section.name == "yolo"]
+    if bare.lower() == "silu" and any("new_coords" not in head.entries for head in heads):
+        # Renaming the activation would leave the boxes decoded as Darknet decodes them.
+        edit = " It is from ScaledYOLOv4 and YOLOR, which also decode boxes in another way: pass --fork wongkinyiu"
     if context.fork.strict_text:
         options.fault("activation", f"{context.fork.name} has no activation '{quote(name)}'.{edit}")
     elif bare not in ACTIVATIONS:

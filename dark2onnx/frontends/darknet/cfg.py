@@ -3,8 +3,8 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dark2onnx.base import limits
@@ -24,6 +24,7 @@ _ALIASES = {
     "deconv": "deconvolutional",
 }
 _FAULTS_SHOWN = 40
+_ROW_OF_NUMBERS = re.compile(r"[-+0-9.,()\[\]][-+0-9.,()\[\]e]*")
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,10 @@ class Entry:
 class Section:
     name: str
     line: int
-    entries: Mapping[str, Entry]  # the first of each key, which is the one Darknet reads
-    repeats: Mapping[str, Entry]
+    entries: dict[str, Entry] = field(default_factory=dict)  # the first of each key, which Darknet reads
+    repeats: dict[str, Entry] = field(default_factory=dict)  # the last of each key that is given again
+    empty: dict[str, int] = field(default_factory=dict)  # the line of each key with no value, which Darknet drops
+    rows: dict[str, list[str]] = field(default_factory=dict)  # lines of bare numbers, by the key before them
 
 
 @dataclass(frozen=True)
@@ -76,39 +79,50 @@ def squeeze(text: str) -> str:
     return re.sub("[ \t]", "", text)
 
 
-def without_comment(text: str) -> str:
-    return re.split("[#;]|//", text, maxsplit=1)[0].strip()
+def without_comment(text: str, marks: str = "#|;|//") -> str:
+    """`text` up to the first of `marks`. People write all three, but where a Darknet knows any it is only #."""
+    return re.split(marks, text, maxsplit=1)[0].strip()
 
 
 def read_cfg(path: Path) -> list[Section]:
     """The sections of a cfg, `[net]` first."""
     sections: list[Section] = []
-    entries: dict[str, Entry] = {}
-    repeats: dict[str, Entry] = {}
+    key = ""
     # Comments come in many encodings, and nothing outside ASCII has a meaning.
     for number, line in enumerate(read_lines(path, errors="replace"), 1):
-        bare = squeeze(line)
-        if not bare.strip() or bare.lstrip()[0] in "#;":
+        content = squeeze(without_comment(line, "#|;"))
+        if not content:
             continue
-        if bare.lstrip()[0] == "[":
-            header = re.fullmatch(r"\[([^\]]*)\]\s*([#;].*)?", bare)
-            name = header[1] if header else bare
-            entries, repeats = {}, {}
-            sections.append(Section(_ALIASES.get(name, name), number, entries, repeats))
+        if key and _ROW_OF_NUMBERS.fullmatch(content):
+            sections[-1].rows.setdefault(key, []).append(line)
+        elif content.startswith("["):
+            # White space that Darknet does not remove makes the name unknown to it.
+            is_header = re.fullmatch(r"\[[^\]]*\]", content) and squeeze(line).startswith("[")
+            name, key = content[1:-1] if is_header else squeeze(line), ""
+            sections.append(Section(_ALIASES.get(name, name), number))
             if len(sections) > limits.LAYERS + 1:
                 raise LimitError(f"{path}: past the limit of {limits.LAYERS:,} layers")
-        elif not sections:
-            break
+        elif sections:
+            key = _add_line(sections[-1], number, line)
         else:
-            key, equals, text = line.partition("=")
-            if text.strip() or not equals:
-                target = repeats if squeeze(key) in entries else entries
-                target.setdefault(squeeze(key), Entry(number, text.strip(" \t") if equals else None))
+            break
     if not sections or sections[0].name != "net":
         raise SourceError(f"{path}: not a Darknet cfg: it must start with a [net] section")
     if len(sections) == 1:
         raise SourceError(f"{path}: there are no layers after [net]")
     return sections
+
+
+def _add_line(section: Section, number: int, line: str) -> str:
+    """Gives the line's key."""
+    written, equals, text = line.partition("=")
+    key = squeeze(written)
+    if equals and not text.strip():
+        section.empty.setdefault(key, number)
+    else:
+        target = section.repeats if key in section.entries else section.entries
+        target[key] = Entry(number, text.strip(" \t") if equals else None)
+    return key
 
 
 def fingerprint(sections: Sequence[Section]) -> str:

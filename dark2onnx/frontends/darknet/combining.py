@@ -66,8 +66,8 @@ def _like(source: Value, x: Value) -> Value:
 def _input_weights(context: Context, inputs: int, channels: int) -> Array | None:
     """One row of weights for each input of a shortcut, normalised over the inputs."""
     options = context.options
-    kind = options.word("weights_type", "none").partition("#")[0]
-    rule = options.word("weights_normalization", "none").partition("#")[0]
+    kind = options.bare_word("weights_type", "none")
+    rule = options.bare_word("weights_normalization", "none")
     if kind == "none":
         return None
     if kind not in ("per_feature", "per_layer", "per_channel"):
@@ -117,10 +117,8 @@ def _resample(source: Value, axis: int, length: int) -> tuple[Value, Array]:
     return source.extend(old + 1, axis).take(indices, axis), indices < old
 
 
-def shortcut(context: Context) -> Value:
-    activation, outputs = read_activation(context, "linear"), context.references("from")
-    if context.fork.shortcut_resamples:
-        return activation(_resampling_shortcut(context, outputs[0]))
+def shortcut_terms(context: Context, outputs: list[Output]) -> list[Value]:
+    """The previous layer, then each of `outputs` cut or padded to its channels."""
     x = context.element_wise_input()
     terms = [x]
     for source in map(context.read, outputs):
@@ -130,6 +128,15 @@ def shortcut(context: Context) -> Value:
                 "which only --fork pjreddie can"
             )
         terms.append(_with_channels(_like(source, x), x.shape[0]))
+    return terms
+
+
+def shortcut(context: Context) -> Value:
+    activation, outputs = read_activation(context, "linear"), context.references("from")
+    if context.fork.shortcut_resamples:
+        return activation(_resampling_shortcut(context, outputs[0]))
+    terms = shortcut_terms(context, outputs)
+    x = terms[0]
     weights = _input_weights(context, len(terms), x.shape[0])
     if weights is not None:
         terms = [term * row.reshape(-1, *[1] * (len(x.shape) - 1)) for term, row in zip(terms, weights, strict=True)]

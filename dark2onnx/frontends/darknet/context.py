@@ -57,7 +57,7 @@ class Assembly:
 
     sections: list[Section]  # without [net]
     fork: Fork
-    folder: Path
+    path: Path  # of the cfg
     weights: WeightStream
     builder: Builder
     kept_activations: frozenset[int]  # layers whose activation bin_output does not drop

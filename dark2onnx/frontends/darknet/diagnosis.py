@@ -16,7 +16,13 @@ _WIDTH_KEYS = {"convolutional": "filters", "connected": "output"}
 
 
 def surplus_bytes(plan: Plan, file: WeightsFile) -> int:
-    return file.size - file.header_bytes(plan.fork) - 4 * plan.floats
+    return file.size - file.header_bytes(plan.fork, plan.floats) - 4 * plan.floats
+
+
+def fits(plan: Plan, file: WeightsFile, allow_extra: bool) -> bool:
+    surplus = surplus_bytes(plan, file)
+    # Four extra bytes are the mark of a longer header, which would shift every value.
+    return not file.impostor and (surplus == 0 or (allow_extra and surplus > 0 and surplus != 4))
 
 
 def layer_holding(network: Network, position: int) -> Layer:
@@ -30,7 +36,7 @@ def explain_misfit(plan: Plan, network: Network, file: WeightsFile) -> str:
     sizes = f"{file.path} has {file.size:,} bytes, but {plan.cfg.path} needs {file.size - surplus:,}"
     if file.impostor:
         return f"{sizes}.\nIt is not a weights file: it is {file.impostor}."
-    stored = (file.size - file.header_bytes(plan.fork)) / 4
+    stored = (file.size - file.header_bytes(plan.fork, plan.floats)) / 4
     if surplus > 0:
         last = layer_holding(network, plan.floats - 1)
         where = f"{surplus:,} bytes are left after {last}, the last with weights"
@@ -45,10 +51,11 @@ def explain_misfit(plan: Plan, network: Network, file: WeightsFile) -> str:
 
 def _causes(plan: Plan, network: Network, file: WeightsFile, stored: float) -> Iterator[str]:
     if abs(stored - plan.floats) == 1:
-        version, header = ".".join(map(str, file.version)), file.header_bytes(plan.fork)
+        version, header = ".".join(map(str, file.version)), file.header_bytes(plan.fork, plan.floats)
         yield (
             f"It is 4 bytes off: the header may be of the other kind. Version {version} means {header} bytes, "
-            "but the tool that wrote the file may have used the other length. Save the weights again with Darknet"
+            "but the tool that wrote the file may have used the other length. Darknet would then misread every value. "
+            "If the file came from PyTorch, give the .pt or .pth file instead"
         )
     ends = accumulate(layer.parameters for layer in network.layers)
     for layer, end in zip(network.layers, ends, strict=True):

@@ -1,13 +1,14 @@
-"""All that differs between Darknet's forks, and the signs that tell them apart."""
+"""All that differs between Darknet's forks and its PyTorch ports, and the signs that tell them apart."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dark2onnx.frontends.darknet.cfg import Fault, Section, without_comment
 from dark2onnx.frontends.darknet.reader import Findings, Reader
+from dark2onnx.frontends.torch.rules import BEST_CLASS_NMS, LETTERBOX
 from dark2onnx.ir.network import Network
-from dark2onnx.ir.rules import Fit
+from dark2onnx.ir.rules import Fit, NmsRule, ResizeRule
 
 
 def _words(text: str) -> frozenset[str]:
@@ -43,6 +44,21 @@ _PJREDDIE_KEYS = {
     "gru": _words("tanh"),
     "crnn": _words("hidden_filters output_filters"),
 }
+# The ports stop at any other key outside [net].
+_PORT_KEYS = _words(
+    "batch_normalize filters size stride stride_x stride_y pad groups activation layers from probability atoms"
+    " weights_type weights_normalization mask anchors classes num na nc scale_x_y nms_kind beta_nms jitter random"
+    " ignore_thresh truth_thresh iou_thresh iou_loss iou_normalizer cls_normalizer"
+)
+_IGNORED_BY_PORTS = {
+    **dict.fromkeys(("route", "route2", "route3"), _words("groups")),
+    **dict.fromkeys(("scale_channels", "sam"), _words("activation")),
+}
+# route_lhalf is not among these: PyTorch_YOLOv4 had it while it still decoded boxes as ultralytics does.
+_WONGKINYIU_SECTIONS = _words(
+    "local_avgpool avgpool reorg empty route2 route3 scale_channels sam"
+    " implicit_add implicit_mul shift_channels control_channels"
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +67,7 @@ class Fork:
     missing_sections: frozenset[str]
     ignored_keys: Mapping[str, frozenset[str]]
     missing_activations: frozenset[str] = frozenset()
+    is_port: bool = False  # has the sections of port_sections.py, and takes the last of a repeated key
     # Text
     strict_text: bool = False  # strips trailing comments; refuses repeated keys, bad numbers and unknown activations
     # Weights file
@@ -59,6 +76,8 @@ class Fork:
     gru_records: tuple[str, ...] = ("Uz", "Ur", "Uh", "Wz", "Wr", "Wh")
     lstm_records: tuple[str, ...] = ("Wf", "Wi", "Wg", "Wo", "Uf", "Ui", "Ug", "Uo")
     # Layers
+    epsilon: float = 1e-5
+    squares_boxes: bool = False  # in a port: sizes are (2σ(t))² and not exp(t)
     shortcut_resamples: bool = False  # one source, of any size
     shortcut_takes_raw_weights: bool = False
     rnn_has_hidden_size: bool = True
@@ -66,10 +85,9 @@ class Fork:
     xnor_padding: float = -1.0
     region: Literal["alexeyab", "pjreddie"] = "alexeyab"
     # Pictures and boxes
-    detector_fit: Fit = "stretch"
+    detector_resize: ResizeRule = field(default_factory=ResizeRule)  # unless letter_box=1 changes its fit
     classifier_fit: Fit = "crop"
-    resize_aligns_corners: bool = True
-    follows_detector_keys: bool = True  # letter_box and nms_kind
+    port_nms: NmsRule = BEST_CLASS_NMS  # a Darknet reads its rule from the cfg
 
 
 ALEXEYAB = Fork("alexeyab", _PJREDDIE_SECTIONS, _PJREDDIE_KEYS)
@@ -79,8 +97,6 @@ HANK_AI = replace(
     missing_sections=_PJREDDIE_SECTIONS | _DROPPED_BY_HANK_AI,
     strict_text=True,
     shortcut_takes_raw_weights=True,
-    resize_aligns_corners=False,
-    follows_detector_keys=False,
 )
 PJREDDIE = Fork(
     "pjreddie",
@@ -96,12 +112,34 @@ PJREDDIE = Fork(
     crnn_is_always_3x3=True,
     xnor_padding=0.0,
     region="pjreddie",
-    detector_fit="letterbox",
+    detector_resize=ResizeRule("letterbox"),
     classifier_fit="letterbox",
 )
-FORKS = {fork.name: fork for fork in (ALEXEYAB, PJREDDIE, HANK_AI)}
+ULTRALYTICS = Fork(
+    "ultralytics",
+    _WONGKINYIU_SECTIONS,
+    _IGNORED_BY_PORTS,
+    _words("silu logistic"),
+    is_port=True,
+    epsilon=1e-4,
+    detector_resize=LETTERBOX,
+)
+WONGKINYIU = replace(
+    ULTRALYTICS,
+    name="wongkinyiu",
+    missing_sections=frozenset(),
+    missing_activations=frozenset(),
+    squares_boxes=True,
+    port_nms=replace(BEST_CLASS_NMS, best_class_only=False),
+)
+FORKS = {fork.name: fork for fork in (ALEXEYAB, PJREDDIE, HANK_AI, ULTRALYTICS, WONGKINYIU)}
 # pjreddie's fork never writes this version.
 ALEXEYAB_HEADER = (0, 2, 5)
+
+
+def refused_keys(section: Section) -> list[str]:
+    """The keys and stray lines of a layer at which the PyTorch ports stop."""
+    return [key for key, entry in section.entries.items() if key not in _PORT_KEYS or entry.text is None]
 
 
 def signs_against(fork: Fork, sections: Sequence[Section]) -> Iterator[Fault]:

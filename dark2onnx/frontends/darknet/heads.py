@@ -9,13 +9,13 @@ from dark2onnx.base.errors import ShapeError, SourceError
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.context import Context, Decoded
 from dark2onnx.frontends.darknet.tree import Tree, read_tree
+from dark2onnx.frontends.yolo_head import Anchors, decode_yolo
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
 from dark2onnx.ir.network import Head
 from dark2onnx.ir.ops import require
 from dark2onnx.ir.rules import HeadForm, NmsRule
 
-Anchors = tuple[tuple[float, float], ...]
 _MOST_ANCHORS = 4096
 _MOST_CHANNELS = 1 << 20
 _TREE_THRESHOLD = 0.5
@@ -49,7 +49,7 @@ def _read_masked_anchors(context: Context) -> Anchors:
 def _read_nms(context: Context) -> NmsRule:
     kind = context.options.choice("nms_kind", "default", ("default", "greedynms", "diounms", "cornersnms"))
     powers = {"greedynms": 0.6, "diounms": context.options.number("beta_nms", 0.6)}
-    return NmsRule(powers.get(kind) if context.fork.follows_detector_keys else None)
+    return NmsRule(powers.get(kind))
 
 
 def _read_feed(context: Context, anchors: int, classes: int, other_entries: int) -> Value:
@@ -83,7 +83,7 @@ def _darknet_output(x: Value, anchors: int, squashed: list[bool], centres: tuple
 
     is_squashed, is_centre = np.array(squashed), np.isin(np.arange(len(squashed)), centres)
     mixed = x.unary("sigmoid") * per_channel(is_squashed) + x * per_channel(~is_squashed)
-    return mixed * per_channel(np.where(is_centre, gain, 1)) - per_channel(is_centre * (gain - 1) / 2)
+    return mixed * per_channel(np.where(is_centre, gain, 1)) - per_channel(np.where(is_centre, (gain - 1) / 2, 0))
 
 
 def yolo(context: Context) -> Value:
@@ -97,18 +97,19 @@ def yolo(context: Context) -> Value:
             "cfgs were written for did. For those, write activation=logistic on the convolution before",
         )
     x = _read_feed(context, len(anchors), classes, 5)
-    centre, size, objectness, scores = x.then(ops.Candidates(len(anchors))).split(2, 2, 1, classes)
-    if new_coords:
-        size = size * size * 4
-    else:
-        centre, objectness, scores = (part.unary("sigmoid") for part in (centre, objectness, scores))
-        size = size.unary("exp")
-    form: HeadForm = "squared-no-sigmoid" if new_coords else "exp"
-    head = Head(context.index, x.name, anchors, form=form, scale_x_y=gain, objectness=objectness.name)
-    boxes = _place(context, head, x, [centre, size])
-    context.assembly.decoded.append(Decoded(head, boxes, scores * objectness, nms))
+    head, boxes, scores = decode_yolo(x, context.index, anchors, "squared-no-sigmoid" if new_coords else "exp", gain)
+    context.assembly.decoded.append(Decoded(head, boxes, scores, nms))
     squashed = [not new_coords and entry not in (2, 3) for entry in range(5 + classes)]
     return _darknet_output(x, len(anchors), squashed, (0, 1), gain)
+
+
+def port_yolo(context: Context) -> Value:
+    """In the PyTorch ports the code decides the form of the boxes, whatever the cfg says."""
+    classes, anchors = context.options.integer("classes", 20, minimum=1), _read_masked_anchors(context)
+    x, squared = _read_feed(context, len(anchors), classes, 5), context.fork.squares_boxes
+    head, boxes, scores = decode_yolo(x, context.index, anchors, "squared" if squared else "exp", 2 if squared else 1)
+    context.assembly.decoded.append(Decoded(head, boxes, scores, context.fork.port_nms))
+    return x.then(ops.Identity())
 
 
 def gaussian_yolo(context: Context) -> Value:

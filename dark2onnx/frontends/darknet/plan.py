@@ -1,7 +1,7 @@
 """Builds the sections of a cfg into a network, as one fork would, and collects everything that is wrong."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from dark2onnx.base.types import Size
 from dark2onnx.frontends.darknet import combining, elementwise, heads, recurrent, spatial, weighted
 from dark2onnx.frontends.darknet.cfg import Fault, Section, quote
 from dark2onnx.frontends.darknet.context import Assembly, Context, Output
-from dark2onnx.frontends.darknet.forks import FORKS, Fork
+from dark2onnx.frontends.darknet.dropped_lines import report_dropped_lines
+from dark2onnx.frontends.darknet.forks import FORKS, Fork, refused_keys
+from dark2onnx.frontends.darknet.port_sections import PORT_SECTIONS
 from dark2onnx.frontends.darknet.reader import Findings, Reader
 from dark2onnx.frontends.darknet.weights import USUAL_HEADER_BYTES, WeightStream
 from dark2onnx.ir.builder import Builder, Value, concat
@@ -61,13 +63,22 @@ SECTIONS: dict[str, Callable[[Context], Value | None]] = {
 }
 _PYTORCH_SECTIONS = {
     "se": "Write it as [avgpool], two [convolutional] and [scale_channels]",
-    "route_lhalf": "Darknet's form is [route] with groups=2 and group_id=0",
     "depthwise": "Darknet's form is [convolutional] with groups= equal to filters=",
     **dict.fromkeys(
-        ["implicit_add", "implicit_mul", "shift_channels", "control_channels", "shift_channels_2d", "jde"],
-        "Export the model with that code instead",
+        [
+            *("deformableconvolutional", "jde", "dwt", "implicit_cat", "alternate_channels", "select_channels"),
+            *(f"implicit_{kind}_2d" for kind in ("add", "mul", "cat")),
+            *(f"{kind}_channels_2d" for kind in ("shift", "control", "alternate", "select")),
+        ],
+        "Export the model with the code that trained it",
     ),
 }
+
+
+def sections_of(fork: Fork) -> dict[str, Callable[[Context], Value | None]]:
+    """How this fork builds each section that it has."""
+    table = PORT_SECTIONS if fork.is_port else SECTIONS
+    return {name: builder for name, builder in table.items() if name not in fork.missing_sections}
 
 
 @dataclass(frozen=True)
@@ -97,8 +108,9 @@ def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Plan:
     except LimitError as error:
         raise LimitError(f"{cfg.path}, line {net.line('width')}: {error}") from error
     stream = weights or WeightStream()
-    assembly = Assembly(sections, fork, cfg.path.parent, stream, builder, _kept_activations(sections, fork))
-    letterbox, misaligned = net.flag("letter_box") and fork.follows_detector_keys, False
+    assembly = Assembly(sections, fork, cfg.path, stream, builder, _kept_activations(sections, fork))
+    letterbox, misaligned = net.flag("letter_box"), False
+    report_dropped_lines(net)
     for section in sections:
         context = Context(assembly, Reader(section, fork, findings))
         try:
@@ -138,19 +150,22 @@ def _kept_activations(sections: Sequence[Section], fork: Fork) -> frozenset[int]
 def _add_layer(context: Context, input_is_guess: bool) -> SourceError | None:
     options, section, start = context.options, context.options.section, context.weights.position
     context.builder.begin_layer(section.name, section.line)
-    value, failure = context.previous.value, None
+    value, failure, layer = context.previous.value, None, f"layer {context.index} [{section.name}]"
     context.reads_guess = input_is_guess
-    if problem := _why_unknown(section.name, context.fork):
-        options.fault("", problem)
+    build_section = sections_of(context.fork).get(section.name)
+    if build_section is None:
+        options.fault("", _why_unknown(section.name, context.fork))
     else:
         try:
-            value = SECTIONS[section.name](context)
+            value = build_section(context)
         except SourceError as error:
+            if context.weights.is_real:  # the cfg is sound by now, and all later weights would be out of step
+                raise type(error)(f"{context.assembly.path}, line {section.line}: {layer}: {error}") from error
             if not (isinstance(error, ShapeError) and (context.reads_guess or options.failed)):
-                options.fault("", f"layer {context.index} [{section.name}]: {error}")
+                options.fault("", f"{layer}: {error}")
                 failure = error
             options.failed = True
-        options.note_near_misses()
+        _check_other_lines(context)
     context.builder.end_layer(value, context.weights.position - start, context.sources)
     if options.failed:
         is_image = value is not None and len(value.shape) == 3
@@ -161,14 +176,20 @@ def _add_layer(context: Context, input_is_guess: bool) -> SourceError | None:
     return failure
 
 
-def _why_unknown(name: str, fork: Fork) -> str | None:
-    if name in fork.missing_sections:
-        owners = " or ".join(other.name for other in FORKS.values() if name not in other.missing_sections)
-        return f"{fork.name} has no [{name}]. It needs --fork {owners}"
-    if name in SECTIONS:
-        return None
+def _check_other_lines(context: Context) -> None:
+    options = context.options
+    if context.fork.is_port:
+        for key in refused_keys(options.section):
+            options.fault(key, f"{context.fork.name} stops at '{quote(key)}', so it did not train this cfg as it is")
+    else:
+        report_dropped_lines(options)
+
+
+def _why_unknown(name: str, fork: Fork) -> str:
+    if owners := [other.name for other in FORKS.values() if name in sections_of(other)]:
+        return f"{fork.name} has no [{name}]. It needs --fork {' or '.join(owners)}"
     if name in _PYTORCH_SECTIONS:
-        return f"[{name}] is from a PyTorch dialect of cfg, which no Darknet reads. {_PYTORCH_SECTIONS[name]}"
+        return f"[{name}] is from a PyTorch dialect of cfg, and is not supported. {_PYTORCH_SECTIONS[name]}"
     if name == "net":
         return "[net] can only be the first section"
     close = get_close_matches(name[:40].lower(), SECTIONS, 1, 0.75)
@@ -195,7 +216,7 @@ def _resize_rule(assembly: Assembly, last: int, letterbox: bool) -> ResizeRule:
         return ResizeRule(fork.classifier_fit)
     if any(section.name == "detection" for section in assembly.sections):
         return ResizeRule("stretch")
-    return ResizeRule("letterbox" if letterbox else fork.detector_fit, aligned_corners=fork.resize_aligns_corners)
+    return replace(fork.detector_resize, fit="letterbox") if letterbox else fork.detector_resize
 
 
 def _finish(assembly: Assembly, letterbox: bool) -> Network:

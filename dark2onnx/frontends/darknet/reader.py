@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +22,11 @@ class Findings:
     faults: list[Fault] = field(default_factory=list)
     doubts: list[Fault] = field(default_factory=list)  # what Darknet computes, but no author can have meant
     notes: list[Fault] = field(default_factory=list)
+    dropped: list[Fault] = field(default_factory=list)  # doubts about lines that Darknet passes over
+    first_misread: int | None = None  # the line of the first section that has one of those
+
+    def precedes_dropped(self, fault: Fault) -> bool:
+        return self.first_misread is None or fault.line < self.first_misread
 
 
 class Reader:
@@ -30,21 +34,29 @@ class Reader:
 
     def __init__(self, section: Section, fork: "Fork", findings: Findings) -> None:
         self.section, self._fork, self._findings = section, fork, findings
-        self._asked: set[str] = set()
+        self.asked: set[str] = set()
+        self._reported: set[str] = set()  # one mistake in a value would otherwise be reported for each item
         self.failed = False
         if fork.strict_text:
             for key, entry in section.repeats.items():
                 findings.faults.append(Fault(entry.line, f"{fork.name} refuses a second {quote(key)}= in a section"))
 
     def line(self, key: str) -> int:
-        return self.section.entries.get(key, self.section).line
+        entry = self.section.entries.get(key)
+        return entry.line if entry else self.section.empty.get(key, self.section.line)
 
     def fault(self, key: str, message: str) -> None:
-        self._findings.faults.append(Fault(self.line(key), message))
+        self._report(self._findings.faults, key, message)
         self.failed = True
 
     def doubt(self, key: str, message: str) -> None:
-        self._findings.doubts.append(Fault(self.line(key), message))
+        self._report(self._findings.doubts, key, message)
+
+    def _report(self, findings: list[Fault], key: str, message: str) -> None:
+        # A fault is never dropped for a doubt, since a named fork overrules doubts.
+        if key not in self._reported or (findings is self._findings.faults and not (key and self.failed)):
+            findings.append(Fault(self.line(key), message))
+        self._reported.add(key)
 
     def note(self, key: str, message: str) -> None:
         self._findings.notes.append(Fault(self.line(key), message))
@@ -56,7 +68,11 @@ class Reader:
         text = self._text(key)
         if text is None:
             return default
-        return text.partition("#")[0].strip() if self._fork.strict_text else squeeze(text)
+        return without_comment(text, "#") if self._fork.strict_text else squeeze(text)
+
+    def bare_word(self, key: str, default: str) -> str:
+        """A word without its comment, for a key with which a comment leaves no other reading."""
+        return without_comment(self.word(key, default), "#")
 
     def choice(self, key: str, default: str, choices: tuple[str, ...]) -> str:
         """One of `choices`. Darknet takes anything else for the default."""
@@ -87,9 +103,11 @@ class Reader:
     def numbers(self, key: str, *, whole: bool, ends_at_comment: bool = False, used: int | None = None) -> list[float]:
         """A list. Only the first `used` items matter; `ends_at_comment` says that commas after a # do not count."""
         text = self._text(key)
+        if printed := self._printed_array(key):
+            return printed[:used]
         if text is None:
             return []
-        content = text.partition("#")[0]
+        content = without_comment(text, "#")
         if self._fork.strict_text:
             return [self._parse(key, item, whole) for item in content.replace(",", " ").split()[:used]]
         items = (content if ends_at_comment else text).split(",")[:used]
@@ -99,23 +117,34 @@ class Reader:
             )
         return [self._parse(key, item, whole) for item in items]
 
-    def note_near_misses(self) -> None:
-        """Point out keys that are ignored although they look like one that this layer lacks."""
-        absent = sorted(self._asked - self.section.entries.keys())
-        for key in list(self.section.entries)[:64]:
-            if (meant := "".join(key.split())) in absent:
-                self.doubt(key, f"a non-breaking space makes Darknet ignore {meant}=. Remove the space, or the line")
-                continue
-            for meant in get_close_matches(key[:40].lower(), absent, 1, 0.88) if key not in self._asked else ():
-                if meant != key:
-                    self.note(key, f"Darknet ignores {quote(key)}=, and so does this model. Was {meant}= meant?")
+    def _printed_array(self, key: str) -> list[float]:
+        """Reports a list in brackets or over several lines. If that is a fault, gives the numbers meant."""
+        if key in self.section.entries and (key in self.section.repeats or key in self.section.empty):
+            return []  # any rows belong to a line that does not count
+        entry, rows = self.section.entries.get(key), self.section.rows.get(key, [])
+        written = " ".join(without_comment(line) for line in [(entry and entry.text) or "", *rows])
+        if not rows and "[" not in written:
+            return []
+        numbers = [float(found[0]) for found in _NUMBER.finditer(written)]
+        advice = f"Write them on one line, with commas: {key}={quote(','.join(f'{number:g}' for number in numbers))}"
+        if any(row.lstrip().startswith("[") for row in rows):
+            self.fault(key, f"{key}= is printed as an array, whose rows Darknet takes for sections. {advice}")
+            return [number for number in numbers if abs(number) <= _LARGEST_INTEGER]
+        self.doubt(key, f"Darknet does not read the numbers of {key}= in brackets or on later lines. {advice}")
+        return []
+
+    def dropped(self, line: int, message: str) -> None:
+        self._findings.dropped.append(Fault(line, message))
+        self._findings.first_misread = self._findings.first_misread or self.section.line
 
     def _text(self, key: str) -> str | None:
         entry = self.section.entries.get(key)
-        first_time = key not in self._asked
-        self._asked.add(key)
+        first_time = key not in self.asked
+        self.asked.add(key)
         if entry is None or key in self._fork.ignored_keys.get(self.section.name, ()):
             return None
+        if self._fork.is_port:
+            return self.section.repeats.get(key, entry).text
         if first_time and key in self.section.repeats:
             self._report_repeat(key, entry, self.section.repeats[key])
         return entry.text
@@ -137,7 +166,7 @@ class Reader:
         if not _NUMBER.fullmatch(written) or float(written) != value:
             what = f"'{quote(written)}' in {key}=" if written else f"the empty item in {key}="
             if self._fork.strict_text:
-                self.fault(key, f"{what} is not a {'whole ' * whole}number")
+                self.fault(key, f"{what} is not a {'whole number' if whole else 'number'}")
             else:
                 self.doubt(key, f"Darknet reads {what} as {value:g}. Write the number that is meant")
         return value

@@ -115,13 +115,14 @@ def conv_lstm(context: Context) -> Value:
     options = context.options
     outputs, bound = options.integer("output", 1, minimum=1), options.integer("state_constrain", 32, minimum=0)
     window, activation = _read_size_keeping_window(context), read_activation(context, "linear")
-    squash_name = options.word("lstm_activation", "tanh").partition("#")[0]
+    squash_name = options.bare_word("lstm_activation", "tanh")
     if squash_name not in ("tanh", "leaky", "linear"):
         raise SourceError("lstm_activation must be tanh, leaky or linear: Darknet computes no others")
     if options.flag("bottleneck"):
         raise SourceError("bottleneck=1 runs only in Darknet's GPU code, and is not supported")
     x = context.map
-    records = ["Vf", "Vi", "Vo"] * options.flag("peephole") + [kind + gate for kind in "WU" for gate in "figo"]
+    peepholes = ["Vf", "Vi", "Vo"] if options.flag("peephole") else []
+    records = peepholes + [kind + gate for kind in "WU" for gate in "figo"]
     layers = {
         name: _conv(context, x.shape[0] if name[0] == "U" else outputs, outputs, window, activation) for name in records
     }

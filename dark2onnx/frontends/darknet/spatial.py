@@ -78,7 +78,7 @@ def avgpool(context: Context) -> Value:
 
 def cornerpool(context: Context) -> Value:
     """dark2onnx's own section."""
-    written = context.options.word("direction", "").partition("#")[0]
+    written = context.options.bare_word("direction", "")
     for direction in get_args(ops.Direction):
         if written == direction:
             return context.map.then(ops.CornerPool(direction))

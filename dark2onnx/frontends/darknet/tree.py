@@ -4,12 +4,11 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 
 from dark2onnx.base.errors import Dark2OnnxError, SourceError
-from dark2onnx.base.files import is_file, read_lines
+from dark2onnx.base.files import find_written_path, read_lines
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.cfg import quote
 from dark2onnx.frontends.darknet.context import Context
@@ -45,14 +44,15 @@ class Tree:
 
 def read_tree(context: Context, classes: int) -> Tree:
     """The file that `tree=` names. A cfg can name any path, so no message repeats what the file holds."""
-    named = context.options.word("tree", "").partition("#")[0].replace("\\", "/")
-    folder = context.assembly.folder
-    # Darknet runs in the folder above cfg/, with paths such as data/9k.tree.
-    places = [base / named for base in (folder, folder.resolve().parent, Path())] + [folder / Path(named).name]
+    named = context.options.bare_word("tree", "")
+    unreadable = SourceError(f"tree={quote(named)} is not a readable tree file. Put it beside the cfg")
+    path = find_written_path(named, context.assembly.path)
+    if path is None:
+        raise unreadable
     try:
-        lines = read_lines(next(place for place in places if is_file(place)), errors="replace")
-    except (StopIteration, OSError, ValueError, Dark2OnnxError) as error:
-        raise SourceError(f"tree={quote(named)} is not a readable tree file. Put it beside the cfg") from error
+        lines = read_lines(path, errors="replace")
+    except Dark2OnnxError as error:
+        raise unreadable from error
     parents: list[int] = []
     for number, line in enumerate(lines, 1):
         if not line.strip():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dark2onnx.base.errors import ShapeError, SourceError
+from dark2onnx.base.errors import DivergedError, ShapeError, SourceError
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.activations import ACTIVATIONS, read_activation
 from dark2onnx.frontends.darknet.context import Context, Kernel
@@ -14,8 +14,6 @@ from dark2onnx.frontends.darknet.weights import WeightStream, filled
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
 from dark2onnx.ir.ops import Pair, require
-
-_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,13 @@ def read_window(options: Reader, default_size: int, strides: Pair) -> Window:
     return Window(size, padding, strides, dilation, 1 if xnor else options.integer("groups", 1, minimum=1), xnor)
 
 
-def _read_norm(stream: WeightStream, bias: Array, stored: bool) -> ops.BatchNorm:
-    count = len(bias)
-    scale, mean, variance = stream.take(3, count) if stored else (filled(value, count) for value in (1, 0, 0))
-    if stream.is_real and variance.min() + _EPSILON <= 0:
-        raise SourceError("its batch-norm variance is negative: the weights file is damaged or belongs to another cfg")
-    return ops.BatchNorm(scale, bias, mean, variance, _EPSILON)
+def read_norm(context: Context, stream: WeightStream, offset: Array, stored: bool = True) -> ops.BatchNorm:
+    count, epsilon = len(offset), context.fork.epsilon
+    initial = (filled(value, count) for value in (1, 0, 0))
+    scale, mean, variance = stream.take_as(context.index, "statistics", 3, count) if stored else initial
+    if stream.is_real and variance.min() + epsilon <= 0:
+        raise DivergedError("its batch-norm variance is negative: the weights are damaged or belong to another cfg")
+    return ops.BatchNorm(scale, offset, mean, variance, epsilon)
 
 
 def _kernel(weights: Array, bias: Array, norm: ops.BatchNorm | None) -> Kernel:
@@ -64,10 +63,12 @@ def read_conv_kernel(context: Context, channels: int, filters: int, window: Wind
     # The convolutions inside a recurrent layer do not inherit these keys.
     stored = not (own_section and context.options.flag("dontloadscales"))
     with context.loading() as stream:
-        bias = stream.take(filters)
-        norm = _read_norm(stream, bias, stored) if normalised else None
-        flipped = own_section and context.options.flag("flipped")
-        weights = stream.take(*shape[1:], filters).transpose(3, 0, 1, 2) if flipped else stream.take(*shape)
+        bias = stream.take_as(context.index, "offset" if normalised else "bias", filters)
+        norm = read_norm(context, stream, bias, stored) if normalised else None
+        if own_section and context.options.flag("flipped"):
+            weights = stream.take(*shape[1:], filters).transpose(3, 0, 1, 2)
+        else:
+            weights = stream.take_as(context.index, "weights", *shape)
     return _kernel(weights, bias, norm)
 
 
@@ -76,7 +77,7 @@ def read_dense_kernel(context: Context, inputs: int, outputs: int, normalised: b
     with context.loading() as stream:
         bias = stream.take(outputs)
         weights = stream.take(inputs, outputs).T if stream.transposed else stream.take(outputs, inputs)
-        return _kernel(weights, bias, _read_norm(stream, bias, stored) if normalised else None)
+        return _kernel(weights, bias, read_norm(context, stream, bias, stored) if normalised else None)
 
 
 def multiply(x: Value, kernel: Kernel) -> Value:
@@ -162,7 +163,8 @@ def deconvolutional(context: Context) -> Value:
     activation, x = read_activation(context, "logistic"), context.map
     with context.loading() as stream:
         bias = stream.take(filters)
-        norm = _read_norm(stream, bias, not options.flag("dontloadscales")) if options.flag("batch_normalize") else None
+        stored = not options.flag("dontloadscales")
+        norm = read_norm(context, stream, bias, stored) if options.flag("batch_normalize") else None
         kernel = _kernel(stream.take(x.shape[0], filters, size, size), bias, norm)
     return activation(kernel.normalise(x.then(ops.ConvTranspose(kernel.weights, kernel.bias, stride, padding))))
 
@@ -198,7 +200,7 @@ def batchnorm(context: Context) -> Value:
     x = context.element_wise_input()
     count, stored = x.shape[0], not context.options.flag("dontload")
     bias = context.weights.take(count) if stored and context.fork.batchnorm_has_bias else filled(0, count)
-    return x.then(_read_norm(context.weights, bias, stored))
+    return x.then(read_norm(context, context.weights, bias, stored))
 
 
 def implicit(context: Context) -> Value:

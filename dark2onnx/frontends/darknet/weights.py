@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array
-from dark2onnx.frontends.darknet.forks import Fork
+from dark2onnx.frontends.darknet.forks import ALEXEYAB_HEADER, Fork
+
+# What an array is to its layer. The offset is a batch norm's bias, and its statistics are scale, mean and variance.
+Role = Literal["weights", "bias", "offset", "statistics", "shortcut", "implicit"]
 
 USUAL_HEADER_BYTES = 20
 _IMPOSTORS = {
@@ -21,8 +25,6 @@ _IMPOSTORS = {
     b"<html": "an HTML page, as a failed download leaves. Download it again",
     b"<?xml": "an XML page, as a failed download leaves. Download it again",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`",
-    b"pk\x03\x04": "a zip archive or a PyTorch checkpoint",
-    b"\x80\x02\x8a\x0a": "a PyTorch checkpoint",
     b"\x1f\x8b\x08": "a gzip archive. Unpack it first",
     b"\x89hdf": "an HDF5 (Keras) file",
     b"\x89png": "a picture",
@@ -35,21 +37,33 @@ class WeightsFile:
     path: Path
     size: int
     version: tuple[int, int, int]
+    seen: int  # the eight bytes after the version, which in today's header count the training pictures
     impostor: str | None  # what the file is instead, where its first bytes show that
 
     @classmethod
     def open(cls, path: Path) -> "WeightsFile":
         with reading(path) as file:
             start, size = file.read(256), path.stat().st_size
-        return cls(path, size, struct.unpack("<3i", start[:12].ljust(12, b"\0")), _identify(start))
+        major, minor, revision, seen = struct.unpack_from("<3iQ", start.ljust(USUAL_HEADER_BYTES, b"\0"))
+        return cls(path, size, (major, minor, revision), seen, identify_impostor(start))
+
+    @property
+    def has_port_header(self) -> bool:
+        """The PyTorch ports write AlexeyAB's version and count no pictures. A Darknet that trained has counted some."""
+        return self.version == ALEXEYAB_HEADER and self.seen == 0
 
     @property
     def transposed(self) -> bool:
         """Whether connected layers are stored as [inputs, outputs]."""
         return max(self.version[:2]) > 1000
 
-    def header_bytes(self, fork: Fork) -> int:
+    def header_bytes(self, fork: Fork, count: int) -> int:
+        """For a file that should hold `count` values."""
         major, minor, _ = self.version
+        # eriklindernoren/PyTorch-YOLOv3 writes five words under a version that means four. The fifth is zero.
+        surplus = self.size - USUAL_HEADER_BYTES - 4 * count
+        if self.version == (0, 0, 0) and (surplus == 0 or (surplus > 0 and self.seen < 1 << 32)):
+            return USUAL_HEADER_BYTES
         if fork.transposed_files_have_short_header and max(major, minor) >= 1000:
             return 16
         # The oldest files hold floats here, on which Darknet's 32-bit sum wraps around.
@@ -57,7 +71,7 @@ class WeightsFile:
 
     def read(self, fork: Fork, count: int) -> tuple[Array, str]:
         """The first `count` values, read-only, and the SHA-256 of the file up to their end."""
-        start = self.header_bytes(fork)
+        start = self.header_bytes(fork, count)
         data = np.empty(start + 4 * count, np.uint8)
         digest = hashlib.sha256()
         with reading(self.path) as file, ThreadPoolExecutor(1) as hasher:  # hashing takes longer than reading
@@ -70,7 +84,8 @@ class WeightsFile:
         return data[start:].view("<f4"), digest.hexdigest()
 
 
-def _identify(start: bytes) -> str | None:
+def identify_impostor(start: bytes) -> str | None:
+    """What a file that starts with these bytes is, if it is something that holds no weights."""
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not start:
         return "empty"
@@ -100,6 +115,10 @@ class WeightStream:
         if self._values is None:
             return filled(1.0, *shape)
         return self._values[start : self.position].reshape(shape)
+
+    def take_as(self, layer: int, role: Role, *shape: int) -> Array:
+        """For the arrays that a state dict can also give."""
+        return self.take(*shape)
 
 
 def filled(value: float, *shape: int) -> Array:

@@ -1,51 +1,160 @@
-"""YOLOv5's building blocks. Each takes its channels and repeats from the tensors under its key."""
+"""YOLOv5's own blocks. Each only says how its children are wired: sizes and activations are the children's."""
 
-from dark2onnx.base.types import Array
-from dark2onnx.frontends.state_dict import StateDict
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from dark2onnx.frontends.torch.focus import four_samplings
+from dark2onnx.frontends.yolov5.part import Block, Part, class_of
+from dark2onnx.frontends.yolov5.torch_layers import TORCH_LAYERS, conv_transpose, read_conv
+from dark2onnx.frontends.yolov5.transformer import transformer_block
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
-
-_EPSILON = 1e-3  # not in the file, and not PyTorch's default
-
-
-def _finish(tensors: StateDict, key: str, x: Value, weights: Array, stride: int) -> Value:
-    pad = (weights.shape[2] - 1) // 2
-    y = x.then(ops.Conv(weights, None, (stride, stride), (pad, pad, pad, pad)))
-    return y.then(tensors.batch_norm(f"{key}.bn", len(weights), _EPSILON)).unary("swish")
+from dark2onnx.ir.ops import require, show
 
 
-def conv(tensors: StateDict, key: str, x: Value, size: int = 1, stride: int = 1) -> Value:
-    filters = tensors.count(f"{key}.bn.weight")
-    return _finish(tensors, key, x, tensors.take(f"{key}.conv.weight", filters, x.shape[0], size, size), stride)
+def _after_conv(part: Part, y: Value) -> Value:
+    is_fused = not part.has("bn") and part["conv"].key("bias") in part.tensors.keys
+    return part["act"](y if is_fused else part["bn"](y))
 
 
-def focus(tensors: StateDict, key: str, x: Value) -> Value:
-    """Four half-size samplings and a 3×3 convolution, which together are one 6×6 convolution with stride 2."""
-    filters, channels = tensors.count(f"{key}.conv.bn.weight"), x.shape[0]
-    stored = tensors.take(f"{key}.conv.conv.weight", filters, 4 * channels, 3, 3)
-    by_offset = stored.reshape(filters, 2, 2, channels, 3, 3)  # the column offset varies slowest
-    return _finish(tensors, f"{key}.conv", x, by_offset.transpose(0, 3, 4, 2, 5, 1).reshape(filters, channels, 6, 6), 2)
+def conv(part: Part, x: Value) -> Value:
+    return _after_conv(part, part["conv"](x))
 
 
-def repeats(tensors: StateDict, key: str) -> int:
-    count = 1
-    while f"{key}.m.{count}.cv1.conv.weight" in tensors.keys:
-        count += 1
-    return count
+def focus(part: Part, x: Value) -> Value:
+    """Four half-size samplings and a convolution, which together are one convolution of twice the size and stride."""
+    block = part["conv"]
+    leaf = block["conv"] if class_of(block.module) == "Conv" else None
+    if not (leaf and class_of(leaf.module) == "nn.Conv2d" and leaf.size("groups") == leaf.size("dilation") == 1):
+        return block(four_samplings(x))
+    with leaf.building():
+        small = read_conv(leaf, 4 * x.shape[0])
+    filters, _, rows, columns = small.weights.shape
+    by_offset = small.weights.reshape(filters, 2, 2, -1, rows, columns)  # the column offset varies slowest
+    weights = by_offset.transpose(0, 3, 4, 2, 5, 1).reshape(filters, -1, 2 * rows, 2 * columns)
+    (down, across), (top, left, bottom, right) = small.strides, small.pads
+    strides, pads = (2 * down, 2 * across), (2 * top, 2 * left, 2 * bottom, 2 * right)
+    with block.building():
+        return _after_conv(block, x.then(replace(small, weights=weights, strides=strides, pads=pads)))
 
 
-def c3(tensors: StateDict, key: str, x: Value, residual: bool = False) -> Value:
-    inner = conv(tensors, f"{key}.cv1", x)
-    for index in range(repeats(tensors, key)):
-        branch = conv(tensors, f"{key}.m.{index}.cv2", conv(tensors, f"{key}.m.{index}.cv1", inner), 3)
-        if branch.shape != inner.shape:
-            raise tensors.error(f"{key}.m.{index}.cv2 has {branch.shape[0]} filters, but needs {inner.shape[0]}")
-        inner = inner + branch if residual else branch
-    return conv(tensors, f"{key}.cv3", concat([inner, conv(tensors, f"{key}.cv2", x)]))
+def _add(a: Value, b: Value) -> Value:
+    require(a.shape == b.shape, f"it adds {show(a.shape)} and {show(b.shape)}")
+    return a + b
 
 
-def spp(tensors: StateDict, key: str, x: Value, sizes: tuple[int, ...] = (5, 9, 13)) -> Value:
-    """Also SPPF, whose three chained 5×5 pools give the same."""
-    inner = conv(tensors, f"{key}.cv1", x)
-    pools = [inner.then(ops.Pool("max", size, pads=(size // 2,) * 4)) for size in sizes]
-    return conv(tensors, f"{key}.cv2", concat([inner, *pools]))
+def bottleneck(part: Part, x: Value) -> Value:
+    y = part["cv2"](part["cv1"](x))
+    return _add(x, y) if part.flag("add") else y
+
+
+def c3(part: Part, x: Value) -> Value:
+    return part["cv3"](concat([part["m"](part["cv1"](x)), part["cv2"](x)]))
+
+
+def c3_transformer(part: Part, x: Value) -> Value:
+    if class_of(part["m"].module) != "TransformerBlock":
+        raise part.error("has no TransformerBlock, so its code was changed")
+    return c3(part, x)
+
+
+def bottleneck_csp(part: Part, x: Value) -> Value:
+    joined = concat([part["cv3"](part["m"](part["cv1"](x))), part["cv2"](x)])
+    return part["cv4"](part["act"](part["bn"](joined)))
+
+
+def spp(part: Part, x: Value) -> Value:
+    inner = part["cv1"](x)
+    return part["cv2"](concat([inner, *(pool(inner) for pool in part["m"].children())]))
+
+
+def sppf(part: Part, x: Value) -> Value:
+    maps = [part["cv1"](x)]
+    for _ in range(3):
+        maps.append(part["m"](maps[-1]))
+    return part["cv2"](concat(maps))
+
+
+def ghost_conv(part: Part, x: Value) -> Value:
+    y = part["cv1"](x)
+    return concat([y, part["cv2"](y)])
+
+
+def mix_conv(part: Part, x: Value) -> Value:
+    """Upstream dropped the residual when it changed the activation from LeakyReLU to SiLU, between v6.0 and v6.1."""
+    activation = class_of(part["act"].module)
+    if activation not in ("nn.LeakyReLU", "nn.SiLU"):
+        raise part.error("has a changed activation, so nothing tells whether it adds its input")
+    y = part["act"](part["bn"](concat([branch(x) for branch in part["m"].children()])))
+    return _add(x, y) if activation == "nn.LeakyReLU" else y
+
+
+def frelu(part: Part, x: Value) -> Value:
+    """The larger of x and a depthwise convolution of it."""
+    return _add(x, (part["bn"](part["conv"](x)) - x).unary("relu"))
+
+
+def _acon(part: Part, x: Value, beta: Value) -> Value:
+    upper, lower = (part.take(name, 1, x.shape[0], 1, 1)[0] for name in ("p1", "p2"))
+    gap: Value = x * (upper - lower)
+    return gap * (gap * beta).unary("sigmoid") + x.binary("mul", lower)
+
+
+def acon(part: Part, x: Value) -> Value:
+    return _acon(part, x, x.builder.constant(part.take("beta", 1, x.shape[0], 1, 1)[0]))
+
+
+def meta_acon(part: Part, x: Value) -> Value:
+    means = x.then(ops.Reduce("mean", (1, 2)))
+    return _acon(part, x, part["fc2"](part["fc1"](means)).unary("sigmoid"))
+
+
+def join(part: Part, inputs: list[Value]) -> Value:
+    if part.size("d") != 1:
+        raise part.error("joins along another axis than the channels, which is not supported")
+    return concat(inputs)
+
+
+def weighted_sum(part: Part, inputs: list[Value]) -> Value:
+    total, *others = inputs
+    if part.flag("weight"):
+        weights = 1 + np.tanh(part.take("w", len(others)) / 2)  # twice the sigmoid
+        others = [other * float(weight) for other, weight in zip(others, weights, strict=True)]
+    for other in others:
+        total = _add(total, other)
+    return total
+
+
+BLOCKS: dict[str, Block] = TORCH_LAYERS | {
+    "Conv": conv,
+    "DWConv": conv,
+    "DWConvTranspose2d": conv_transpose,
+    "Focus": focus,
+    "Bottleneck": bottleneck,
+    "CrossConv": bottleneck,
+    "BottleneckCSP": bottleneck_csp,
+    "C3": c3,
+    "C3x": c3,
+    "C3Ghost": c3,
+    "C3SPP": c3,
+    "C3TR": c3_transformer,
+    "TransformerBlock": transformer_block,
+    "SPP": spp,
+    "SPPF": sppf,
+    "GhostConv": ghost_conv,
+    "GhostBottleneck": lambda part, x: _add(part["conv"](x), part["shortcut"](x)),
+    "MixConv2d": mix_conv,
+    "Contract": lambda part, x: x.then(ops.SpaceToDepth(part.size("gain"))),
+    "Expand": lambda part, x: x.then(ops.SpaceToDepth(part.size("gain"), reverse=True)),
+    "FReLU": frelu,
+    "AconC": acon,
+    "MetaAconC": meta_acon,
+    # Upstream's stand-ins, from before PyTorch had these activations or could export them.
+    **dict.fromkeys(("SiLU", "Swish", "MemoryEfficientSwish"), TORCH_LAYERS["nn.SiLU"]),
+    **dict.fromkeys(("Hardswish", "HardSwish"), TORCH_LAYERS["nn.Hardswish"]),
+    **dict.fromkeys(("Mish", "MemoryEfficientMish"), TORCH_LAYERS["nn.Mish"]),
+}
+# The blocks that read several layers.
+MERGES: dict[str, Callable[[Part, list[Value]], Value]] = {"Concat": join, "Sum": weighted_sum}

@@ -1,174 +1,140 @@
-"""Works out which YOLOv5 a .wts file holds, and builds it with upstream's layer numbers."""
+"""Loads a YOLOv5 from its pickled modules, or as a stock one from its tensors alone."""
 
 import re
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.types import Array, Size
-from dark2onnx.frontends.state_dict import StateDict
-from dark2onnx.frontends.yolov5 import blocks
-from dark2onnx.frontends.yolov5.wts import read_wts
-from dark2onnx.ir import ops
-from dark2onnx.ir.builder import Builder, Value, concat
-from dark2onnx.ir.network import Head, Network
-from dark2onnx.ir.rules import NmsRule, ResizeRule
-from dark2onnx.ir.source import Source
+from dark2onnx.base.types import Size
+from dark2onnx.frontends.torch.checkpoint import Checkpoint, Module
+from dark2onnx.frontends.torch.state_dict import StateDict
+from dark2onnx.frontends.yolov5.activation_check import measure_misses, rule_out_silu
+from dark2onnx.frontends.yolov5.blocks import BLOCKS
+from dark2onnx.frontends.yolov5.network import build_network
+from dark2onnx.frontends.yolov5.part import Part, class_of
+from dark2onnx.frontends.yolov5.stock import StockYolov5
+from dark2onnx.ir.network import Network
+from dark2onnx.model.options.source import ActivationName
 
-Block = Callable[[StateDict, str, Value], Value]
-
-_RELATIVES = {
-    r"model\.\d+\.proto\..*": "a YOLOv5 segmentation model",
-    r"model\.\d+\.linear\.weight": "a YOLOv5 classification model",
-    r".*\.dfl\.conv\.weight": "an anchor-free model (YOLOv5u or YOLOv8)",
-    r"model\.2\.cv4\.conv\.weight": "YOLOv5 v1.0 to v3.1, with BottleneckCSP blocks",
+# What torch.hub and training on several GPUs put around the model, and the child that holds it.
+_WRAPPERS = {
+    "AutoShape": "model",
+    "autoShape": "model",
+    "DetectMultiBackend": "model",
+    "nn.DataParallel": "module",
+    "nn.DistributedDataParallel": "module",
 }
-_LEVELS_BY_DETECT_LAYER = {24: 3, 33: 4}
-_STOCK_SIZES = {(256, 3): "n", (512, 3): "s", (768, 6): "m", (1024, 9): "l", (1280, 12): "x"}
+_WRAPPED_KEY = re.compile(r"^((model|module)\.)*(?=model\.\d)")
+_NOT_COVERED = {
+    "SegmentationModel": "a YOLOv5 segmentation model",
+    "Segment": "a YOLOv5 segmentation model",
+    "ClassificationModel": "a YOLOv5 classification model",
+    "Classify": "a YOLOv5 classification model",
+    "DFL": "an anchor-free model (YOLOv5u, YOLOv8 or later)",
+    "Ensemble": "an ensemble of several models",
+}
+_LARGEST_SIDE = 8192
 
 
-class _Layers:
-    def __init__(self, tensors: StateDict, builder: Builder) -> None:
-        self._tensors, self._builder = tensors, builder
-        self.outputs: list[Value] = []
-
-    @property
-    def last(self) -> int:
-        return len(self.outputs) - 1
-
-    def add(self, kind: str, block: Block, sources: tuple[int, ...] = ()) -> None:
-        key, before = f"model.{len(self.outputs)}", self._tensors.values_taken
-        self._builder.begin_layer(kind, key=key)
-        self.outputs.append(block(self._tensors, key, self.outputs[-1] if self.outputs else self._builder.images))
-        self._builder.end_layer(self.outputs[-1], self._tensors.values_taken - before, sources)
-
-    def halve(self) -> None:
-        self.add("Conv", partial(blocks.conv, size=3, stride=2))
-
-    def merge_with(self, other: int) -> None:
-        self.add("Concat", lambda _, __, x: concat([x, self.outputs[other]]), (self.last, other))
-        self.add("C3", blocks.c3)
+def has_yolov5_keys(checkpoint: Checkpoint) -> bool:
+    return any(_WRAPPED_KEY.match(key) for key in checkpoint.tensors)
 
 
-def load_yolov5(path: Path, size: Size | None) -> Network:
-    tensors = StateDict(path, read_wts(path), "YOLOv5", shapeless=True)
-    detect = _detect_layer(tensors)
-    levels, has_focus = _LEVELS_BY_DETECT_LAYER[detect], "model.0.conv.conv.weight" in tensors.keys
-    stem = "model.0.conv" if has_focus else "model.0"
-    channels = max(1, tensors.count(f"{stem}.conv.weight") // (36 * tensors.count(f"{stem}.bn.weight")))
-    width, height = _checked_size(size, levels)
-    builder = Builder((channels, height, width))
-    layers = _Layers(tensors, builder)
-    skips = _backbone(layers, levels, has_focus)
-    description = _describe(tensors, layers.outputs[-1].shape[0], levels, has_focus)
-    feeds = _neck(layers, skips)
-    before = tensors.values_taken
-    builder.begin_layer("Detect", key=f"model.{detect}")
-    heads, candidates = _detect(tensors, detect, [layers.outputs[index] for index in feeds])
-    builder.end_layer(candidates, tensors.values_taken - before, feeds)
-    return builder.finish(
-        candidates,
-        task="detect",
-        classes=candidates.shape[0] - 4,
-        source=Source("yolov5", tensors.finish()),
-        description=description,
-        heads=tuple(heads),
-        raw_outputs={f"head{index}": head.feed for index, head in enumerate(heads)},
-        resize=ResizeRule("letterbox", aligned_corners=False, fill=114 / 255, single_scale=True, clips_boxes=True),
-        nms=NmsRule(best_class_only=True, limit=300),
-        weights_bytes=path.stat().st_size,
+def load_state_dict(checkpoint: Checkpoint, size: Size | None, activation: ActivationName | None) -> Network:
+    """A stock YOLOv5 from a .wts file or a bare state dict."""
+    stored = {_WRAPPED_KEY.sub("", key): array for key, array in checkpoint.tensors.items()}
+    tensors = StateDict(checkpoint.path, stored, "a stock YOLOv5", checkpoint.shapeless)
+    stock = StockYolov5(tensors, activation or "silu")
+    layers = Part(stock.root, tensors, BLOCKS)["model"].children()
+    network = _build(layers, stock.channels, None, size)
+    notes = () if activation else (_check_silu(network, tensors),)
+    source = replace(network.source, activation=activation)
+    return replace(network, description=stock.description, source=source, notes=(*network.notes, *notes))
+
+
+def _check_silu(network: Network, tensors: StateDict) -> str:
+    """Stops, or gives the note on what was assumed."""
+    misses = measure_misses(network)
+    if rule_out_silu(misses):
+        fits = ", ".join(f"{name} {miss:.2f}" for name, miss in misses.items())
+        raise tensors.error(
+            "this file does not record the activation, and its batch norms rule out the stock one, SiLU "
+            f"(their means are missed by these standard deviations: {fits}). "
+            "Name the one it was trained with as --activation, or convert the .pt file, which records it"
+        )
+    return "the file does not record the activation, so the stock one, SiLU, is assumed. --activation names another"
+
+
+def load_pickled(checkpoint: Checkpoint, root: Module, size: Size | None) -> Network:
+    """Any structure of known blocks, from the modules that training saved."""
+    tensors = StateDict(checkpoint.path, checkpoint.tensors, "its module")
+    for module in root.walk():
+        if module.kind in _NOT_COVERED and not module.name.startswith("ultralytics.nn.tasks."):
+            raise tensors.error(f"it has {module.name}, so it is {_NOT_COVERED[module.kind]}, which is not covered")
+    model = Part(root, tensors, BLOCKS)
+    while class_of(model.module) in _WRAPPERS:
+        model = model[_WRAPPERS[class_of(model.module)]]
+    if class_of(model.module) not in ("Model", "DetectionModel"):
+        raise model.error("is not a YOLOv5 detector. For CornerNet, save the model's state_dict() alone")
+    with model.building():
+        layers = model["model"].children()
+    if layers and class_of(layers[-1].module) == "NMS":  # v3.1 to v5.0 could append it
+        layers.pop()
+    if not layers or class_of(layers[-1].module) != "Detect":
+        raise (layers[-1] if layers else model).error("is not YOLOv5's Detect, in which the model must end")
+    network = _build(layers, _input_channels(layers[0]), _trained_side(checkpoint), size)
+    names = _stored_names(model.get("names"), network.classes)
+    return replace(
+        network,
+        description=_describe(checkpoint, model.module),
+        names=names,
+        names_file=str(checkpoint.path) if names else None,
     )
 
 
-def _detect_layer(tensors: StateDict) -> int:
-    for pattern, relative in _RELATIVES.items():
-        if sign := next((key for key in tensors.keys if re.fullmatch(pattern, key)), None):
-            raise tensors.error(f"this is {relative} (it has {sign}), which dark2onnx does not cover")
-    owners = [int(found[1]) for key in tensors.keys if (found := re.fullmatch(r"model\.(\d{1,4})\.anchors", key))]
-    if not owners:
-        raise tensors.error("not a YOLOv5 detector: the key model.24.anchors (model.33.anchors for P6) is missing")
-    if owners[0] not in _LEVELS_BY_DETECT_LAYER:
-        raise tensors.error(f"not a stock YOLOv5: it has model.{owners[0]}.anchors, and Detect must be layer 24 or 33")
-    return owners[0]
+def _build(layers: list[Part], channels: int, trained_side: int | None, size: Size | None) -> Network:
+    """First at a size that must suit it, so that a fault of the file is never blamed on --size, or the reverse."""
+    strides = layers[-1].get("stride")
+    coarsest = max(strides.ravel().tolist(), default=32) if isinstance(strides, np.ndarray) else 32
+    step = int(coarsest) if coarsest in (64, 128, 256) else 32
+    side = -(-trained_side // step) * step if trained_side else 640 if step == 32 else 1280
+    network = build_network(layers, (channels, side, side))
+    if size and any(length % network.stride for length in size):
+        nearest = "x".join(str(max(1, round(length / network.stride)) * network.stride) for length in size)
+        raise OptionError(f"this YOLOv5 needs sides that are multiples of {network.stride}: try --size {nearest}")
+    return network.resized(size) if size else network
 
 
-def _checked_size(size: Size | None, levels: int) -> Size:
-    stride = 4 << levels
-    width, height = size or (20 * stride, 20 * stride)
-    if width % stride or height % stride:
-        nearest = "x".join(str(max(1, round(side / stride)) * stride) for side in (width, height))
-        raise OptionError(f"this YOLOv5 needs sides that are multiples of {stride}: try --size {nearest}")
-    return width, height
+def _input_channels(first: Part) -> int:
+    conv = next((module for module in first.module.walk() if class_of(module) == "nn.Conv2d"), None)
+    if conv is None:
+        return 3
+    channels = Part(conv, first.tensors, BLOCKS).size("in_channels")
+    return max(1, channels // 4) if class_of(first.module) == "Focus" else channels
 
 
-def _backbone(layers: _Layers, levels: int, has_focus: bool) -> list[int]:
-    """Gives the layers that the neck reads, finest first."""
-    layers.add(*(("Focus", blocks.focus) if has_focus else ("Conv", partial(blocks.conv, size=6, stride=2))))
-    stages = []
-    for _ in range(levels):
-        layers.halve()
-        layers.add("C3", partial(blocks.c3, residual=True))
-        stages.append(layers.last)
-    layers.halve()
-    if has_focus:
-        layers.add("SPP", partial(blocks.spp, sizes=(5, 9, 13) if levels == 3 else (3, 5, 7)))
-        layers.add("C3", blocks.c3)
-    else:
-        layers.add("C3", partial(blocks.c3, residual=True))
-        layers.add("SPPF", blocks.spp)
-    return stages[1:]
+def _trained_side(checkpoint: Checkpoint) -> int | None:
+    """Stored from v6.2 on."""
+    options = checkpoint.beside.get("opt")
+    side = options.get("imgsz") if isinstance(options, dict) else None
+    return side if isinstance(side, int) and 0 < side <= _LARGEST_SIDE else None
 
 
-def _neck(layers: _Layers, skips: list[int]) -> list[int]:
-    """Gives the layers that Detect reads, finest first."""
-    narrowed = []
-    for skip in reversed(skips):
-        layers.add("Conv", blocks.conv)
-        narrowed.append(layers.last)
-        layers.add("Upsample", lambda _, __, x: x.then(ops.Upsample(2)))
-        layers.merge_with(skip)
-    feeds = [layers.last]
-    for other in reversed(narrowed):
-        layers.halve()
-        layers.merge_with(other)
-        feeds.append(layers.last)
-    return feeds
+def _stored_names(stored: Any, classes: int) -> tuple[str, ...]:
+    """Nothing where the model has only upstream's placeholders, which are the class numbers."""
+    if isinstance(stored, dict):
+        stored = [stored.get(index, stored.get(str(index))) for index in range(len(stored))]
+    # YAML reads a class called 1 or `no` as a number or a boolean.
+    if not isinstance(stored, list | tuple) or not all(isinstance(name, str | int | float) for name in stored):
+        return ()
+    names = tuple(str(name) for name in stored) if len(stored) == classes else ()
+    return () if names == tuple(map(str, range(classes))) else names
 
 
-def _anchors(tensors: StateDict, key: str, levels: int) -> Array:
-    """In pixels, as [levels, anchors, 2]."""
-    strides, count = 8 << np.arange(levels), max(1, tensors.count(f"{key}.anchors") // (2 * levels))
-    if f"{key}.strides" in tensors.keys and (tensors.take(f"{key}.strides", levels) != strides).any():
-        raise tensors.error(f"{key}.strides differs from the {', '.join(map(str, strides))} of a stock YOLOv5")
-    in_cells = tensors.take(f"{key}.anchors", levels, count, 2)
-    has_pixels = f"{key}.anchor_grid" in tensors.keys
-    return tensors.take(f"{key}.anchor_grid", levels, count, 2) if has_pixels else in_cells * strides[:, None, None]
-
-
-def _detect(tensors: StateDict, layer: int, inputs: list[Value]) -> tuple[list[Head], Value]:
-    key = f"model.{layer}"
-    anchors = _anchors(tensors, key, len(inputs))
-    count = anchors.shape[1]
-    classes = max(1, tensors.count(f"{key}.m.0.bias") // count - 5)
-    heads, parts = [], []
-    for level, x in enumerate(inputs):
-        bias = tensors.take(f"{key}.m.{level}.bias", count * (5 + classes))
-        feed = x.then(ops.Conv(tensors.take(f"{key}.m.{level}.weight", len(bias), x.shape[0], 1, 1), bias))
-        centre, size, objectness, scores = feed.then(ops.Candidates(count)).unary("sigmoid").split(2, 2, 1, classes)
-        pairs = tuple((width, height) for width, height in anchors[level].tolist())
-        heads.append(Head(layer, feed.name, pairs, form="squared", scale_x_y=2, objectness=objectness.name))
-        place = ops.PlaceBoxes(pairs, gain=2)
-        parts.append(
-            concat([concat([centre, size * size * 4]).then(place, feed, x.builder.images), scores * objectness])
-        )
-    return heads, concat(parts, axis=1)
-
-
-def _describe(tensors: StateDict, widest: int, levels: int, has_focus: bool) -> str:
-    repeats = blocks.repeats(tensors, "model.6")
-    name = f"YOLOv5{_STOCK_SIZES.get((widest, repeats), '')}{'6' * (levels == 4)}".replace("v56", "v5 P6")
-    release = "v4.0 or v5.0 (Focus, SPP)" if has_focus else "v6.0 to v7.0 (6×6 stem, SPPF)"
-    return f"{name}, {release}, depth multiple about {repeats / 9:.2f}, width multiple about {widest / 1024:.2f}"
+def _describe(checkpoint: Checkpoint, model: Module) -> str:
+    kinds = {module.kind for module in model.walk()}
+    is_v5 = any(kind.startswith(("C3", "BottleneckCSP")) for kind in kinds)
+    average = ", averaged weights (ema)" if checkpoint.beside.get("ema") is not None else ""
+    return f"{'YOLOv5' if is_v5 else 'Ultralytics YOLO'}, from its stored modules{average}"

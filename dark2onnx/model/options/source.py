@@ -8,7 +8,8 @@ from dark2onnx.base.types import PathLike, SizeOption
 from dark2onnx.base.values import as_path, file_path, input_size, one_of, switch
 from dark2onnx.ir.rules import Fit
 
-ForkName = Literal["alexeyab", "pjreddie", "hank-ai"]
+ForkName = Literal["alexeyab", "pjreddie", "hank-ai", "ultralytics", "wongkinyiu"]
+ActivationName = Literal["silu", "leaky", "relu", "relu6", "hardswish", "mish", "elu"]
 
 _GROUP = "Reading the source"
 
@@ -29,7 +30,10 @@ class ReadingOptions(OptionSet):
     """What decides the numbers that a source's files mean. A model records them in its `Source`."""
 
     fork: ForkName | None = option(
-        None, one_of(ForkName), "Compute what this Darknet computes. Default: worked out from the files.", _GROUP
+        None, one_of(ForkName), "The Darknet or PyTorch port that trained a cfg. Default: told by the files.", _GROUP
+    )
+    activation: ActivationName | None = option(
+        None, one_of(ActivationName), "What a YOLOv5 .wts or state dict was trained with. Default: silu.", _GROUP
     )
     allow_extra_weights: bool = option(False, switch, "Accept a weights file longer than the cfg needs.", _GROUP)
 

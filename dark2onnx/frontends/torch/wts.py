@@ -1,5 +1,6 @@
 """The .wts text format: a count of entries, then lines of key, element count and float32 words in hex."""
 
+import re
 from binascii import unhexlify
 from pathlib import Path
 
@@ -9,11 +10,16 @@ from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array
+from dark2onnx.frontends.torch.checkpoint import Checkpoint
 
 _WORD = 9  # eight digits and a space
 
 
-def read_wts(path: Path) -> dict[str, Array]:
+def starts_as_wts(start: bytes) -> bool:
+    return re.match(rb"(\xef\xbb\xbf)? *[0-9]+[ \t\r]*\n\s*[!-~]", start) is not None
+
+
+def read_wts(path: Path) -> Checkpoint:
     """A line at a time, so that only the values stay in memory."""
     tensors: dict[str, Array] = {}
     with reading(path) as file:
@@ -29,6 +35,11 @@ def read_wts(path: Path) -> dict[str, Array]:
                 continue
             try:
                 key, values = _parse(line)
+                if key in tensors and key == "conv.weight":  # its keys do not say which layer they are of
+                    raise SourceError(
+                        f"{path} is from the cfg and .wts pair that DeepStream-Yolo once wrote, which dark2onnx does "
+                        "not read. Convert the .pt file that the pair was made from"
+                    )
                 if key in tensors or len(tensors) == int(promised):
                     raise ValueError(f"{key} is " + ("given twice" if key in tensors else "more than line 1 promises"))
             except ValueError as error:
@@ -36,7 +47,7 @@ def read_wts(path: Path) -> dict[str, Array]:
             tensors[key] = values
     if len(tensors) != int(promised):
         raise SourceError(f"{path}: line 1 promises {int(promised)} entries, but the file ends after {len(tensors)}")
-    return tensors
+    return Checkpoint(path, tensors, shapeless=True)
 
 
 def _parse(line: bytes) -> tuple[str, Array]:

@@ -1,0 +1,1 @@
+"""What PyTorch saves, read without PyTorch: checkpoints, state dicts and .wts files."""
