@@ -6,7 +6,9 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from http.client import parse_headers
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import av
 import numpy as np
@@ -14,6 +16,8 @@ from helpers import PICTURES
 from PIL import Image
 
 PASSWORD = "hunter2secret"
+_LOGIN = f"Basic {base64.b64encode(f'admin:{PASSWORD}'.encode()).decode()}"
+_SDP = "v=0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=fmtp:96 packetization-mode=1\r\n"
 
 
 def moving_scene(count, size=(192, 120)):
@@ -55,7 +59,7 @@ def serving(respond):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            if self.headers["Authorization"] != f"Basic {base64.b64encode(f'admin:{PASSWORD}'.encode()).decode()}":
+            if self.headers["Authorization"] != _LOGIN:
                 self.send_response(401)
                 self.send_header("WWW-Authenticate", 'Basic realm="camera"')
                 self.send_header("Content-Length", "0")
@@ -67,12 +71,8 @@ def serving(respond):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://admin:{PASSWORD}@127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with _running(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as port:
+        yield f"http://admin:{PASSWORD}@127.0.0.1:{port}"
 
 
 def camera(frames, pause=0.005, then=lambda: None):
@@ -101,3 +101,52 @@ def files_in(folder):
         handler.wfile.write(data)
 
     return respond
+
+
+@contextmanager
+def rtsp_camera(frames):
+    """Serves H.264 over RTSP to one client that has the password. Gives its address."""
+
+    class Interleaved:
+        """RTP packets in the RTSP connection. FFmpeg writes one at a time."""
+
+        def __init__(self, file):
+            self.file = file
+
+        def write(self, data):
+            is_control = 200 <= data[1] <= 204
+            self.file.write(b"$" + bytes([is_control]) + len(data).to_bytes(2) + data)
+
+    class Handler(StreamRequestHandler):
+        def handle(self):
+            while request := self.rfile.readline():
+                headers, method = parse_headers(self.rfile), request.split()[0]
+                reply = {"CSeq": headers["CSeq"], "Session": "1", "Transport": "RTP/AVP/TCP;unicast;interleaved=0-1"}
+                status, body = "200 OK", _SDP if method == b"DESCRIBE" else ""
+                if headers["Authorization"] != _LOGIN:
+                    status, body, reply["WWW-Authenticate"] = "401 Unauthorized", "", 'Basic realm="camera"'
+                lines = "".join(f"{name}: {value}\r\n" for name, value in reply.items())
+                self.wfile.write(f"RTSP/1.0 {status}\r\n{lines}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+                if method == b"PLAY":
+                    return self.play()
+
+        def play(self):
+            with av.open(Interleaved(self.wfile), "w", "rtp", buffer_size=1400) as container:
+                stream = container.add_stream("h264", 25, {"tune": "zerolatency", "x264-params": "repeat-headers=1"})
+                stream.height, stream.width = frames[0].shape[:2]
+                for pixels in frames:
+                    container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+                    time.sleep(0.005)
+
+    with _running(ThreadingTCPServer(("127.0.0.1", 0), Handler)) as port:
+        yield f"rtsp://admin:{PASSWORD}@127.0.0.1:{port}/main"
+
+
+@contextmanager
+def _running(server):
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()

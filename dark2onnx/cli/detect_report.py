@@ -121,7 +121,7 @@ def _picture_table(result: Result) -> str:
 
 def _frame_line(result: Result) -> str:
     if result.has_boxes:
-        found = [f"{count} {name}" for name, count in Counter(item.name for item in result).items()]
+        found = [f"{n} {result.names[class_id]}" for class_id, n in sorted(Counter(result.class_ids.tolist()).items())]
     else:
         found = [f"{item.name} {item.score:.3f}" for item in result[:1]]
     line = f"frame {result.frame} at {result.time:.2f} s: {_one_line(', '.join(found)) or 'nothing found'}\n"

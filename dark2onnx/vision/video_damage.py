@@ -9,6 +9,7 @@ from av.container import InputContainer
 _MOST_BYTES_BETWEEN = 128
 # Sound is padded, so a recorded duration may lie a little past the last packet.
 _SOUND_SECONDS = 0.1
+_TRANSPORT_PACKET_BYTES = (188, 192, 204)
 
 
 class DamageCheck:
@@ -54,18 +55,22 @@ class DamageCheck:
 
     def verdict(self) -> str | None:
         """What is wrong with the file, once all of it has been seen."""
-        slack = 1.5 * self._frame_seconds + (_SOUND_SECONDS if len(self._container.streams) > 1 else 0)
-        if self._ends_in_broken_packet or self._end + slack < self._recorded_seconds():
+        if self._is_cut_short():
             return "the video is cut short"
         if self._damaged_at is not None:
             return f"the video is damaged, first near frame {self._damaged_at:,}"
-        if self._packets < len(self._video.index_entries) or self._last_frame_pts < self._last_packet_pts - self._slack:
+        # An error in the last frames is lost among the decoder's threads. AVI's timestamps are only guesses.
+        lost_seconds = (self._last_packet_pts - self._last_frame_pts) * float(self._video.time_base or 0)
+        lost_its_end = lost_seconds > 0.75 * self._frame_seconds and self._format != "avi"
+        if lost_its_end or self._packets < len(self._video.index_entries):
             return "the video is damaged or cut short: some of its frames are missing"
         return None
 
-    @property
-    def _slack(self) -> float:
-        return self._frame_seconds / float(self._video.time_base or 1) * 0.75
+    def _is_cut_short(self) -> bool:
+        if self._format == "mpegts" and all((self._container.size or 0) % size for size in _TRANSPORT_PACKET_BYTES):
+            return True
+        slack = 1.5 * self._frame_seconds + (_SOUND_SECONDS if len(self._container.streams) > 1 else 0)
+        return self._ends_in_broken_packet or self._end + slack < self._recorded_seconds()
 
     def _recorded_seconds(self) -> float:
         """The length in the file's header. For other formats, FFmpeg's duration is an estimate."""

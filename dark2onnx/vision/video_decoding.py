@@ -21,6 +21,7 @@ from dark2onnx.vision.video_damage import DamageCheck
 from dark2onnx.vision.video_opening import describe
 
 _USUAL_RATE = Fraction(25)
+_LEAST_SECONDS_APART = 1e-4
 
 
 @dataclass
@@ -64,15 +65,20 @@ class Decoder:
 
     def decode(self) -> Generator[Decoded, None, None]:
         """Frames as the codec gives them. A live source's damaged frames are left out, but keep their numbers."""
-        clock = _Clock(self._container, self._live, float(1 / self.timing.rate))
+        clock, started = _Clock(self._container.format, self.timing, self._live), time.monotonic()
+        # A live playlist comes several seconds at once, and all but the last frame of those would be dropped.
+        needs_pacing = self._live and self._container.format.name == "hls"
         done, failure = 0, None
         with self._container, av.logging.Capture() as log:
             try:
                 for image in self._images():
                     log.clear()
                     self._damage.see_frame(image)
+                    seconds = clock.time_of(image)
+                    if needs_pacing:
+                        time.sleep(min(max(0, started + seconds - time.monotonic()), 1))
                     if not (self._live and image.is_corrupt):
-                        yield Decoded(image, done, clock.time_of(image))
+                        yield Decoded(image, done, seconds)
                     done += 1
             except av.FFmpegError as error:
                 failure = describe(error)
@@ -137,28 +143,24 @@ class Decoder:
 class _Clock:
     """Seconds since the first frame. They always rise, also where timestamps are missing or start again."""
 
-    def __init__(self, container: InputContainer, live: bool, frame_seconds: float) -> None:
-        stream = container.streams.best("video")
-        assert stream and stream.time_base
-        self._tick, self._step = stream.time_base, frame_seconds
-        self._by_arrival = live and av.format.Flags.no_timestamps in av.format.Flags(container.format.flags)
-        self._paces = live and container.format.name == "hls"
+    def __init__(self, format: av.ContainerFormat, timing: Timing, live: bool) -> None:
+        self._tick, self._step = timing.time_base, float(1 / timing.rate)
+        self._by_arrival = live and av.format.Flags.no_timestamps in av.format.Flags(format.flags)
+        self._by_decoding_time = format.name == "avi"  # it stores no other, and FFmpeg's guess is out of order
         self._origin: float | None = None
-        self._previous: float | None = None
-        self._started = 0.0
+        self._previous = -self._step
 
     def time_of(self, image: av.VideoFrame) -> float:
-        now = time.monotonic()
-        stamp = now if self._by_arrival else None if image.pts is None else float(image.pts * self._tick)
-        if self._previous is None:
-            seconds, self._started = 0.0, now
-        else:
-            seconds = self._previous + self._step
+        stamp, seconds = self._stamp(image), self._previous + self._step
         if stamp is not None:
-            if self._origin is None or (self._previous is not None and stamp - self._origin <= self._previous):
+            if self._origin is None or stamp - self._origin < self._previous - 2 * self._step:
                 self._origin = stamp - seconds
-            seconds = stamp - self._origin
+            seconds = max(stamp - self._origin, self._previous + _LEAST_SECONDS_APART)
         self._previous = seconds
-        if self._paces:  # it comes a few seconds at once, and all but the last frame of those would be dropped
-            time.sleep(min(max(0, self._started + seconds - now), 1))
         return round(seconds, 6)
+
+    def _stamp(self, image: av.VideoFrame) -> float | None:
+        if self._by_arrival:
+            return time.monotonic()
+        ticks = image.dts if self._by_decoding_time else image.pts
+        return None if ticks is None else float(ticks * self._tick)

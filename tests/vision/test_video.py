@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from videos import PASSWORD, camera, files_in, moving_scene, played, serving, write_video
+from videos import PASSWORD, camera, files_in, moving_scene, played, rtsp_camera, serving, write_video
 
 from dark2onnx.base.errors import VideoError
 from dark2onnx.vision import video_opening
@@ -22,6 +22,7 @@ KINDS = {
     "a.mkv": ("h264", "yuv420p", {}),
     "lossless.mkv": ("ffv1", "bgr0", {}),
     "a.avi": ("mpeg4", "yuv420p", {}),
+    "reordered.avi": ("h264", "yuv420p", {}),
     "a.ts": ("h264", "yuv420p", {}),
     "a.h264": ("h264", "yuv420p", {}),
     "a.flv": ("h264", "yuv420p", {}),
@@ -112,6 +113,18 @@ def test_a_copy_keeps_the_timing_and_colours_and_pads_odd_sides(tmp_path, suffix
     assert copy[0][1].shape == (120, 192, 3) and np.abs(copy[0][1][:119, :191] - frames[0].astype(int)).mean() < 4
 
 
+@pytest.mark.parametrize(("matrix", "full_range"), [("ITU709", False), ("ITU709", True), ("ITU601", True)])
+def test_colours_follow_the_matrix_and_range_in_the_file(tmp_path, matrix, full_range):
+    colour = np.full((16, 16, 3), (200, 40, 90), np.uint8)
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 25, width=16, height=16, pix_fmt="yuv420p")
+        settings = {"dst_colorspace": matrix, "dst_color_range": "JPEG" if full_range else "MPEG"}
+        frame = av.VideoFrame.from_ndarray(colour).reformat(format="yuv420p", **settings)
+        stream.colorspace, stream.color_range = frame.colorspace, frame.color_range
+        container.mux([*stream.encode(frame), *stream.encode()])
+    assert np.abs(next(read_video(tmp_path / "a.mkv")).pixels - colour.astype(int)).max() <= 3
+
+
 def test_times_rise_in_joined_recordings(tmp_path):
     path = write_video(tmp_path / "a.ts", SCENE[:6], "h264", "yuv420p")
     path.write_bytes(path.read_bytes() * 2)
@@ -159,14 +172,25 @@ def test_a_camera_is_live(tmp_path, monkeypatch, platform, opened):
     assert asked == [opened] and (last.path, last.live, last.number) == ("camera 7", True, 2)
 
 
-def test_a_live_source_drops_stale_frames_and_counts_them():
+@pytest.mark.parametrize("server", [lambda: serving(camera(SCENE)), lambda: rtsp_camera(SCENE)], ids=["http", "rtsp"])
+def test_a_live_source_drops_stale_frames_and_counts_them(server):
     frames = []
-    with serving(camera(SCENE)) as address:
-        for frame in read_video(f"{address}/live"):
+    with server() as address:
+        for frame in read_video(address):
             frames.append(frame)
             time.sleep(0.05)
     assert len(frames) < 20 and len(frames) + sum(frame.dropped for frame in frames) == 36
-    assert frames[-1].number == 35 and frames[-1].live and frames[-1].path.startswith("http://***@127.0.0.1:")
+    assert frames[-1].number == 35 and frames[-1].live and "://***@127.0.0.1:" in frames[-1].path
+    assert np.abs(frames[-1].pixels - SCENE[35].astype(int)).mean() < 6
+
+
+def test_a_live_playlist_is_played_at_its_own_pace(tmp_path):
+    write_video(tmp_path / "a.m3u8", SCENE * 2, "h264", "yuv420p", hls_time="9", hls_flags="omit_endlist")
+    with serving(files_in(tmp_path)) as address:
+        started, frames = time.monotonic(), read_video(f"{address}/a.m3u8")
+        frame = next(frame for frame in frames if frame.number >= 5)
+        assert frame.live and time.monotonic() - started > frame.time >= 0.2
+        frames.close()
 
 
 def test_a_recording_on_a_server_drops_nothing(tmp_path):
