@@ -66,9 +66,7 @@ def compare_rates(model: Path, video: Path, frames: int, threads: int | None, ro
     clock, cpu = ({name: statistics.median(pair[i] for pair in pairs) for name, pairs in times.items()} for i in (0, 1))
     for name in jobs:
         print(f"{name:15} {frames / clock[name]:7.1f} frames a second {cpu[name] / frames * 1000:6.2f} ms of CPU each")
-    print(
-        f"rate over the slower alone: {max(clock['bare decoding'], clock['bare inference']) / clock['both']:.2f}"
-    )
+    print(f"rate over the slower alone: {max(clock['bare decoding'], clock['bare inference']) / clock['both']:.2f}")
     print(f"CPU time over that of the two alone: {cpu['both'] / (cpu['bare decoding'] + cpu['bare inference']):.2f}")
 
 

@@ -5,6 +5,7 @@ import re
 # A Path leaves one of the two slashes. A Windows drive has only one letter.
 _ADDRESS = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9]+)://?(?P<rest>.*)", re.DOTALL)
 _IN_TEXT = re.compile(r"[A-Za-z][A-Za-z0-9]+:/[^\s'\"]*[@?=]\S*")
+_BARE_LOGIN = re.compile(r"[^\s:/@]+:[^\s/\\]+@")  # in an address whose scheme is missing or mistyped
 _HIDDEN = "***"
 
 
@@ -29,4 +30,4 @@ def hide_secrets(address: str) -> str:
 
 def hide_secrets_in(message: str) -> str:
     """For a message that quotes an argument, which may be an address given where a file belongs."""
-    return _IN_TEXT.sub(lambda match: hide_secrets(match[0]), message)
+    return _BARE_LOGIN.sub(f"{_HIDDEN}@", _IN_TEXT.sub(lambda match: hide_secrets(match[0]), message))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from dark2onnx.base.addresses import split_address
 from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import parameters as p
 from dark2onnx.detection.options import DetectOptions
@@ -30,6 +31,8 @@ def command(
     """Find objects in pictures and videos, or classify them."""
     if "" in sources:  # as from a shell variable that is not set. A Path would make it this whole folder
         raise OptionError("an input's name is empty")
+    if any(path and split_address(str(path)) for path in (output, labels)):
+        raise OptionError("--output and --labels write files, and cannot send to an address")
     if json and jsonl:
         raise OptionError("choose --json or --jsonl")
     if font and not output:

@@ -81,7 +81,8 @@ class Report:
         self._print_totals()
 
     def _ending(self) -> dict[str, object]:
-        ending: dict[str, object] = {"seconds": self.stages() | {"total": time.perf_counter() - self._started}}
+        """Without the timings, so that two runs on the same files give the same document."""
+        ending: dict[str, object] = {}
         if self.frames:
             ending["dropped"] = self.dropped
         if self.cut_short:

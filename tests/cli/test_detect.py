@@ -54,7 +54,7 @@ def test_everything_is_written_and_what_cannot_be_read_is_reported(detect, tmp_p
     status, out, err = detect(folder, "-o", "out", "--labels", "out", "--json")
     assert status == 2 and "scene-2b.png" in err
     assert [len(item.get("detections", "")) for item in json.loads(out)["pictures"]] == [7, 4, 0, 1, 4]
-    assert len(list(tmp_path.glob("out/*.jpg"))) == 4 and json.loads(out)["seconds"]["run"] > 0
+    assert len(list(tmp_path.glob("out/*.jpg"))) == 4
     found, truth = (read_labels(place / "scene-3.txt", 3) for place in (tmp_path / "out", PICTURES))
     np.testing.assert_allclose(found, truth, atol=0.05)
 
@@ -81,6 +81,7 @@ def test_a_mistyped_exif_tag_stops_nothing(detect, tmp_path):
         (["a.mp4", "-o", "out.jpg"], "one picture"),
         (["a.mp4", "-o", "out.flv"], "can be written as"),
         (["a.mp4", "--ray", "nowhere"], "not videos"),
+        ([SCENE, "-o", "rtsp://admin:secret@camera/out"], "cannot send to an address"),
         ([""], "is empty"),
     ],
 )
@@ -166,8 +167,9 @@ def test_the_password_of_a_stream_is_neither_printed_nor_stored(detect, tmp_path
             detect(address.replace("admin", "guest"), "--jsonl"),
             detect("list.txt", "--json"),
             detect(SCENE, model=address),
+            detect(address.removeprefix("http://"), "--json"),
         ]
-    assert [status for status, _, _ in runs] == [0, 0, 2, 2, 2] and PASSWORD not in str(runs)
+    assert [status for status, _, _ in runs] == [0, 0, 2, 2, 2, 2] and PASSWORD not in str(runs)
     document = json.loads(runs[0][1])
     assert len(document["pictures"]) + document["dropped"] == 20
     assert len(played("out/stream-1.mp4")) == len(document["pictures"])
