@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from dark2onnx.base.errors import ProviderError
@@ -13,6 +15,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.options.tuning import Tune
+from dark2onnx.model.shape_profile import Shapes
 from dark2onnx.model.tensors import TensorSpec
 
 _ERROR_CHARACTERS = 600
@@ -34,6 +37,13 @@ class Request:
     usual_dims: Mapping[str, int]
     profile: bool
 
+    def model_bytes(self) -> bytes:
+        return self.source if isinstance(self.source, bytes) else Path(self.source).read_bytes()
+
+    def zeros(self, shapes: Shapes) -> dict[str, Array]:
+        """Inputs for a trial run."""
+        return {tensor.name: np.zeros(shapes[tensor.name], tensor.dtype) for tensor in self.inputs}
+
 
 class NodeTime(NamedTuple):
     name: str
@@ -46,10 +56,11 @@ class Runner(ABC):
 
     features: Sequence[str] = ()  # how it is set up, for `bench`
     notes: Sequence[str] = ()  # each faster set-up that failed, and why
+    channels_last = False  # an NCHW float input costs least as a view of NHWC memory
 
     @abstractmethod
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
-        """The outputs, in the request's order, as arrays that no later run changes."""
+        """The outputs, in the request's order, as arrays that no later run changes. Inputs may have any strides."""
 
     def seconds_on_device(self, feeds: Mapping[str, Array]) -> float | None:
         """The time of one run without the copies to and from the GPU, or None where that cannot be measured."""

@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.types import Array
 from dark2onnx.runtime.interface import NodeTime, Request, Runner, installed_version
@@ -46,9 +48,15 @@ def missing_runtime() -> list[str]:
     return []
 
 
+def hide_warnings() -> None:
+    """GPU providers warn of harmless things through the process's own log, whatever a session's level is."""
+    onnxruntime().set_default_logger_severity(3)
+
+
 @cache
 def plugin_devices(module: str) -> list[Any]:
     """Registers a plug-in provider, and gives the devices that it can use."""
+    hide_warnings()
     plugin = import_module(module)
     onnxruntime().register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
     return [device for device in onnxruntime().get_ep_devices() if device.ep_name == plugin.get_ep_name()]
@@ -74,7 +82,7 @@ class OrtSession(Runner):
             raise ProviderError("it could not take any node of this model")
 
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
-        outputs: list[Array] = self.session.run(None, feeds)
+        outputs: list[Array] = self.session.run(None, {name: np.asarray(x, order="C") for name, x in feeds.items()})
         return outputs
 
     def nodes_on(self, execution_provider: str) -> list[str]:

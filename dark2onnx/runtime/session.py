@@ -28,7 +28,7 @@ class Session:
     Args:
         model: A path, an `onnx.ModelProto` or its bytes. A path takes the least memory.
         provider: Run here or fail. By default: where the model was tuned to run, or else the best that works.
-        threads: CPU threads. By default one per core.
+        threads: CPU threads. By default: as the model was tuned, or else one per core.
         device: Which GPU, from 0.
         exact: Turn off shortcuts that change float32 results, such as TF32.
         dims: Fixes named dimensions, such as `batch`, `height` and `width`.
@@ -40,6 +40,8 @@ class Session:
         provider: The name of the provider in use.
         is_gpu: Whether that provider computes on a GPU.
         device_name: What computes, in words.
+        threads: Those asked for, or else those that the model was tuned for. None is one per core.
+        channels_last: Whether an NCHW float input costs least as a view of NHWC memory.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Session:
         exposed = [name for name in dict.fromkeys(expose) if name not in declared]
         self.output_names = [*declared, *exposed]
         candidates, self._notes = providers_to_try(options.provider, device, self.info)
+        tuned_threads = self.info.tuning.threads if self.info and self.info.tuning else None
         outline = _without_weights(proto.graph)
         with _source(model, proto, exposed) as source:
             del proto  # the provider is about to make its own copies of the weights
@@ -72,7 +75,7 @@ class Session:
                 info=self.info,
                 inputs=self.inputs,
                 output_names=self.output_names,
-                threads=options.threads,
+                threads=options.threads or tuned_threads,
                 device=device or 0,
                 exact=exact,
                 dims=dims or {},
@@ -82,6 +85,11 @@ class Session:
             chosen, self._runner = self._open_first(candidates, request)
         self.provider, self.is_gpu = chosen.name, chosen.is_gpu
         self.device_name = chosen.device_name(request.device)
+        self.threads, self.channels_last = request.threads, self._runner.channels_last
+        if chosen.is_emulated(request.device):
+            self._notes.append(
+                f"{chosen.name} runs on {self.device_name}: its numbers are real, but it is no GPU's speed"
+            )
 
     @property
     def features(self) -> list[str]:
@@ -112,7 +120,7 @@ class Session:
         return self._runner.node_times()
 
     def _arrays(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        return {tensor.name: np.asarray(feeds[tensor.name], tensor.dtype, order="C") for tensor in self.inputs}
+        return {tensor.name: np.asarray(feeds[tensor.name], tensor.dtype) for tensor in self.inputs}
 
     @contextmanager
     def _running(self) -> Iterator[None]:

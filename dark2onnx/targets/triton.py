@@ -12,8 +12,8 @@ from google.protobuf.text_encoding import CEscape
 
 from dark2onnx.base.errors import ModelError, OptionError
 from dark2onnx.model.metadata import ultralytics_keys
+from dark2onnx.model.shape_profile import BOUNDS, ShapeProfile, usual_shapes
 from dark2onnx.model.tensors import TensorSpec
-from dark2onnx.runtime.nvidia.engines import shape_profile
 from dark2onnx.targets.planning import Job, Plan, check_path, text_file
 
 _USUAL_BATCH = 8
@@ -95,12 +95,10 @@ def _profile(job: Job, batch: int) -> dict[str, str]:
             f"TensorRT's shape profile cannot hold the input name {job.inputs[0].name!r}. "
             "Convert it again with `--input-name images`, keeping your other options"
         )
-    profile = {}
-    for bound, count in (("min", 1), ("opt", batch), ("max", batch)):
-        key, inputs = f"profile_{bound}_shapes", [tensor.with_dims({"batch": count}) for tensor in job.inputs]
-        fixed = ",".join(f"{tensor.name}:{'x'.join(map(str, tensor.shape))}" for tensor in inputs)
-        profile[f"trt_{key}"] = shape_profile(inputs, job.info).get(key, fixed)
-    return profile
+    usual = usual_shapes(job.inputs, job.info, {"batch": batch})
+    assert usual
+    profile = ShapeProfile.around(job.inputs, job.info, usual)
+    return {f"trt_profile_{bound}_shapes": profile.text(bound) for bound in BOUNDS}
 
 
 def _client_facts(job: Job) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dark2onnx.base.options import OptionSet, option
 from dark2onnx.base.types import SizeOption
 from dark2onnx.base.values import between, input_size, one_of
 
-ProviderName = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx", "openvino"]
+ProviderName = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx", "webgpu", "openvino"]
 
 RUNNING = "Running"
 

@@ -14,7 +14,7 @@ from dark2onnx.runtime.interface import Provider
 from dark2onnx.runtime.ort import onnxruntime as onnxruntime
 
 # Best first. The others run only when the user or the model names them: TensorRT takes minutes to build an engine.
-_DEFAULTS: tuple[ProviderName, ...] = ("cuda", "cpu")
+_DEFAULTS: tuple[ProviderName, ...] = ("cuda", "webgpu", "cpu")
 
 
 def provider_named(name: str) -> Provider:
@@ -25,6 +25,11 @@ def provider_named(name: str) -> Provider:
 
 def all_providers() -> list[Provider]:
     return [provider_named(name) for name in get_args(ProviderName)]
+
+
+def usable_providers(device: int = 0) -> list[Provider]:
+    """Those that can run here, apart from any on a software adapter."""
+    return [provider for provider in all_providers() if not _lacks_as_a_default(provider, device)]
 
 
 def missing_for(name: str, device: int = 0) -> list[str]:
@@ -68,18 +73,22 @@ def providers_to_try(asked: str | None, device: int | None, info: ModelInfo | No
         reasons = ". ".join(f"{name} lacks {'; '.join(missing)}" for name, missing in lacks.items())
         raise ProviderError(f"--device {device} names no GPU that can run here: {reasons}")
     if preferred and all(lacks.get(name) for name in preferred):
-        return usable, [f"this model was tuned for {preferred[0]}, which lacks {'; '.join(lacks[preferred[0]])}"]
+        missing = lacks[preferred[0]]
+        note = f"this model was tuned for {preferred[0]}, and may be slower on {usable[0].name}"
+        return usable, [f"{note}. Missing: {'; '.join(missing)}"]
     return usable, []
 
 
 def _made_for(info: ModelInfo | None) -> list[ProviderName]:
     """The providers that a model asks for, best first."""
-    if info is None or not info.options.for_gpu:
-        return []
-    return [provider.name for provider in all_providers() if provider.tune == info.options.tune]
+    if info and info.tuning and info.tuning.provider:
+        return [info.tuning.provider]
+    if info and info.options.for_gpu:
+        return [provider.name for provider in all_providers() if provider.tune == info.options.tune]
+    return []
 
 
 def _lacks_as_a_default(provider: Provider, device: int) -> list[str]:
     if missing := provider.missing(device):
         return missing
-    return [f"a real GPU: it has only {provider.device_name(device)}"] if provider.is_emulated(device) else []
+    return [f"a real GPU, in place of {provider.device_name(device)}"] if provider.is_emulated(device) else []

@@ -1,25 +1,47 @@
 """ONNX Runtime's CUDA provider."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import Provider, Request, Runner
+from dark2onnx.runtime.interface import Request
 from dark2onnx.runtime.nvidia import driver
+from dark2onnx.runtime.nvidia.runner import NvidiaProvider, Plan, Setup
 
 
-class Cuda(Provider):
+class Cuda(NvidiaProvider):
     name = "cuda"
-    is_gpu = True
     tune = "cuda"
+    needs_shape_profile = False
 
     def missing(self, device: int = 0) -> list[str]:
-        return driver.missing_cuda_runtime("gpu") + driver.missing_gpu(device)
+        return driver.missing(device, "gpu")
 
-    def device_name(self, device: int = 0) -> str:
-        return driver.gpus()[device].name
-
-    def open(self, request: Request) -> Runner:
-        driver.load_libraries()
-        options = {"device_id": str(request.device), "use_tf32": str(int(not request.exact))}
-        return ort.OrtSession(request, [(driver.CUDA, options)])
+    def setups(self, request: Request, plan: Plan) -> Sequence[Setup]:
+        options = {
+            "device_id": str(request.device),
+            "use_tf32": str(int(not request.exact)),
+            "enable_cuda_graph": str(int(plan.cuda_graph)),
+            # The search is repeated for each new shape, and pays only over many runs.
+            "cudnn_conv_algo_search": "EXHAUSTIVE" if plan.fixed and not request.exact else "HEURISTIC",
+        }
+        variants: dict[tuple[str, ...], dict[str, str]] = {(): {}}
+        if plan.fixed:
+            # With every length known, the arithmetic on shapes folds away, and leaves nothing to the CPU.
+            lengths = {
+                dim: length
+                for tensor in request.inputs
+                for dim, length in zip(tensor.shape, plan.fixed[tensor.name], strict=False)
+                if isinstance(dim, str)
+            }
+            request = replace(request, dims={**request.dims, **lengths})
+            # cuDNN adds the bias inside the convolution only with both of these.
+            variants["channels-last", "fused bias"] = {"prefer_nhwc": "1", "fuse_conv_bias": "1"}
+        return [
+            Setup(features, partial(ort.OrtSession, request, [(driver.CUDA, options | more)]))
+            for features, more in variants.items()
+        ]
 
 
 PROVIDER = Cuda()

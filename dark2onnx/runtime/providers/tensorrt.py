@@ -1,58 +1,127 @@
-"""ONNX Runtime's TensorRT provider."""
+"""TensorRT 10. The engine is built here, and ONNX Runtime's TensorRT provider only runs it.
 
-import ctypes
-import os
-import sys
-from contextlib import suppress
-from functools import cache
+Left to itself, ONNX Runtime from 1.27 on builds a weakly typed network. That computes a float16 model in float32, or
+with `trt_fp16_enable` decodes its boxes in float16 too. A strongly typed one obeys each Cast and each Q/DQ pair.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
+import onnx
+
+from dark2onnx.base.errors import ProviderError
+from dark2onnx.base.files import writing
+from dark2onnx.model.shape_profile import ShapeProfile
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import Provider, Request, Runner
+from dark2onnx.runtime.interface import Request
 from dark2onnx.runtime.nvidia import driver, engines
+from dark2onnx.runtime.nvidia.runner import NvidiaProvider, Plan, Setup
+
+_VERSIONS = ((10, 14, 1), (11,))  # from the one that ONNX Runtime was built against, to the first that it cannot load
 
 
 @cache
-def library_version() -> int | None:
-    """Loads TensorRT 10, which ONNX Runtime links against but does not look for in its wheel."""
-    with suppress(ImportError):
-        import_module("tensorrt_libs")
-    try:
-        return int(
-            ctypes.CDLL("nvinfer_10.dll" if sys.platform == "win32" else "libnvinfer.so.10").getInferLibVersion()
-        )
-    except OSError:
-        return None
+def tensorrt() -> Any:
+    """The module. Importing it loads the libraries that ONNX Runtime links against but does not look for."""
+    return import_module("tensorrt")
 
 
-class TensorRt(Provider):
+class TensorRt(NvidiaProvider):
     name = "tensorrt"
-    is_gpu = True
     tune = "tensorrt"
+    needs_shape_profile = True
 
     def missing(self, device: int = 0) -> list[str]:
-        missing = driver.missing_cuda_runtime("tensorrt") + driver.missing_gpu(device)
-        if library_version() is None:
-            missing.append("the TensorRT 10 libraries (install dark2onnx[tensorrt])")
+        missing = driver.missing(device, "tensorrt")
+        try:
+            version = tensorrt().__version__
+        except (ImportError, OSError):
+            return [*missing, "TensorRT 10 (install dark2onnx[tensorrt])"]
+        if not _VERSIONS[0] <= tuple(map(int, version.split(".")[:3])) < _VERSIONS[1]:
+            missing.append(f"TensorRT 10.14.1 or a later 10, in place of {version} (install dark2onnx[tensorrt])")
         return missing
 
-    def device_name(self, device: int = 0) -> str:
-        return driver.gpus()[device].name
+    def setups(self, request: Request, plan: Plan) -> Sequence[Setup]:
+        return [Setup(("strongly typed engine",), partial(_open, request, plan))]
 
-    def open(self, request: Request) -> Runner:
-        driver.load_libraries()
-        if request.exact:
-            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the provider has no option for it
-        build = {f"trt_{key}": value for key, value in engines.shape_profile(request.inputs, request.info).items()}
-        options = build | {
-            "device_id": str(request.device),
-            "trt_engine_cache_enable": "True",
-            "trt_engine_cache_path": str(engines.engine_folder(request, build, library_version())),
-            "trt_timing_cache_enable": "True",
-            "trt_timing_cache_path": str(engines.cache_folder(request, library_version())),
-        }
-        cuda = {"device_id": str(request.device), "use_tf32": str(int(not request.exact))}
-        return ort.OrtSession(request, [("TensorrtExecutionProvider", options), (driver.CUDA, cuda)])
+
+def _open(request: Request, plan: Plan) -> ort.OrtSession:
+    cached = engines.engine_folder(request, plan.profile, tensorrt().__version__) / "engine.onnx"
+    if not cached.is_file():
+        timings = engines.cache_folder(request, tensorrt().__version__) / "timings"  # they serve every model
+        wrapped = build_engine(request, plan.profile, timings)
+        with writing(cached) as file:
+            file.write(wrapped.SerializeToString())
+    device = {"device_id": str(request.device)}
+    options = device | {"trt_cuda_graph_enable": str(plan.cuda_graph)}
+    chain = [("TensorrtExecutionProvider", options), (driver.CUDA, device)]
+    return ort.OrtSession(replace(request, source=cached.read_bytes(), dims={}), chain)
+
+
+def build_engine(request: Request, profile: ShapeProfile, timings: Path) -> onnx.ModelProto:
+    """A strongly typed engine, as the one node of a model. `timings` keeps what TensorRT has measured."""
+    trt = tensorrt()
+    builder = trt.Builder(_logger())
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, _logger())
+    model = _with_typed_outputs(request.model_bytes())
+    if not parser.parse(model):
+        raise ProviderError(f"TensorRT cannot read it: {parser.get_error(0)}")
+
+    config = builder.create_builder_config()
+    if request.exact:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    if free := [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]:
+        shapes = builder.create_optimization_profile()
+        for name in free:
+            shapes.set_shape(name, profile.min[name], profile.opt[name], profile.max[name])
+        config.add_optimization_profile(shapes)
+    measured = config.create_timing_cache(timings.read_bytes() if timings.is_file() else b"")
+    config.set_timing_cache(measured, ignore_mismatch=False)
+
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
+        raise ProviderError("TensorRT could not build an engine, and has printed why")
+    with writing(timings) as file:
+        file.write(bytes(measured.serialize()))
+    outputs = {tensor.name: tensor for tensor in map(network.get_output, range(network.num_outputs))}
+    return _as_model(bytes(engine), inputs, [outputs[name] for name in request.output_names])
+
+
+@cache
+def _logger() -> Any:
+    """TensorRT keeps the first one that it is given, for as long as the process lives."""
+    return tensorrt().Logger(tensorrt().Logger.ERROR)
+
+
+def _with_typed_outputs(data: bytes) -> bytes:
+    """An exposed tensor is declared by its name alone, and TensorRT's parser needs its element type."""
+    model = onnx.load_model_from_string(data)
+    if all(output.HasField("type") for output in model.graph.output):
+        return data
+    return bytes(onnx.shape_inference.infer_shapes(model).SerializeToString())
+
+
+def _as_model(engine: bytes, inputs: Sequence[Any], outputs: Sequence[Any]) -> onnx.ModelProto:
+    """ONNX Runtime takes a ready engine as an EPContext node."""
+
+    def declared(tensor: Any) -> onnx.ValueInfoProto:
+        kind = {"HALF": "FLOAT16", "BF16": "BFLOAT16"}.get(tensor.dtype.name, tensor.dtype.name)
+        shape = [None if length < 0 else length for length in tensor.shape]
+        return onnx.helper.make_tensor_value_info(tensor.name, onnx.TensorProto.DataType.Value(kind), shape)
+
+    reads, writes = [tensor.name for tensor in inputs], [tensor.name for tensor in outputs]
+    node = onnx.helper.make_node(
+        "EPContext", reads, writes, "engine", domain="com.microsoft", embed_mode=1, ep_cache_context=engine
+    )
+    graph = onnx.helper.make_graph([node], "engine", list(map(declared, inputs)), list(map(declared, outputs)))
+    opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid("com.microsoft", 1)]
+    return onnx.helper.make_model(graph, ir_version=8, opset_imports=opsets)
 
 
 PROVIDER = TensorRt()

@@ -1,36 +1,56 @@
-"""TensorRT for RTX, as a plug-in of ONNX Runtime."""
+"""TensorRT for RTX, as a plug-in of ONNX Runtime. Its networks are always strongly typed."""
 
 import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
+from dark2onnx.model.shape_profile import BOUNDS
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import Provider, Request, Runner, installed_version
+from dark2onnx.runtime.interface import Request, installed_version
 from dark2onnx.runtime.nvidia import driver, engines
+from dark2onnx.runtime.nvidia.runner import NvidiaProvider, Plan, Setup
 
 _PACKAGE = "onnxruntime-ep-nv-tensorrt-rtx-cu13"
 
 
-class TensorRtRtx(Provider):
+class TensorRtRtx(NvidiaProvider):
     name = "tensorrt-rtx"
-    is_gpu = True
     tune = "tensorrt"
+    needs_shape_profile = True
 
     def missing(self, device: int = 0) -> list[str]:
-        missing = driver.missing_cuda_runtime("tensorrt-rtx") + driver.missing_gpu(device)
+        missing = driver.missing(device, "tensorrt-rtx")
+        if not missing:
+            capability = driver.capability(device)
+            if capability not in ((8, 6), (8, 9)) and capability < (12, 0):
+                return [
+                    f"an RTX card, of compute capability 8.6, 8.9, or 12.0 or later: {self.device_name(device)} has "
+                    f"{capability[0]}.{capability[1]}. Use --provider tensorrt or --provider cuda"
+                ]
         if not installed_version(_PACKAGE):
-            missing.append("the TensorRT for RTX plug-in (install dark2onnx[tensorrt-rtx])")
+            return [*missing, "the TensorRT for RTX plug-in (install dark2onnx[tensorrt-rtx])"]
+        if not missing and _plugin_device(device) is None:
+            return [f"a GPU that the TensorRT for RTX plug-in offers: it did not find {self.device_name(device)}"]
         return missing
 
-    def device_name(self, device: int = 0) -> str:
-        return driver.gpus()[device].name
-
-    def open(self, request: Request) -> Runner:
-        driver.load_libraries()
+    def setups(self, request: Request, plan: Plan) -> Sequence[Setup]:
         if request.exact:
-            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the provider has no option for it
-        build = {f"nv_{key}": value for key, value in engines.shape_profile(request.inputs, request.info).items()}
-        folder = engines.engine_folder(request, build, installed_version(_PACKAGE))
-        device = ort.plugin_devices("onnxruntime_ep_nv_tensorrt_rtx")[request.device]
-        return ort.OrtSession(request, plugin=(device, build | {"nv_runtime_cache_path": str(folder)}))
+            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the plug-in has no option for it
+        options = {
+            "nv_runtime_cache_path": str(engines.engine_folder(request, plan.profile, installed_version(_PACKAGE))),
+            "enable_cuda_graph": str(int(plan.cuda_graph)),
+        }
+        if not all(tensor.is_fixed for tensor in request.inputs):
+            options |= {f"nv_profile_{bound}_shapes": plan.profile.text(bound) for bound in BOUNDS}
+        return [Setup((), partial(ort.OrtSession, request, plugin=(_plugin_device(request.device), options)))]
+
+
+def _plugin_device(ordinal: int) -> Any:
+    """The plug-in lists only the cards that it supports, in an order of its own. Their memory bears CUDA's number."""
+    default_memory = ort.onnxruntime().OrtDeviceMemoryType.DEFAULT
+    devices = ort.plugin_devices("onnxruntime_ep_nv_tensorrt_rtx")
+    return next((device for device in devices if device.memory_info(default_memory).device_id == ordinal), None)
 
 
 PROVIDER = TensorRtRtx()

@@ -1,0 +1,79 @@
+"""WebGPU, as a plug-in of ONNX Runtime: any maker's GPU, through Vulkan, Direct3D 12 or Metal."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from threading import RLock
+from typing import Any
+
+from dark2onnx.base.types import Array
+from dark2onnx.model.shape_profile import usual_shapes
+from dark2onnx.runtime import ort, vulkan
+from dark2onnx.runtime.interface import Provider, Request, Runner, installed_version
+
+_ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
+# All sessions share one WebGPU device, which with most versions of ONNX Runtime only one thread may use at a time.
+_DEVICE_LOCK = RLock()
+
+
+class _Session(ort.OrtSession):
+    def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
+        with _DEVICE_LOCK:
+            return super().run(feeds)
+
+
+class WebGpu(Provider):
+    name = "webgpu"
+    is_gpu = True
+    tune = "cuda"
+
+    def missing(self, device: int = 0) -> list[str]:
+        if not installed_version("onnxruntime-ep-webgpu"):
+            return ["the WebGPU plug-in (install dark2onnx[webgpu])"]
+        if missing := ort.missing_runtime():
+            return missing
+        try:
+            adapters = _adapters()
+        except OSError:
+            return ["Vulkan's loader, libvulkan.so.1 (the package libvulkan1 or vulkan-loader)"]
+        if not adapters:
+            return ["a GPU with a Vulkan, Direct3D 12 or Metal driver"]
+        if device >= len(adapters):
+            present = ", ".join(f"{index} is {adapter.name}" for index, adapter in enumerate(adapters))
+            return [f"a GPU numbered {device} ({present})"]
+        if adapters[device].is_software and os.environ.get(_ALLOW_SOFTWARE) != "1":
+            return [f"a real GPU: {adapters[device].name} is a software adapter. Set {_ALLOW_SOFTWARE}=1 to use it"]
+        if not _plugin_devices():
+            return [f"a GPU that ONNX Runtime can see. Set {_ALLOW_SOFTWARE}=1 to use {adapters[device].name} anyway"]
+        return []
+
+    def device_name(self, device: int = 0) -> str:
+        adapter = _adapters()[device]
+        return f"{adapter.name}, a software adapter" if adapter.is_software else adapter.name
+
+    def is_emulated(self, device: int = 0) -> bool:
+        return _adapters()[device].is_software
+
+    def open(self, request: Request) -> Runner:
+        options = {"adapterIndex": str(request.device), "powerPreference": "high-performance"}
+        with _DEVICE_LOCK:
+            session = _Session(request, plugin=(_plugin_devices()[0], options))
+            # Shaders are compiled, and can fail, only at the first run.
+            if shapes := usual_shapes(request.inputs, request.info, request.usual_dims):
+                session.run(request.zeros(shapes))
+        return session
+
+
+def _plugin_devices() -> list[Any]:
+    return ort.plugin_devices("onnxruntime_ep_webgpu")
+
+
+def _adapters() -> list[vulkan.Adapter]:
+    if sys.platform == "linux":
+        return vulkan.adapters()
+    # Elsewhere the plug-in offers the CPU only where there is no GPU, and software is allowed.
+    cpu = ort.onnxruntime().OrtHardwareDeviceType.CPU
+    return [vulkan.Adapter(f"{item.device.vendor} GPU", item.device.type == cpu) for item in _plugin_devices()]
+
+
+PROVIDER = WebGpu()
