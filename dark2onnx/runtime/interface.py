@@ -1,5 +1,6 @@
 """What a provider implements. Each module of `providers` defines one `Provider`, which opens `Runner`s."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ from dark2onnx.model.shape_profile import Shapes
 from dark2onnx.model.tensors import TensorSpec
 
 _ERROR_CHARACTERS = 600
+# ONNX Runtime puts a source line and a C++ signature, often of 500 characters, before the cause.
+_CPP_ORIGIN = re.compile(
+    r"\S+\.(cc|h|cu):\d+ [\w:<>,*& ]*onnxruntime::[\w:]+\([^()]*\)( const)?(::<lambda\([^()]*\)>)*( \[with [^]]*])? "
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,5 +113,5 @@ def installed_version(package: str) -> str | None:
 
 def summary_of(error: BaseException) -> str:
     """An engine's error on one line. The node and the cause come first, and pages of detail may follow."""
-    text = " ".join(str(error).split())
+    text = _CPP_ORIGIN.sub("", " ".join(str(error).split()))
     return text if len(text) <= _ERROR_CHARACTERS else f"{text[:_ERROR_CHARACTERS]}…"

@@ -60,15 +60,18 @@ def dry_cuda_variables(name: str, scratch: Path) -> tuple[Path, dict[str, str]]:
 def main(name: str = "", *arguments: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         if name == "webgpu":
-            programs, variables, tests = Path(sys.executable).parent, webgpu_variables(), "test_numbers.py"
+            programs, variables = Path(sys.executable).parent, webgpu_variables()
+            tests = ["test_numbers.py", "test_trained_model.py"]
         elif name in CUDA_PACKAGES:
             programs, variables = dry_cuda_variables(name, Path(scratch))
-            tests = "test_dry_cuda.py"
+            tests = ["test_dry_cuda.py"]
         else:
             sys.exit(__doc__)
         variables |= {"ORT_DISABLE_TELEMETRY": "1", "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
         command = (
-            arguments[1:] if arguments[:1] == ("--",) else ["python", "-m", "pytest", "-q", HERE / tests, *arguments]
+            arguments[1:]
+            if arguments[:1] == ("--",)
+            else ["python", "-m", "pytest", "-q", *(HERE / test for test in tests), *arguments]
         )
         return subprocess.call(command, env=os.environ | variables)
 

@@ -97,14 +97,15 @@ def test_the_options_reach_the_provider(opened):
 
 
 def test_channels_last_has_no_launch_for_a_bias(monkeypatch):
-    setups, launches = cuda.Cuda.setups, []
-    for index in (0, 1):
-        monkeypatch.setattr(cuda.Cuda, "setups", lambda *arguments, index=index: [setups(*arguments)[index]])
-        session = Session(convert(), "cuda", profile=True)  # with no graph, so that launches show
-        counts = counted(lambda session=session: session.run(IMAGES))
-        launches.append(counts["launches"])
-    transposes = 4  # after the input, around the upsampling, and before the heads
-    assert launches[1] <= launches[0] - counts["convolutions"] + transposes + 1
+    setups = cuda.Cuda.setups
+    monkeypatch.setattr(cuda.Cuda, "setups", lambda *arguments: setups(*arguments)[1:])
+    fused = Session(convert(), "cuda", profile=True)  # with no graph, so that launches show
+    unfused = ort.onnxruntime().InferenceSession(
+        convert().SerializeToString(), None, [(driver.CUDA, {"prefer_nhwc": "1"})]
+    )
+    unfused.run(None, IMAGES)
+    ours, plain = counted(lambda: fused.run(IMAGES)), counted(lambda: unfused.run(None, IMAGES))
+    assert ours["launches"] == plain["launches"] - plain["convolutions"] and plain["convolutions"]
 
 
 def test_threads_get_their_own_results_from_one_captured_graph():
