@@ -77,6 +77,7 @@ def bench(
     *,
     provider: ProviderName | None = None,
     threads: int | None = None,
+    device: int | None = None,
     batch: int | None = None,
     size: str | Sequence[int] | None = None,
     rounds: int = 20,
@@ -89,12 +90,14 @@ def bench(
     prepared = [_feeds(Path(model), batch, None if sides == "dynamic" else sides) for model in models]
     sessions: list[Session] = []
     for model, (_, dims) in zip(models, prepared, strict=True):
-        sessions.append(Session(model, sessions[0].provider if sessions else provider, threads=threads, dims=dims))
+        sessions.append(
+            Session(model, sessions[0].provider if sessions else provider, threads=threads, device=device, dims=dims)
+        )
     feeds = [feed for feed, _ in prepared]
     host = interleave([partial(session.run, feed) for session, feed in zip(sessions, feeds, strict=True)], rounds)
     pairs = list(zip(sessions, feeds, strict=True))
     on_device = [[session.seconds_on_device(feed) for session, feed in pairs] for _ in range(rounds)]
-    device = None if None in on_device[0] else np.array(on_device)
+    seconds = None if None in on_device[0] else np.array(on_device)
     batches = [len(np.atleast_1d(next(iter(feed.values())))) for feed in feeds]
     per_picture, timings = host / batches, []
     for index, (model, session) in enumerate(zip(models, sessions, strict=True)):
@@ -107,7 +110,7 @@ def bench(
                 Spread.of(host[:, index]),
                 float(1 / np.median(per_picture[:, index])),
                 float(np.median(per_picture[:, index] / per_picture[:, 0])),
-                None if device is None else Spread.of(device[:, index]),
+                None if seconds is None else Spread.of(seconds[:, index]),
                 session.features,
                 session.cpu_nodes(),
                 *profiles,

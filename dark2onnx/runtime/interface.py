@@ -16,6 +16,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.options.tuning import Tune
+from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.shape_profile import Shapes
 from dark2onnx.model.tensors import TensorSpec
 
@@ -94,6 +95,10 @@ class Provider(ABC):
     @abstractmethod
     def open(self, request: Request) -> Runner:
         """Load the model. Any exception means that it could not."""
+
+    def computes_in(self, precision: PrecisionName) -> bool:
+        """Whether it has arithmetic of its own for a precision here, so that tuning should try it."""
+        return precision != "bf16"
 
     def device_name(self, device: int = 0) -> str:
         """What computes, in words. Only valid where nothing is missing."""

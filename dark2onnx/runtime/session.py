@@ -57,14 +57,14 @@ class Session:
         expose: Sequence[str] = (),
         profile: bool = False,
     ) -> None:
-        options = RunOptions(provider=provider, threads=threads)
+        options = RunOptions(provider=provider, threads=threads, device=device)
         proto = read_model(model)
         self.info = info_of(proto) if is_ours(proto) else None
         self.inputs = [tensor.with_dims(dims or {}) for tensor in inputs_of(proto)]
         declared = [value.name for value in proto.graph.output]
         exposed = [name for name in dict.fromkeys(expose) if name not in declared]
         self.output_names = [*declared, *exposed]
-        candidates, self._notes = providers_to_try(options.provider, device, self.info)
+        candidates, self._notes = providers_to_try(options.provider, options.device, self.info)
         tuned_threads = self.info.tuning.threads if self.info and self.info.tuning else None
         outline = _without_weights(proto.graph)
         with _source(model, proto, exposed) as source:
@@ -76,7 +76,7 @@ class Session:
                 inputs=self.inputs,
                 output_names=self.output_names,
                 threads=options.threads or tuned_threads,
-                device=device or 0,
+                device=options.device or 0,
                 exact=exact,
                 dims=dims or {},
                 usual_dims=usual_dims or {},

@@ -4,7 +4,7 @@ from dark2onnx.runtime.providers import all_providers, missing_for
 
 
 def pytest_generate_tests(metafunc):
-    """A test that takes `provider` runs on each GPU provider that works here. With none it fails, and is not skipped."""
+    """A test that takes `provider` runs on each GPU provider that works here. With none, it fails."""
     if "provider" in metafunc.fixturenames:
         working = [provider.name for provider in all_providers() if provider.is_gpu and not provider.missing()]
         if not working:

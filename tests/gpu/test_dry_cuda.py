@@ -34,7 +34,8 @@ def convert(size=None, resize=None, **options):
 def echo(batch=1, length=100_000):
     """A model whose one kernel is a copy, so that its output is real."""
     text = f"""<ir_version: 8, opset_import: ["": 17]>
-        echo (float[{batch}, {length}] x) => (float[{batch}, {length}, 1] y) <int64[1] axes = {{2}}> {{ y = Unsqueeze(x, axes) }}"""
+        echo (float[{batch}, {length}] x) => (float[{batch}, {length}, 1] y)
+        <int64[1] axes = {{2}}> {{ y = Unsqueeze(x, axes) }}"""
     return onnx.parser.parse_model(text)
 
 

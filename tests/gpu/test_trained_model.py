@@ -1,4 +1,4 @@
-"""A trained detector through `convert`, `verify` and `detect` on each GPU provider, against Darknet's own detections."""
+"""A trained model through `convert`, `verify` and `detect` on each GPU provider, against Darknet's own detections."""
 
 import json
 

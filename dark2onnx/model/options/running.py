@@ -21,6 +21,7 @@ class RunOptions(OptionSet):
         None, one_of(ProviderName), "Run here or fail. Default: the best that works.", RUNNING
     )
     threads: int | None = option(None, between(1, 1024), "CPU threads. Default: one per core.", RUNNING)
+    device: int | None = option(None, between(0, 255), "Which GPU, from 0. Default: the first.", RUNNING, "N")
 
 
 @dataclass(frozen=True, kw_only=True)

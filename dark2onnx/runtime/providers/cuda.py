@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.runtime import ort
 from dark2onnx.runtime.interface import Request
 from dark2onnx.runtime.nvidia import driver
@@ -17,6 +18,9 @@ class Cuda(NvidiaProvider):
 
     def missing(self, device: int = 0) -> list[str]:
         return driver.missing(device, "gpu")
+
+    def computes_in(self, precision: PrecisionName) -> bool:
+        return precision in ("fp32", "fp16")
 
     def setups(self, request: Request, plan: Plan) -> Sequence[Setup]:
         options = {
