@@ -18,7 +18,6 @@ from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import Adjustments, ReadingOptions, SourceOptions
-from dark2onnx.model.precisions import PRECISIONS
 from dark2onnx.model.signature import check_options, output_names
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import layers
@@ -31,7 +30,6 @@ from dark2onnx.verification.rules import rule_differences, with_chosen_rules
 from dark2onnx.verification.subject import Subject
 from dark2onnx.vision.pictures import Picture, expand
 
-DEFAULT_TOLERANCES = {name: row.tolerance for name, row in PRECISIONS.items()}
 # No float32 step is allowed more: not the decoding of a reduced precision, nor a network that amplifies rounding.
 _FLOAT32_CEILING = 1e-3
 _NOISE_MARGIN = 8  # the noise is measured by rounding the input alone, while a runtime rounds in every layer
