@@ -151,7 +151,7 @@ def load_as_converted(model: onnx.ModelProto, source: Path, given: SourceOptions
     """Read the source with the options that the model records, where none are given."""
     if is_ours(model):
         given = _with_recorded_options(given, info_of(model))
-    return adjust(read_source(source, given), Adjustments(names=given.names))
+    return adjust(read_source(source, given, was_converted=is_ours(model)), Adjustments(names=given.names))
 
 
 def _with_recorded_options(given: SourceOptions, info: ModelInfo) -> SourceOptions:
