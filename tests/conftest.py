@@ -4,17 +4,11 @@ from helpers import SAMPLE
 from hypothesis import HealthCheck, settings
 
 import dark2onnx
-from dark2onnx.runtime.providers import missing_for
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (missing := missing_for(item.callspec.params["provider"])):
-        pytest.skip(f"needs {missing[0]}")
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,8 @@
 
 python tools/bench_commands.py LABELLED_PICTURES SOURCE...
 
-Times are CPU seconds, with one thread for inference, and each is the best of three where that takes under a few seconds.
-The last column is the Python time over a floor: reading and writing the file for `convert`, one bare run of the model for
+Times are CPU seconds, with one thread for inference: the best of three, unless one takes over three seconds. The last
+column is the Python time over a floor: reading and writing the file for `convert`, one bare run of the model for
 `verify`, and one for each picture for `detect` and `eval`.
 """
 
