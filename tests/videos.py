@@ -54,7 +54,7 @@ def played(path):
 
 
 @contextmanager
-def serving(respond):
+def serving(respond, tls=None):
     """A server that asks for a password. Gives its address, with the password in it."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -71,8 +71,11 @@ def serving(respond):
         def log_message(self, *_):
             pass
 
-    with _running(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as port:
-        yield f"http://admin:{PASSWORD}@127.0.0.1:{port}"
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+    with _running(server) as port:
+        yield f"{'https' if tls else 'http'}://admin:{PASSWORD}@127.0.0.1:{port}"
 
 
 def camera(frames, pause=0.005, then=lambda: None):

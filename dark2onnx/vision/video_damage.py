@@ -67,7 +67,8 @@ class DamageCheck:
         return None
 
     def _is_cut_short(self) -> bool:
-        if self._format == "mpegts" and all((self._container.size or 0) % size for size in _TRANSPORT_PACKET_BYTES):
+        size = max(0, self._container.size or 0)
+        if self._format == "mpegts" and all(size % packet for packet in _TRANSPORT_PACKET_BYTES):
             return True
         slack = 1.5 * self._frame_seconds + (_SOUND_SECONDS if len(self._container.streams) > 1 else 0)
         return self._ends_in_broken_packet or self._end + slack < self._recorded_seconds()

@@ -1,6 +1,8 @@
 """Opening a video file, a camera or a stream with FFmpeg."""
 
+import errno
 import os
+import ssl
 import sys
 from pathlib import Path
 
@@ -14,8 +16,11 @@ from dark2onnx.base.files import reading
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "udp", "tcp", "rtp")
 SECONDS_OF_SILENCE = 10.0
-# Cameras lose packets over UDP. FFmpeg would study a stream for five seconds, whose frames would all be stale.
-_STREAM_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000"}
+_STREAM_OPTIONS = {
+    "rtsp_flags": "prefer_tcp",  # UDP loses packets
+    "analyzeduration": "500000",  # microseconds. The frames that come meanwhile go stale
+    "tls_verify": "1",  # or the password would go to whoever answers
+}
 
 
 def open_file(path: Path) -> InputContainer:
@@ -44,12 +49,15 @@ def open_stream(address: str, name: str) -> InputContainer:
     scheme, rest = split_address(address) or ("", "")
     if scheme not in SCHEMES:
         raise VideoError(f"{name}: a stream's address must start with one of {', '.join(SCHEMES)}")
-    return _open(f"{scheme}://{rest}", name, None, _STREAM_OPTIONS, SECONDS_OF_SILENCE)
+    trusted = ssl.get_default_verify_paths().cafile
+    options = _STREAM_OPTIONS | ({"ca_file": trusted} if trusted else {})
+    return _open(f"{scheme}://{rest}", name, None, options, SECONDS_OF_SILENCE)
 
 
 def is_endless(container: InputContainer) -> bool:
     """A recording on a server has a duration or a size, and a live stream has neither. A playlist always has a size."""
-    return not container.duration and (not container.size or container.format.name == "hls")
+    has_size = (container.size or 0) > 0 and container.format.name != "hls"
+    return not (container.duration or has_size)
 
 
 def describe(error: av.FFmpegError) -> str:
@@ -70,5 +78,7 @@ def _open(
             return av.open(target, "r", format, container_options=options, metadata_errors="replace", timeout=timeout)
         except av.FFmpegError as error:
             cause = describe(error)
+            if error.errno == errno.EIO and target.startswith(("https:", "rtsps:", "rtmps:")):
+                cause += ". If it signs its own certificate, set SSL_CERT_FILE to a copy of that"
     # Raised out here, so that FFmpeg's error is not kept as its context.
     raise VideoError(f"{name}: cannot be opened: {cause}")

@@ -1,4 +1,7 @@
 import logging
+import shutil
+import ssl
+import subprocess
 import sys
 import threading
 import time
@@ -206,6 +209,18 @@ def test_a_stream_that_falls_silent_is_an_error(monkeypatch):
         frames, error = until_error(address)
         ended.set()
     assert frames and "nothing came for 0.5 seconds" in str(error)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_a_certificate_must_be_trusted(tmp_path, monkeypatch):
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=127.0.0.1"
+    subprocess.run([*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    with serving(camera(SCENE, 0), tls) as address:
+        assert "SSL_CERT_FILE" in str(until_error(address)[1])
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        assert list(read_video(address))[-1].number == 35
 
 
 def test_no_error_or_log_holds_the_password(tmp_path, caplog, capfd):
