@@ -1,6 +1,6 @@
 """The third stage: from the model's outputs to detections in the picture's pixels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +9,13 @@ from dark2onnx.base.errors import DivergedError, ModelError, OptionError
 from dark2onnx.base.types import Array, Size
 from dark2onnx.detection.options import FilterOptions, class_numbers
 from dark2onnx.detection.preparing import View
+from dark2onnx.detection.running import Outputs
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import TRUNCATION_CAUSES, Boxes
 from dark2onnx.model.options import SCORE_THRESHOLD
 from dark2onnx.vision.boxes import soft_suppress, suppress, to_corners
+
+Seen = list[tuple[View, Outputs]]  # each view of one picture, and what the model gave for it
 
 _TOP_CLASSES = 5
 
@@ -35,9 +38,7 @@ class Found:
         return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
 
 
-def joined(parts: Sequence[Found]) -> Found:
-    if len(parts) == 1:
-        return parts[0]
+def _joined(parts: Sequence[Found]) -> Found:
     columns = zip(*((part.boxes, part.scores, part.class_ids) for part in parts), strict=True)
     boxes, scores, class_ids = map(np.concatenate, columns)
     return Found(boxes, scores, class_ids, max(part.truncated for part in parts))
@@ -59,9 +60,21 @@ class Decoder:
         self._limit = filters.max_detections or info.detection_limit or (_TOP_CLASSES if is_classifier else None)
         self._classes = class_numbers(filters.classes, info.names)
 
-    def top_classes(self, outputs: Sequence[Mapping[str, Array]]) -> Found:
-        """A classifier's best classes, by the mean over the picture's views."""
-        scores = np.mean([item["output0"].ravel() for item in outputs], axis=0)
+    def decode(self, seen: Seen, picture: Size) -> Found:
+        """A picture's detections or best classes, best first."""
+        if not seen:
+            return Found.nothing()
+        if self._info.task == "classify":
+            return self._top_classes(seen)
+        return self._detections(self.candidates(seen, picture, self.score_threshold), picture)
+
+    def candidates(self, seen: Seen, picture: Size, above: float) -> Found:
+        """The views' boxes that score `above` that much, in the picture's pixels, before NMS."""
+        parts = [self._in_view(outputs, view, picture, max(above, view.lowest_score)) for view, outputs in seen]
+        return parts[0] if len(parts) == 1 else _joined(parts)
+
+    def _top_classes(self, seen: Seen) -> Found:
+        scores = np.mean([outputs["output0"].ravel() for _, outputs in seen], axis=0)
         _refuse_nan(scores)
         class_ids = np.array(self._classes) if self._classes else np.arange(len(scores))
         if not self._keeps_any_score:
@@ -69,8 +82,7 @@ class Decoder:
         best = class_ids[np.argsort(-scores[class_ids], kind="stable")[: self._limit]]
         return Found(Found.nothing().boxes, scores[best], best)
 
-    def candidates(self, outputs: Mapping[str, Array], view: View, picture: Size, above: float) -> Found:
-        """One view's boxes that score `above` that much, in the picture's pixels."""
+    def _in_view(self, outputs: Outputs, view: View, picture: Size, above: float) -> Found:
         assert self._layout.read
         given = self._layout.read(outputs, 0)
         threshold = np.float32(above)
@@ -89,11 +101,11 @@ class Decoder:
 
     def _scored(self, given: Boxes, threshold: np.float32) -> Found:
         """From boxes with a score for each class. Only the few that pass get any more work than one maximum."""
-        highest = given.scores.max(initial=0)
-        _refuse_nan(highest)
-        if highest <= threshold:
+        highest = given.scores.max(axis=1)
+        if highest.max() <= threshold:  # which is false for NaN
             return Found.nothing()
-        passes = given.scores.max(axis=1) > threshold
+        _refuse_nan(highest)
+        passes = highest > threshold
         if given.objectness is not None:
             passes &= given.objectness > threshold
         rows = np.flatnonzero(passes)
@@ -103,8 +115,7 @@ class Decoder:
         row, class_ids = np.divmod(np.flatnonzero(scores > threshold), scores.shape[1])
         return Found(given.boxes[rows[row]], scores[row, class_ids], class_ids)
 
-    def detections(self, found: Found, picture: Size) -> Found:
-        """What stays of all the views' candidates, best first."""
+    def _detections(self, found: Found, picture: Size) -> Found:
         if self._classes:
             found = found.take(np.isin(found.class_ids, self._classes))
         if found.truncated and (self._limit is None or len(found.scores) < self._limit):

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from time import perf_counter
 from typing import Any, Unpack, overload
 
 from dark2onnx.base.errors import Dark2OnnxError, OptionError, PictureError
@@ -24,7 +25,7 @@ from dark2onnx.vision.finding import is_folder, is_list_file
 from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.pictures import Picture, is_collection
-from dark2onnx.vision.reading import Inputs
+from dark2onnx.vision.reading import Inputs, Reader
 from dark2onnx.vision.video import is_video
 
 
@@ -56,6 +57,7 @@ class Detector:
         preparer, runner = open_stages(self._kept, options)
         self._pipeline = Pipeline(self.info, preparer, runner, decoder, self.timings)
         self.provider, self.recurrent = runner.session.provider, runner.recurrent
+        self._reader = Reader(preparer.channels, bgr=options.color == "bgr")
         self._latest: Frame | None = None  # results refer to their pixels only weakly
 
     @property
@@ -98,17 +100,17 @@ class Detector:
                 [N, H, W, 3], or any iterable of all these. For a type checker's sake, put such a path in a list.
             filters: `score_threshold`, `iou_threshold`, `max_detections` and `classes`, for this call only.
         """
-        with closing(self.stream(pictures, **filters)) as results:
-            if not _is_one_picture(pictures):
-                return list(results)
-            result = next(results)
-        if result.error:
-            raise PictureError(result.error)
-        if result.frame is not None and not isinstance(pictures, Frame):
-            raise PictureError(
-                f"{result.path or 'the picture'} has several frames. Put it in a list, or use `stream`, for all of them"
-            )
-        return result
+        if not _is_one_picture(pictures):
+            return list(self.stream(pictures, **filters))
+        pipeline, start = self._with_filters(filters), perf_counter()
+        entry = self._reader.one(pictures)
+        frame = entry.read()
+        if frame.error:
+            raise PictureError(frame.error)
+        self.timings.add(read=perf_counter() - start)
+        batch = pipeline.prepare([entry], [frame])
+        (outcome,) = pipeline.decode(batch, pipeline.run(batch))
+        return self._hand_over(frame, outcome)
 
     def stream(
         self, pictures: Inputs, *, separate: bool = False, **filters: Unpack[Filters]
@@ -124,7 +126,7 @@ class Detector:
             filters: As for `detect`.
         """
         stream = Stream([self._with_filters(filters)], self._cores())
-        return self._results(stream.run(pictures, self._options.color == "bgr", switch("separate", separate)))
+        return self._results(stream.run(pictures, self._reader.bgr, switch("separate", separate)))
 
     def reset(self) -> None:
         """Start a new sequence: a recurrent model forgets the frames that it has seen."""
@@ -147,10 +149,13 @@ class Detector:
     def _results(self, outcomes: Generator[tuple[Frame, list[Outcome]], None, None]) -> Generator[Result, None, None]:
         with closing(outcomes):
             for frame, (outcome,) in outcomes:
-                if isinstance(outcome, Dark2OnnxError):
-                    raise outcome
-                self._latest = frame
-                yield outcome
+                yield self._hand_over(frame, outcome)
+
+    def _hand_over(self, frame: Frame, outcome: Outcome) -> Result:
+        if isinstance(outcome, Dark2OnnxError):
+            raise outcome
+        self._latest = frame
+        return outcome
 
     def _with_filters(self, filters: Filters) -> Pipeline:
         if not filters:
@@ -177,7 +182,7 @@ def stream_together(detectors: Sequence[Detector], pictures: Inputs) -> Generato
     """
     first = detectors[0]
     stream = Stream([detector._pipeline for detector in detectors], first._cores())
-    with closing(stream.run(pictures, first._options.color == "bgr", separate=True)) as frames:
+    with closing(stream.run(pictures, first._reader.bgr, separate=True)) as frames:
         for _frame, outcomes in frames:  # which keeps its pixels alive meanwhile
             yield outcomes
 

@@ -1,17 +1,16 @@
 """The three stages joined, for one batch."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from weakref import ref
 
 from dark2onnx.base.errors import Dark2OnnxError, ModelError
-from dark2onnx.detection.decoding import Decoder, Found, joined
+from dark2onnx.detection.decoding import Decoder, Found, Seen
 from dark2onnx.detection.preparing import Preparer, View
 from dark2onnx.detection.results import Result
-from dark2onnx.detection.running import Outputs, Runner
-from dark2onnx.detection.saccade import OVERVIEW_SCORE, closer_crops
+from dark2onnx.detection.running import Runner
+from dark2onnx.detection.saccade import closer_crops
 from dark2onnx.detection.timings import Timings
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.runtime.session import Session
@@ -19,7 +18,6 @@ from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.reading import Entry
 
 Outcome = Result | Dark2OnnxError
-Lend = Callable[[], AbstractContextManager[Session]]  # gives the session to run on
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,39 +45,45 @@ class Pipeline:
             Prepared(entry, frame, [] if frame.error else self.preparer.views(frame.pixels))
             for entry, frame in zip(entries, frames, strict=True)
         ]
-        self.timings.add(Timings(prepare=perf_counter() - start))
+        self.timings.add(prepare=perf_counter() - start)
         return batch
 
-    def finish(self, batch: Sequence[Prepared], lend: Lend | None = None) -> list[Outcome]:
-        """Run and decode. An error takes a picture's place, so that those before it keep their results."""
-        spent = Timings(sum(not item.frame.error for item in batch))
+    def run(self, batch: Sequence[Prepared], session: Session | None = None) -> list[Seen] | Dark2OnnxError:
+        """What the model gave for each picture's views, or else why it could not run."""
+        session, start = session or self.runner.session, perf_counter()
         try:
-            outputs = iter(self._run([view for item in batch for view in item.views], lend, spent))
+            outputs = iter(self.runner.run([view.fed for item in batch for view in item.views], session))
+            seen = [[(view, next(outputs)) for view in item.views] for item in batch]
+            if self.info.resize.views == "saccade":
+                seen = [self._look_closer(item.frame, first, session) for item, first in zip(batch, seen, strict=True)]
         except Dark2OnnxError as error:
-            return [error] * len(batch)
-        start, run_before, outcomes = perf_counter(), spent.run, list[Outcome]()
-        for item in batch:
+            return error
+        self.timings.add(pictures=sum(map(bool, seen)), run=perf_counter() - start)
+        return seen
+
+    def decode(self, batch: Sequence[Prepared], seen: list[Seen] | Dark2OnnxError) -> list[Outcome]:
+        """An error takes a picture's place, so that those before it keep their results."""
+        if isinstance(seen, Dark2OnnxError):
+            return [seen] * len(batch)
+        start, outcomes = perf_counter(), list[Outcome]()
+        for item, views in zip(batch, seen, strict=True):
             try:
-                outcomes.append(self._result(item, [next(outputs) for _ in item.views], lend, spent))
+                outcomes.append(self._result(item, self.decoder.decode(views, item.frame.size)))
             except ModelError as error:
                 outcomes.append(_about(item.frame, error))
-        spent.decode = perf_counter() - start - (spent.run - run_before)
-        self.timings.add(spent)
+        self.timings.add(decode=perf_counter() - start)
         return outcomes
 
-    def _run(self, views: Sequence[View], lend: Lend | None, spent: Timings) -> list[Outputs]:
-        with lend() if lend else nullcontext(self.runner.session) as session:
-            start = perf_counter()
-            outputs = self.runner.run([view.fed for view in views], session)
-            spent.run += perf_counter() - start
-        return outputs
+    def _look_closer(self, frame: Frame, overviews: Seen, session: Session) -> Seen:
+        if not overviews:
+            return []
+        found = self.decoder.candidates(overviews, frame.size, 0)
+        crops = closer_crops(frame.size, found.boxes, found.scores, [outputs for _, outputs in overviews])
+        views = self.preparer.crops(frame.pixels, crops)
+        return [*overviews, *zip(views, self.runner.run([view.fed for view in views], session), strict=True)]
 
-    def _result(self, item: Prepared, outputs: list[Outputs], lend: Lend | None, spent: Timings) -> Result:
-        frame, has_boxes = item.frame, self.info.task == "detect"
-        if frame.error:
-            found = Found.nothing()
-        else:
-            found = self._detect(item, outputs, lend, spent) if has_boxes else self.decoder.top_classes(outputs)
+    def _result(self, item: Prepared, found: Found) -> Result:
+        frame = item.frame
         return Result(
             frame.path,
             *frame.size,
@@ -87,7 +91,7 @@ class Pipeline:
             found.scores,
             found.class_ids,
             names=self.info.names,
-            has_boxes=has_boxes,
+            has_boxes=self.info.task == "detect",
             error=frame.error,
             frame=frame.number,
             time=frame.time,
@@ -96,19 +100,6 @@ class Pipeline:
             _decoded=ref(frame),
             _read_again=item.entry.again,
         )
-
-    def _detect(self, item: Prepared, outputs: list[Outputs], lend: Lend | None, spent: Timings) -> Found:
-        decoder, picture = self.decoder, item.frame.size
-
-        def candidates(views: list[View], outputs: list[Outputs], above: float) -> list[Found]:
-            return [decoder.candidates(*pair, picture, above) for pair in zip(outputs, views, strict=True)]
-
-        if self.info.resize.views != "saccade":
-            return decoder.detections(joined(candidates(item.views, outputs, decoder.score_threshold)), picture)
-        first = joined(candidates(item.views, outputs, OVERVIEW_SCORE))
-        closer = self.preparer.crops(item.frame.pixels, closer_crops(picture, first.boxes, first.scores, outputs))
-        second = candidates(closer, self._run(closer, lend, spent), decoder.score_threshold)
-        return decoder.detections(joined([first.take(first.scores > decoder.score_threshold), *second]), picture)
 
 
 def _about(frame: Frame, error: Dark2OnnxError) -> Dark2OnnxError:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.types import Array, Size
-from dark2onnx.detection.saccade import CROP_SIZE, Crop, overviews
+from dark2onnx.detection.saccade import CROP_SIZE, OVERVIEW_SCORE, Crop, overviews
 from dark2onnx.ir.ops import check_elements, show
 from dark2onnx.ir.rules import ResizeRule
 from dark2onnx.model.info import ModelInfo
@@ -20,6 +20,7 @@ class View:
     fed: Array  # in the form that the model takes
     placement: Placement
     mirrored: bool = False
+    lowest_score: float = 0  # at or below which its boxes do not count
     is_picture: bool = False  # as it came, for the model to resize
 
 
@@ -56,7 +57,7 @@ class Preparer:
         pixels = with_channels(pixels, self.channels)
         picture = (pixels.shape[1], pixels.shape[0])
         if self.rule.views == "saccade":
-            return self.crops(pixels, overviews(picture))
+            return self.crops(pixels, overviews(picture), OVERVIEW_SCORE)
         placement = place(self.rule, picture, self._size_for(picture))
         if self.rule.views == "mirrored":
             image = render(pixels, placement, self.rule)
@@ -67,9 +68,13 @@ class Preparer:
             return [View(pixels, placement)]
         return [View(self._fed(render(pixels, placement, self.rule, self.channels_last)), placement)]
 
-    def crops(self, pixels: Array, crops: list[Crop]) -> list[View]:
-        parts = (crop.cut(with_channels(pixels, self.channels)) for crop in crops)
-        return [View(self._fed(render(part, placement, self.rule)), placement) for part, placement in parts]
+    def crops(self, pixels: Array, crops: list[Crop], lowest_score: float = 0) -> list[View]:
+        """Views of parts of the picture."""
+        pixels, views = with_channels(pixels, self.channels), []
+        for crop in crops:
+            part, placement = crop.cut(pixels)
+            views.append(View(self._fed(render(part, placement, self.rule)), placement, lowest_score=lowest_score))
+        return views
 
     def _size_for(self, picture: Size) -> Size:
         if self.growth is None:

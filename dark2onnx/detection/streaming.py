@@ -9,7 +9,6 @@ from time import perf_counter
 from dark2onnx.base.errors import Dark2OnnxError
 from dark2onnx.detection.pipeline import Outcome, Pipeline, Prepared
 from dark2onnx.detection.preparing import Preparer
-from dark2onnx.detection.timings import Timings
 from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.parallel import Job, in_order
 from dark2onnx.vision.reading import Entry, Inputs, Reader
@@ -45,7 +44,7 @@ class Stream:
                 for pipeline in (item for item in self._pipelines if item not in outcomes):
                     if separate and batch[0].entry.sequence != sequence:
                         pipeline.runner.reset()
-                    outcomes[pipeline] = pipeline.finish(prepared[pipeline.preparer])
+                    outcomes[pipeline] = self._finish(pipeline, prepared[pipeline.preparer], is_alone=True)
                 sequence = batch[0].entry.sequence
                 for index, item in enumerate(batch):
                     yield item.frame, [self._settled(each, outcomes[each][index]) for each in self._pipelines]
@@ -89,12 +88,18 @@ class Stream:
             if pipeline in self._errors:
                 outcomes[pipeline] = [self._errors[pipeline]] * len(entries)
             elif not pipeline.runner.recurrent:
-                lend = partial(pipeline.runner.session_for_worker, self._turn, self._threads_per_session)
                 is_alone = threading.get_ident() == caller
-                outcomes[pipeline] = pipeline.finish(prepared[pipeline.preparer], None if is_alone else lend)
+                outcomes[pipeline] = self._finish(pipeline, prepared[pipeline.preparer], is_alone)
         return prepared, outcomes
 
+    def _finish(self, pipeline: Pipeline, batch: list[Prepared], is_alone: bool) -> list[Outcome]:
+        if is_alone:
+            return pipeline.decode(batch, pipeline.run(batch))
+        with pipeline.runner.session_for_worker(self._turn, self._threads_per_session) as session:
+            seen = pipeline.run(batch, session)
+        return pipeline.decode(batch, seen)
+
     def _count_reading(self, start: float) -> None:
-        spent = Timings(read=perf_counter() - start)
+        seconds = perf_counter() - start
         for pipeline in self._pipelines:
-            pipeline.timings.add(spent)
+            pipeline.timings.add(read=seconds)

@@ -24,11 +24,14 @@ class Timings:
     run: float = 0
     decode: float = 0
 
-    def add(self, other: "Timings") -> None:
-        """Count another's pictures and seconds too. Threads may do so at once."""
+    def add(self, pictures: int = 0, read: float = 0, prepare: float = 0, run: float = 0, decode: float = 0) -> None:
+        """Add to the attributes of these names. Threads may do so at once."""
         with _LOCK:
-            for name, amount in vars(other).items():
-                vars(self)[name] += amount
+            self.pictures += pictures
+            self.read += read
+            self.prepare += prepare
+            self.run += run
+            self.decode += decode
 
     def as_dict(self) -> dict[str, float]:
         """The attributes by name."""

@@ -68,6 +68,8 @@ def suppress(
 
 def _survivors(boxes: Array, labels: Array, frame: Size, rule: NmsRule, iou_threshold: float) -> Array:
     """Which of the boxes, sorted best first, no surviving better box of their class overlaps."""
+    if len(boxes) < 2:
+        return np.ones(len(boxes), bool)
     by_class = np.argsort(labels, kind="stable")
     corners, labels = np.ascontiguousarray(boxes[by_class].T), labels[by_class]
     relative = corners / np.array(frame * 2)[:, None]

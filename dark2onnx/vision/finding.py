@@ -28,6 +28,11 @@ class PictureFile:
     relative: Path  # below that folder, or below the folder that holds all of a list's pictures
     error: str | None = None  # for a line of a list file that names no picture
 
+    @classmethod
+    def named(cls, path: Path) -> "PictureFile":
+        """A file that was asked for by itself."""
+        return cls(path, path, Path(path.name))
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -44,7 +49,7 @@ def find_files(paths: Iterable[PathLike]) -> Iterator[PictureFile]:
         elif is_list_file(path):
             yield from read_list(path)
         else:
-            yield PictureFile(path, path, Path(path.name))
+            yield PictureFile.named(path)
 
 
 def find_pictures(paths: Iterable[PathLike]) -> Iterator[Path]:

@@ -6,11 +6,11 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeGuard
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image, ImageDraw, UnidentifiedImageError
 
 from dark2onnx.base.errors import FileError, PictureError
@@ -18,6 +18,7 @@ from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array, PathLike, Size
 from dark2onnx.vision.finding import find_pictures as find_pictures
 from dark2onnx.vision.formats import SIGNATURE_BYTES, formats_to_try
+from dark2onnx.vision.jpeg import Jpeg
 
 Picture = PathLike | Array | Image.Image | bytes | IO[bytes]
 Pictures = Picture | Iterable[Picture]
@@ -26,8 +27,6 @@ MOST_PIXELS = 1 << 28
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _GREY_MODES = ("1", "L", "LA", "La")
-_JPEG_COLOURS = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
-_JPEG_END = b"\xff\xd9"
 # Their further frames are previews, depth maps or layers of the one picture.
 _ONE_PICTURE_FORMATS = ("MPO", "PSD")
 _TIFF_PREVIEW_OR_MASK = 0b101  # in the tag NewSubfileType
@@ -53,28 +52,49 @@ class Pages:
     """
 
     def __init__(self, source: Path | bytes | Image.Image, name: str) -> None:
-        self.name, self._data = name, b""
+        self._name, self._data = name, b""
         with self._errors():
             if isinstance(source, Image.Image):
                 self._image = source
             else:
                 self._data = _read_file(source) if isinstance(source, Path) else source
-                self._image = _open(io.BytesIO(self._data))
-            self.numbers = _page_numbers(self._image)
-            self.pixel_count = _checked_pixel_count(self._image)
+            self._jpeg = Jpeg.parse(self._data)
+            self.numbers = [0] if self._jpeg else _page_numbers(self._image)
+            self.pixel_count = _checked_pixel_count((self._jpeg or self._image).size)
+
+    @cached_property
+    def _image(self) -> Image.Image:
+        return _open(io.BytesIO(self._data))
+
+    def only_number(self) -> int:
+        """For where one picture is needed."""
+        if len(self.numbers) > 1:
+            raise PictureError(
+                f"{self._name}: has {len(self.numbers)} frames, where one picture is needed. "
+                "A Detector takes them all in a list, or through `stream`"
+            )
+        return self.numbers[0]
 
     def decode(self, number: int, alpha: bool = False) -> Array:
         """One page as grey or RGB, or as RGBA if `alpha` is wanted. A turned picture is a view, not a copy."""
-        image = self._image
         with self._errors():
-            if number != image.tell():
-                with _pillow_settings():
-                    image.seek(number)
-            is_large = _checked_pixel_count(image) > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)
-            with _pillow_settings() if is_large else nullcontext():
-                is_jpeg = self._data and image.format in ("JPEG", "MPO") and not alpha
-                pixels = _decode_jpeg(self._data, image) if is_jpeg else _to_array(image, alpha)
-            return _upright(pixels, _orientation(image))
+            # A JPEG with a flaw goes to Pillow, which accepts the harmless ones.
+            if self._jpeg is None or (pixels := self._jpeg.decode()) is None:
+                return _upright(self._decode_with_pillow(number, alpha), self._image)
+            if self._jpeg.colours == "CMYK":  # only Pillow knows which way up its inks are stored
+                pixels = _to_array(_open(io.BytesIO(self._jpeg.data)), alpha)
+            holder = Image.Image()
+            holder.info.update(self._jpeg.metadata())
+            return _upright(with_channels(pixels, 4) if alpha else pixels, holder)
+
+    def _decode_with_pillow(self, number: int, alpha: bool) -> Array:
+        image = self._image
+        if number != image.tell():
+            with _pillow_settings():
+                image.seek(number)
+        is_large = _checked_pixel_count(image.size) > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)
+        with _pillow_settings() if is_large else nullcontext():
+            return _to_array(image, alpha)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -83,12 +103,12 @@ class Pages:
         except FileError as error:
             raise PictureError(str(error)) from error
         except UnidentifiedImageError as error:
-            raise PictureError(f"{self.name}: not a picture in a format that Pillow reads") from error
+            raise PictureError(f"{self._name}: not a picture in a format that Pillow reads") from error
         except Image.DecompressionBombError as error:
             limit = f"{MOST_PIXELS / 1e6:.0f} megapixels"
-            raise PictureError(f"{self.name}: larger than the limit of {limit}. Cut it into tiles") from error
+            raise PictureError(f"{self._name}: larger than the limit of {limit}. Cut it into tiles") from error
         except Exception as error:  # on a damaged file, Pillow's readers raise all kinds
-            raise PictureError(f"{self.name}: {str(error) or type(error).__name__}") from error
+            raise PictureError(f"{self._name}: {str(error) or type(error).__name__}") from error
 
 
 @contextmanager
@@ -106,7 +126,7 @@ def _read_file(path: Path) -> bytes:
     with reading(path) as file:
         if os.fstat(file.fileno()).st_size > 64 << 20:  # refuse it by its header, if at all
             try:
-                _checked_pixel_count(_open(file))
+                _checked_pixel_count(_open(file).size)
             except UnidentifiedImageError:
                 return b""
             file.seek(0)
@@ -119,12 +139,13 @@ def _open(file: IO[bytes]) -> Image.Image:
         return Image.open(file, formats=formats)
 
 
-def _checked_pixel_count(image: Image.Image) -> int:
-    if image.width * image.height > MOST_PIXELS:
+def _checked_pixel_count(size: Size) -> int:
+    count = size[0] * size[1]
+    if count > MOST_PIXELS:
         raise Image.DecompressionBombError
-    if not image.width * image.height:
+    if not count:
         raise ValueError("it has no pixels")
-    return image.width * image.height
+    return count
 
 
 def _page_numbers(image: Any) -> list[int]:
@@ -144,17 +165,6 @@ def _is_preview(tiff: Any, number: int) -> bool:
     return bool(tiff.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _TIFF_PREVIEW_OR_MASK)
 
 
-def _decode_jpeg(data: bytes, header: Image.Image) -> Array:
-    """simplejpeg gives Pillow's pixels without its copies, but stops at any flaw. Pillow then has the last word."""
-    # Some cameras leave the end marker out. A file that lacks more than that still fails.
-    closed = data if data.endswith(_JPEG_END) else data + _JPEG_END
-    try:
-        pixels: Array = simplejpeg.decode_jpeg(closed, _JPEG_COLOURS[header.mode])
-    except (ValueError, KeyError):
-        return _to_array(header, alpha=False)
-    return _to_array(_open(io.BytesIO(closed)), alpha=False) if header.mode == "CMYK" else pixels
-
-
 def _to_array(image: Image.Image, alpha: bool) -> Array:
     """Alpha is dropped, as Darknet drops it."""
     is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
@@ -169,14 +179,11 @@ def _to_array(image: Image.Image, alpha: bool) -> Array:
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
-def _orientation(image: Image.Image) -> object:
-    """EXIF data that cannot be read means upright, as it does to a picture viewer."""
+def _upright(pixels: Array, image: Image.Image) -> Array:
+    """As the image's EXIF data says. Data that cannot be read means upright, as it does to a picture viewer."""
+    orientation = None
     with _pillow_settings(), suppress(Exception):
-        return image.getexif().get(ExifTags.Base.Orientation)
-    return None
-
-
-def _upright(pixels: Array, orientation: Any) -> Array:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
     if orientation not in _ORIENTATIONS:
         return pixels
     row_step, column_step, swaps = _ORIENTATIONS[orientation]
@@ -231,13 +238,11 @@ def encoded_bytes(picture: object) -> bytes:
 
 
 def read_picture(picture: Picture, channels: int) -> Array:
-    """One picture, upright as its EXIF data says. `frames.read_all` also takes files with several pages."""
+    """One picture, upright as its EXIF data says. `reading.read_all` also takes files with several pages."""
     if isinstance(picture, np.ndarray):
         return with_channels(check_array(picture, channels), channels)
     pages = open_pages(picture)
-    if len(pages.numbers) > 1:
-        raise PictureError(f"{pages.name}: has {len(pages.numbers)} frames, where one picture is needed")
-    return np.ascontiguousarray(with_channels(pages.decode(pages.numbers[0], alpha=channels == 4), channels))
+    return np.ascontiguousarray(with_channels(pages.decode(pages.only_number(), alpha=channels == 4), channels))
 
 
 def expand(pictures: Pictures) -> Iterator[Picture]:

@@ -14,6 +14,7 @@ from PIL import Image
 
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array
+from dark2onnx.base.values import as_path
 from dark2onnx.vision.finding import PictureFile, find_files
 from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.parallel import Job, in_order, usable_cores
@@ -70,6 +71,24 @@ class Reader:
         else:
             yield from self._entries(inputs, from_iterator=False)
 
+    def one(self, picture: Any) -> Entry:
+        """For what is known to be no folder, list or video."""
+        if isinstance(picture, np.ndarray):
+            return self._array(check_array(picture, self.channels), from_iterator=False)
+        if isinstance(picture, Frame):
+            return _decoded(picture)
+        origin = Frame(_NO_PIXELS)
+        if isinstance(picture, str | os.PathLike):
+            path = as_path("a picture", picture)
+            origin = Frame(_NO_PIXELS, os.fspath(picture), file=PictureFile.named(path))
+            picture = path
+        elif not isinstance(picture, Image.Image):
+            picture = encoded_bytes(picture)
+        pages = open_pages(picture)
+        number = pages.only_number()
+        read = partial(_decode, pages, number, self.channels == 4, origin)
+        return Entry(read, again=partial(_decode_again, picture, number))
+
     def _entries(self, item: Any, from_iterator: bool) -> Iterator[Entry]:
         if isinstance(item, np.ndarray):
             yield from self._arrays(item, from_iterator)
@@ -104,11 +123,14 @@ class Reader:
         checked = check_array(array, self.channels, is_batch)
         if from_iterator and self.copies:
             checked = checked.copy()
-        if self.bgr and checked.shape[-1] in (3, 4):
-            checked = checked[..., ::-1] if checked.shape[-1] == 3 else checked[..., [2, 1, 0, 3]]
         for pixels in checked if is_batch else [checked]:
-            again = None if from_iterator else partial(np.asarray, pixels)
-            yield Entry(partial(Frame, pixels), pixels.nbytes, urgent=from_iterator, again=again)
+            yield self._array(pixels, from_iterator)
+
+    def _array(self, pixels: Array, from_iterator: bool) -> Entry:
+        if self.bgr and pixels.shape[2] in (3, 4):
+            pixels = pixels[..., ::-1] if pixels.shape[2] == 3 else pixels[..., [2, 1, 0, 3]]
+        again = None if from_iterator else partial(np.asarray, pixels)
+        return Entry(partial(Frame, pixels), pixels.nbytes, urgent=from_iterator, again=again)
 
     def _files(self, path: Any) -> Iterator[Entry]:
         # Before it becomes a Path, because a stream's address may hold a password. A list file names only pictures.

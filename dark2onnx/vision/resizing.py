@@ -12,6 +12,10 @@ from dark2onnx.model.options import Options
 _PIXELS_AT_A_TIME = 12_000  # so that each step finds the last one's values in the CPU's cache
 _WHITE = np.float32(255)
 
+# glibc hands freed memory back to the system at once, unless it has seen a larger block freed. Faulting the same
+# pages in again for each picture would take several times as long as resizing it.
+np.empty(30 << 20, np.uint8)
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -139,8 +143,8 @@ def _neighbours(pixels: Array, above: Array, below: Array, left: Array) -> Array
     item_bytes = 8 if channels == 3 else 2 * channels
     pairs = np.ndarray((width - 1, len(lines) - 1), f"V{item_bytes}", lines, strides=(channels, width * channels))
     picked = np.ascontiguousarray(pairs[left]).view(np.uint8).reshape(len(left), 2, len(above), item_bytes)
-    planes = np.ascontiguousarray(picked[..., : 2 * channels].transpose(1, 3, 2, 0))
-    return planes.astype(np.float32).reshape(2, 2, channels, len(above), len(left))
+    planes = picked[..., : 2 * channels].transpose(1, 3, 2, 0).astype(np.float32, order="C")
+    return planes.reshape(2, 2, channels, len(above), len(left))
 
 
 def _blend(first: Array, second: Array, share: Array) -> Array:
