@@ -65,7 +65,7 @@ class Decoder:
         if not seen:
             return Found.nothing()
         if self._info.task == "classify":
-            return self._top_classes(seen)
+            return self._top_classes(seen[0][1]["output0"].ravel())
         return self._detections(self.candidates(seen, picture, self.score_threshold), picture)
 
     def candidates(self, seen: Seen, picture: Size, above: float) -> Found:
@@ -73,8 +73,7 @@ class Decoder:
         parts = [self._in_view(outputs, view, picture, max(above, view.lowest_score)) for view, outputs in seen]
         return parts[0] if len(parts) == 1 else _joined(parts)
 
-    def _top_classes(self, seen: Seen) -> Found:
-        scores = np.mean([outputs["output0"].ravel() for _, outputs in seen], axis=0)
+    def _top_classes(self, scores: Array) -> Found:
         _refuse_nan(scores)
         class_ids = np.array(self._classes) if self._classes else np.arange(len(scores))
         if not self._keeps_any_score:
@@ -136,7 +135,7 @@ class Decoder:
         if rule.soft_sigma is not None:
             kept, scores = soft_suppress(*columns, rule.soft_sigma, self.score_threshold, self._limit)
             return Found(found.boxes[kept], scores, found.class_ids[kept])
-        if self._layout.suppresses and self._info.resize.views == "whole":
+        if self._layout.suppresses:
             return found.take(slice(self._limit))
         return found.take(suppress(*columns, picture, rule, self.iou_threshold, self._limit))
 

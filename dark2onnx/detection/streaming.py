@@ -56,16 +56,13 @@ class Stream:
 
     def _batches(self, entries: Iterator[Entry]) -> Iterator[list[Entry]]:
         """If the source fails, what it has given is still run."""
-        batch, asked = [], perf_counter()
+        batch = []
         try:
             for entry in entries:
-                if not entry.urgent:  # or else the time was the caller's or the camera's
-                    self._count_reading(asked)
                 batch.append(entry)
                 if entry.live or len(batch) == self._batch:
                     yield batch
                     batch = []
-                asked = perf_counter()
         except Exception:
             if batch:
                 yield batch
@@ -80,9 +77,10 @@ class Stream:
     def _work(self, entries: list[Entry], caller: int) -> Done:
         start = perf_counter()
         frames = [entry.read() for entry in entries]
-        self._count_reading(start)
+        seconds = perf_counter() - start + sum(entry.seconds for entry in entries)
         prepared, outcomes = dict[Preparer, list[Prepared]](), dict[Pipeline, list[Outcome]]()
         for pipeline in self._pipelines:
+            pipeline.timings.add(read=seconds)
             if pipeline.preparer not in prepared:
                 prepared[pipeline.preparer] = pipeline.prepare(entries, frames)
             if pipeline in self._errors:
@@ -98,8 +96,3 @@ class Stream:
         with pipeline.runner.session_for_worker(self._turn, self._threads_per_session) as session:
             seen = pipeline.run(batch, session)
         return pipeline.decode(batch, seen)
-
-    def _count_reading(self, start: float) -> None:
-        seconds = perf_counter() - start
-        for pipeline in self._pipelines:
-            pipeline.timings.add(read=seconds)

@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
@@ -27,6 +27,8 @@ class PictureFile:
     origin: Path  # the file, folder or list file that was asked for
     relative: Path  # below that folder, or below the folder that holds all of a list's pictures
     error: str | None = None  # for a line of a list file that names no picture
+    # The same for the files of one folder, each time that it is searched. None for files that were named or listed.
+    search: object = field(default=None, compare=False, repr=False)
 
     @classmethod
     def named(cls, path: Path) -> "PictureFile":
@@ -43,7 +45,7 @@ def find_files(paths: Iterable[PathLike]) -> Iterator[PictureFile]:
         if isinstance(given, PictureFile):
             yield given
             continue
-        path = as_path("a picture", given)
+        path = picture_path(given)
         if is_folder(path):
             yield from _search(path)
         elif is_list_file(path):
@@ -58,6 +60,12 @@ def find_pictures(paths: Iterable[PathLike]) -> Iterator[Path]:
         if file.error:
             raise PictureError(file.error)
         yield file.path
+
+
+def picture_path(given: object) -> Path:
+    if given == "":  # which a Path would take for this whole folder
+        raise PictureError("a picture's path is empty")
+    return as_path("a picture", given)
 
 
 def is_folder(path: PathLike) -> bool:
@@ -92,10 +100,10 @@ def _search(top: Path) -> Iterator[PictureFile]:
             continue
         entered.add(real_path(folder))
         subfolders[:] = visible(subfolders)
-        below = folder.relative_to(top)
+        below, search = folder.relative_to(top), object()
         for path in filter(is_picture, (folder / file for file in visible(files))):
             found_any = True
-            yield PictureFile(path, top, below / path.name)
+            yield PictureFile(path, top, below / path.name, search=search)
     if not found_any:
         raise PictureError(f"{top}: there are no pictures in this folder")
 

@@ -18,7 +18,7 @@ from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array, PathLike, Size
 from dark2onnx.vision.finding import find_pictures as find_pictures
 from dark2onnx.vision.formats import SIGNATURE_BYTES, formats_to_try
-from dark2onnx.vision.jpeg import Jpeg
+from dark2onnx.vision.jpeg import Jpeg, decode_unclosed
 
 Picture = PathLike | Array | Image.Image | bytes | IO[bytes]
 Pictures = Picture | Iterable[Picture]
@@ -81,8 +81,6 @@ class Pages:
             # A JPEG with a flaw goes to Pillow, which accepts the harmless ones.
             if self._jpeg is None or (pixels := self._jpeg.decode()) is None:
                 return _upright(self._decode_with_pillow(number, alpha), self._image)
-            if self._jpeg.colours == "CMYK":  # only Pillow knows which way up its inks are stored
-                pixels = _to_array(_open(io.BytesIO(self._jpeg.data)), alpha)
             holder = Image.Image()
             holder.info.update(self._jpeg.metadata())
             return _upright(with_channels(pixels, 4) if alpha else pixels, holder)
@@ -94,7 +92,15 @@ class Pages:
                 image.seek(number)
         is_large = _checked_pixel_count(image.size) > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)
         with _pillow_settings() if is_large else nullcontext():
-            return _to_array(image, alpha)
+            try:
+                return _to_array(image, alpha)
+            except OSError:
+                if image.format != "JPEG" or not self._data:
+                    raise
+                pixels = decode_unclosed(self._data, lambda data: _to_array(_open(io.BytesIO(data)), alpha))
+                if pixels is None:
+                    raise
+                return pixels
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,8 +13,7 @@ from PIL import Image
 
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array
-from dark2onnx.base.values import as_path
-from dark2onnx.vision.finding import PictureFile, find_files
+from dark2onnx.vision.finding import PictureFile, find_files, picture_path
 from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.parallel import Job, in_order, usable_cores
 from dark2onnx.vision.pictures import (
@@ -44,6 +42,7 @@ class Entry:
 
     read: Callable[[], Frame]
     size: int = 0  # in bytes, once decoded
+    seconds: float = 0  # that reading it has taken so far
     sequence: object = None  # the same for the frames of one folder or video
     urgent: bool = False  # its source must not be read ahead
     live: bool = False  # it must not wait for a batch to fill
@@ -79,7 +78,7 @@ class Reader:
             return _decoded(picture)
         origin = Frame(_NO_PIXELS)
         if isinstance(picture, str | os.PathLike):
-            path = as_path("a picture", picture)
+            path = picture_path(picture)
             origin = Frame(_NO_PIXELS, os.fspath(picture), file=PictureFile.named(path))
             picture = path
         elif not isinstance(picture, Image.Image):
@@ -149,7 +148,7 @@ class Reader:
     def _pages(self, source: Any, numbers: list[int] | None = None, origin: Frame | None = None) -> Iterator[Entry]:
         """The file's bytes are read at once, because the caller may go on to replace or delete it."""
         origin, alpha = origin or Frame(_NO_PIXELS), self.channels == 4
-        sequence: object = source.parent if isinstance(source, Path) else None
+        sequence, start = origin.file and (origin.file.search or origin.file.path.parent), time.perf_counter()
         try:
             pages = open_pages(source)
         except PictureError as error:
@@ -161,11 +160,12 @@ class Reader:
         for index, number in enumerate(numbers):
             frame = replace(origin, number=index) if len(numbers) > 1 else origin
             read = partial(_decode, pages, number, alpha, frame)
-            entry = Entry(read, 3 * pages.pixel_count, sequence, again=partial(_decode_again, source, number))
+            entry = Entry(read, 3 * pages.pixel_count, sequence=sequence, again=partial(_decode_again, source, number))
             # Pages build on one another, and a Pillow image is the caller's, so neither can go to another thread.
             if len(numbers) > 1 or isinstance(source, Image.Image):
                 entry = replace(entry, read=_decoded(read()).read)
-            yield entry
+            yield replace(entry, seconds=time.perf_counter() - start)
+            start = time.perf_counter()
 
 
 def _decode(pages: Pages, number: int, alpha: bool, origin: Frame) -> Frame:
@@ -180,7 +180,7 @@ def _decode_again(source: object, number: int) -> Array:
 
 
 def _decoded(frame: Frame) -> Entry:
-    return Entry(lambda: frame, frame.pixels.nbytes, frame.path, urgent=frame.live, live=frame.live)
+    return Entry(lambda: frame, frame.pixels.nbytes, sequence=frame.path, urgent=frame.live, live=frame.live)
 
 
 def _video(source: Any) -> Iterator[Entry]:

@@ -126,7 +126,7 @@ def _interpolate(pixels: Array, rows: Array, columns: Array, image: Array) -> No
     above, left = rows.astype(np.intp), np.minimum(columns.astype(np.intp), pixels.shape[1] - 2)
     below = np.minimum(above + 1, pixels.shape[0] - 1)
     row_shares, column_shares = (rows - above).astype(np.float32)[:, None], (columns - left).astype(np.float32)
-    step = max(1, _PIXELS_AT_A_TIME // len(columns))
+    step = (_PIXELS_AT_A_TIME // len(columns)) | 1  # odd, or a band's columns would compete for one place in the cache
     for start in range(0, len(rows), step):
         band = slice(start, start + step)
         upper, lower = _neighbours(pixels, above[band], below[band], left)
@@ -143,8 +143,8 @@ def _neighbours(pixels: Array, above: Array, below: Array, left: Array) -> Array
     item_bytes = 8 if channels == 3 else 2 * channels
     pairs = np.ndarray((width - 1, len(lines) - 1), f"V{item_bytes}", lines, strides=(channels, width * channels))
     picked = np.ascontiguousarray(pairs[left]).view(np.uint8).reshape(len(left), 2, len(above), item_bytes)
-    planes = picked[..., : 2 * channels].transpose(1, 3, 2, 0).astype(np.float32, order="C")
-    return planes.reshape(2, 2, channels, len(above), len(left))
+    planes = np.ascontiguousarray(picked[..., : 2 * channels].transpose(1, 3, 2, 0))
+    return planes.astype(np.float32).reshape(2, 2, channels, len(above), len(left))
 
 
 def _blend(first: Array, second: Array, share: Array) -> Array:

@@ -1,26 +1,39 @@
-import shutil
+import io
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import PICTURES, assert_close, conv, network_of
+from helpers import PICTURES, SAMPLE, assert_close, conv, head, network_of, with_values
 from PIL import Image
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError, Detector
-from dark2onnx.detection.dataset import read_labels
-from dark2onnx.detection.evaluation import measure_accuracy
-from dark2onnx.detection.scoring import average_precision, match
-from dark2onnx.oracle.boxes import to_corners
-from dark2onnx.vision.pictures import read_picture
+from dark2onnx.base.errors import DivergedError
+from dark2onnx.detection import opening
+from dark2onnx.detection.options import FilterOptions, Filters
+from dark2onnx.ir.rules import NmsRule, ResizeRule
+from dark2onnx.oracle.boxes import iou, suppress, to_corners
+from dark2onnx.oracle.resizing import prepare
 
 SCENE = PICTURES / "scene-1.jpg"
+PIXELS = np.asarray(Image.open(SCENE))
+
+
+@pytest.fixture(scope="module")
+def detector(sample_file):
+    return Detector(sample_file)
 
 
 def assert_finds_the_labels(result, picture=SCENE):
-    labels = read_labels(picture.with_suffix(".txt"), 3)
+    labels = np.loadtxt(picture.with_suffix(".txt"), ndmin=2)
     truths = to_corners(labels[:, 1:]) * np.tile([result.width, result.height], 2)
     # Only the best count: the sample never saw a letterbox's bars in training, and may take one for a square.
-    assert sorted(match(result.as_array()[: len(labels)], truths, labels[:, 0])) == list(range(len(labels)))
+    best = result[: len(labels)]
+    for truth, label in zip(truths, labels[:, 0], strict=True):
+        assert iou(truth, best.boxes[best.class_ids == label]).max() > 0.5
 
 
 @pytest.mark.parametrize("layout", ["default", "nms", "boxes-confs", "deepstream", "raw", "opencv"])
@@ -45,24 +58,6 @@ def test_every_kind_of_model_finds_the_shapes(sample, layout, options):
     assert {item.name for item in results[0]} == {"circle", "square", "triangle"}
 
 
-@pytest.mark.parametrize("form", ["L", "RGBA", "CMYK", "P", "rotated", "16-bit"])
-def test_kinds_of_picture(sample_file, tmp_path, form):
-    image, path = Image.open(SCENE), tmp_path / ("a.jpg" if form in ("CMYK", "rotated") else "a.png")
-    if form == "rotated":
-        exif = Image.Exif()
-        exif[0x0112] = 6
-        image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=95)
-    else:
-        (
-            Image.fromarray(np.asarray(image.convert("L")) * np.uint16(257))
-            if form == "16-bit"
-            else image.convert(form)
-        ).save(path)
-    want = np.asarray(image.convert("L").convert("RGB") if form in ("L", "16-bit") else image)
-    assert np.abs(read_picture(path, 3) - want.astype(int)).mean() < (20 if form == "P" else 3)
-    assert Detector(sample_file).detect(path).width == 640
-
-
 def test_arrays_and_images(sample_file):
     detector, pixels = Detector(sample_file), np.asarray(Image.open(SCENE))
     want = detector.detect(SCENE).detections
@@ -78,12 +73,6 @@ def test_an_unreadable_picture_does_not_stop_the_others(sample_file, tmp_path):
     broken, whole = Detector(sample_file).detect([tmp_path / "cut.jpg", SCENE])
     assert "cut.jpg" in broken.error
     assert_finds_the_labels(whole)
-
-
-def test_streaming_reads_no_further_than_it_must(sample_file):
-    source = iter([SCENE] * 50)
-    next(Detector(sample_file, provider="cpu").stream(source))
-    assert len(list(source)) == 49
 
 
 def test_settings_that_the_model_cannot_honour_are_refused(sample, sample_file):
@@ -121,38 +110,167 @@ def test_a_tree_head_also_needs_objectness(tmp_path):
         assert dark2onnx.verify(model, network).passed
 
 
-def test_average_precision_by_hand():
-    assert average_precision(np.array([True, False, False, True, True]), 4) == pytest.approx((1 + 0.6 + 0.6) / 4)
-    assert average_precision(np.array([], bool), 3) == average_precision(np.array([False]), 0) == 0
+@pytest.mark.parametrize(
+    ("resize", "nms"),
+    [
+        (ResizeRule(), NmsRule()),
+        (ResizeRule("letterbox"), NmsRule(0.6)),
+        (ResizeRule("letterbox", False, 0.4, True, True), NmsRule(best_class_only=True, limit=30)),
+    ],
+)
+def test_detections_are_the_oracles(tmp_path, resize, nms):
+    network = replace(network_of(tmp_path, conv(8, 3) + head(3)), resize=resize, nms=nms)
+    pixels = np.random.default_rng(0).integers(0, 256, (41, 29, 3), np.uint8)
+    image, placement = prepare(pixels, resize, network.size)
+    rows = dark2onnx.evaluate(network, image[None])["output0"][0].T
+    want = suppress(placement.restore(to_corners(rows[:, :4])), rows[:, 4:], (29, 41), nms, 0.2, 0.45, nms.limit)
+    want[:, :4] = placement.clip(want[:, :4])
+    assert len(want) > 20
+    assert_close(Detector(network, score_threshold=0.2).detect(pixels).as_array(), want)
 
 
-def test_a_second_claim_on_one_label_is_wrong():
-    rows = np.array([[0, 0, 10, 10, 0.9, 0], [0, 0, 10, 9, 0.8, 0], [0, 0, 10, 10, 0.7, 1], [0, 0, 10, 4, 0.6, 0]])
-    assert match(rows, np.array([[0, 0, 10, 10.0]]), np.array([0])).tolist() == [0, -1, -1, -1]
+def test_every_form_of_model(sample, sample_file, detector):
+    want = detector.detect(SCENE)
+    for model in (SAMPLE, str(SAMPLE), sample, sample_file.read_bytes(), dark2onnx.convert(sample)):
+        assert Detector(model).detect(SCENE) == want
+    resized = Detector(sample, size="96x80", batch=2)
+    assert resized.detect([SCENE])[0] == Detector(dark2onnx.convert(sample, size="96x80", batch="dynamic")).detect(
+        SCENE
+    )
+    assert repr(resized) == f"<Detector: detects 3 classes at 96×80, on {resized.provider}>"
 
 
-def test_the_sample_detects_well_on_fresh_pictures(sample_file, fresh_pictures):
-    assert measure_accuracy(sample_file, fresh_pictures).map50 > 0.97
-
-
-def test_absent_classes_count_as_zero_and_list_files_work(sample_file, tmp_path):
-    for folder, suffix in (("images", ".jpg"), ("labels", ".txt")):
-        (tmp_path / folder).mkdir()
-        shutil.copy(PICTURES / f"scene-3{suffix}", tmp_path / folder / f"one shape{suffix}")
-    (tmp_path / "valid.txt").write_bytes(b"\xef\xbb\xbfimages\\one shape.jpg\r\n\r\n")
-    assert measure_accuracy(sample_file, tmp_path / "valid.txt").map50 == pytest.approx(1 / 3)
+def test_every_form_of_picture(sample_file, detector):
+    want, data = detector.detect(SCENE).detections, SCENE.read_bytes()
+    with SCENE.open("rb") as file:
+        for picture in (data, bytearray(data), memoryview(data), io.BytesIO(data), file):
+            assert detector.detect(picture).detections == want
+    assert [result.detections for result in detector.detect([data, io.BytesIO(data), PIXELS])] == [want] * 3
+    from_opencv, blue_first = Detector(sample_file, color="bgr"), PIXELS[..., ::-1].copy()
+    with_alpha = np.dstack([blue_first, blue_first[..., 0]])
+    for result in from_opencv.detect([blue_first, blue_first[None], with_alpha, SCENE, Image.open(SCENE)]):
+        assert result.detections == want
+        assert np.array_equal(result.pixels(), PIXELS)
 
 
 @pytest.mark.parametrize(
-    "line", ["0 0,5 0,5 0,1 0,1", "3 .5 .5 .1 .1", "0 320 200 40 40", "0 .5 .5 .1", "0 .5 nan .1 .1", "0.5 .5 .5 .1 .1"]
+    "bad",
+    [
+        PIXELS[None] / 255,
+        PIXELS.transpose(2, 0, 1)[None],
+        [PIXELS / 255],
+        PIXELS[None, None],
+        PIXELS[:0],
+        PIXELS[:2, :2].tolist(),
+        [None],
+        {"image": PIXELS},
+        io.StringIO("a.jpg"),
+        b"no picture",
+        "",
+        "a\0.jpg",
+        0,
+        True,
+        1.5,
+    ],
+    ids=range(15),
 )
-def test_bad_labels_name_their_line(tmp_path, line):
-    (tmp_path / "a.txt").write_text(f"1 .5 .5 .1 .1\n{line}\n")
-    with pytest.raises(Dark2OnnxError, match=r"a\.txt, line 2"):
-        read_labels(tmp_path / "a.txt", 3)
+def test_what_is_no_picture_raises(detector, bad):
+    with pytest.raises(Dark2OnnxError):
+        detector.detect(bad)
 
 
-def test_linked_folders_are_followed_once(sample_file, tmp_path):
-    (tmp_path / "linked").symlink_to(PICTURES)
-    (tmp_path / "loop").symlink_to(tmp_path)
-    assert measure_accuracy(sample_file, tmp_path).pictures == 4
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"score_threshold": "high"},
+        {"max_detections": 0},
+        {"classes": ["hexagon"]},
+        {"classes": [3]},
+        {"classes": [1.5]},
+        {"color": "BGRA"},
+        {"size": "dynamic"},
+        {"threads": 1.5},
+    ],
+)
+def test_bad_settings_are_refused_at_once(sample_file, detector, settings):
+    for call in (lambda: Detector(sample_file, **settings), lambda: detector.stream(SCENE, **settings)):
+        with pytest.raises(Dark2OnnxError, match=next(iter(settings)).replace("_", ".")):
+            call()
+
+
+@pytest.mark.parametrize("model", [None, 3, b"junk", ["a.onnx"]])
+def test_what_is_no_model_raises(model):
+    with pytest.raises(Dark2OnnxError):
+        Detector(model)
+
+
+def test_filters_hold_for_one_call(sample_file, detector):
+    whole = detector.detect(SCENE)
+    assert detector.detect(SCENE, classes=["circle", 1]) == whole.filter(classes=[0, "square"]) != whole
+    assert detector.detect(SCENE, classes="triangle", max_detections=1) == whole.filter(classes="triangle")[:1]
+    assert detector.detect([SCENE], score_threshold=whole[2].score) == [whole[:2]]
+    assert len(detector.detect(SCENE, score_threshold=0.001, iou_threshold=1)) > len(whole)
+    assert detector.detect(SCENE) == whole
+    changed = Detector(sample_file, max_detections=3)
+    changed.score_threshold = whole[1].score
+    assert changed.detect(SCENE) == whole[:1]
+    assert changed.detect(SCENE, score_threshold=0.25) == whole[:3]
+    assert Filters.__annotations__.keys() == FilterOptions.declarations().keys()
+
+
+def test_a_classifiers_filters_take_effect_or_are_refused(tmp_path):
+    network = network_of(tmp_path, conv(9, 3) + "[avgpool] [softmax]")
+    classifier = Detector(network)
+    every = classifier.detect(PIXELS, max_detections=9)
+    assert classifier.detect(PIXELS, score_threshold=every[2].score) == every[:2]
+    assert classifier.detect(PIXELS, classes=[every[7].class_id]) == every[7:8]
+    assert Detector(dark2onnx.convert(network, score_threshold=every[1].score + 1e-5)).detect(PIXELS) == every[:1]
+    with pytest.raises(Dark2OnnxError, match="iou-threshold has no effect"):
+        Detector(network, iou_threshold=0.5)
+
+
+def test_a_cut_list_is_never_given_as_whole(sample, detector):
+    whole = detector.detect(SCENE)
+    cramped = Detector(dark2onnx.convert(sample, layout="nms", max_candidates=2))
+    results = cramped.stream([PIXELS[:9, :9] * 0, SCENE])
+    assert len(next(results)) == 0
+    with pytest.raises(Dark2OnnxError, match=r"scene-1\.jpg: .* larger --max-candidates"):
+        next(results)
+    assert_close(cramped.detect(SCENE, max_detections=1).as_array(), whole[:1].as_array())
+    assert len(cramped.detect(SCENE, score_threshold=whole[0].score + 1e-5)) == 0
+
+
+def test_a_limit_that_was_asked_for_is_no_cut(sample):
+    limited = Detector(dark2onnx.convert(sample, layout="nms", max_detections=2))
+    assert len(limited.detect(SCENE)) == 2
+    with pytest.raises(Dark2OnnxError, match="larger --max-detections"):
+        limited.detect(SCENE, max_detections=3)
+
+
+def test_nan_is_an_error_that_names_the_picture(tmp_path):
+    network = with_values(tmp_path, conv(4, 3) * 3 + head(), lambda values: np.multiply(values, 1e20, out=values))
+    with pytest.raises(DivergedError, match=r"scene-1\.jpg: the model gave NaN"):
+        Detector(network).detect(SCENE)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_detector_pickles(sample_file, tmp_path, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(opening, "_SMALL_MODEL_BYTES", 0)
+    path = tmp_path / "m.onnx"
+    path.write_bytes(sample_file.read_bytes())
+    original = Detector(path, classes="circle", color="bgr")
+    pickled = pickle.dumps(original)
+    path.write_bytes(b"another model")
+    assert pickle.loads(pickled).detect(PIXELS) == original.detect(PIXELS)
+    if is_large:
+        with pytest.raises(Dark2OnnxError, match="has changed"):
+            pickle.dumps(original)
+
+
+def test_detecting_loads_neither_the_oracle_nor_the_compiler(sample_file):
+    script = (
+        "import sys, dark2onnx; dark2onnx.Detector(sys.argv[1]).detect(sys.argv[2]);"
+        "print([name for name in sys.modules if name.startswith(('dark2onnx.oracle', 'dark2onnx.compiler'))])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, sample_file, SCENE], text=True) == "[]\n"

@@ -1,0 +1,176 @@
+import itertools
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import PICTURES, assert_close, conv, head, network_of, with_values
+from PIL import Image, ImageSequence
+
+import dark2onnx
+from dark2onnx import Dark2OnnxError, Detector
+from dark2onnx.base.errors import DivergedError
+from dark2onnx.detection import opening
+from dark2onnx.detection.detector import stream_together
+from dark2onnx.vision import parallel, pictures
+from dark2onnx.vision.frames import Frame
+
+SCENES = sorted(PICTURES.glob("*.jpg"))
+FRAMES = [np.asarray(Image.open(path).resize((200, 150))) for path in SCENES]
+
+
+@pytest.fixture(scope="module")
+def detector(sample):
+    return Detector(sample, provider="cpu", threads=3)
+
+
+@pytest.fixture(scope="module")
+def batched(sample):
+    return Detector(sample, provider="cpu", threads=3, batch=3)
+
+
+def assert_same(results, wanted):
+    for result, want in zip(results, wanted, strict=True):
+        assert_close(result.as_array(), want.as_array())
+
+
+def counted(items, taken):
+    for item in items:
+        taken.append(item)
+        yield item
+
+
+def test_a_long_stream_keeps_its_order_on_sessions_of_its_own(sample):
+    detector = Detector(sample, provider="cpu", threads=3)
+    want = [detector.detect(path) for path in SCENES]
+    detector._pipeline.runner._seconds_until_worthwhile = 0
+    assert_same(detector.stream(SCENES * 10), want * 10)
+    assert 1 <= len(detector._pipeline.runner._idle) <= 3
+    assert detector.timings.pictures == 44 and min(detector.timings.as_dict().values()) > 0
+
+
+def test_files_are_read_a_bounded_way_ahead(detector, monkeypatch):
+    for most_bytes, ahead in ((parallel._MOST_BYTES, 6), (0, 0)):
+        monkeypatch.setattr(parallel, "_MOST_BYTES", most_bytes)
+        taken, threads = [], threading.active_count()
+        results = detector.stream(counted(itertools.cycle(SCENES), taken))
+        next(results)
+        assert len(taken) == 1
+        list(itertools.islice(results, 9))
+        assert len(taken) == 10 + ahead
+        results.close()
+        assert threading.active_count() == threads
+
+
+def test_no_result_waits_for_a_later_frame_of_a_generator_or_live_source(detector, batched):
+    for chosen, frames in ((detector, FRAMES), (batched, [Frame(pixels, live=True) for pixels in FRAMES])):
+        taken = []
+        assert [len(taken) for _ in chosen.stream(counted(frames, taken))] == [1, 2, 3, 4]
+
+
+def test_no_result_waits_for_files_that_are_still_arriving(batched):
+    taken = []
+    arriving = (time.sleep(0.06) or path for path in SCENES[:3])
+    assert [len(taken) for _ in batched.stream(counted(arriving, taken))] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("kind", ["array", "batch", "list", "image", "file", "bytes"])
+def test_frames_stay_apart_when_the_caller_reuses_its_buffer(detector, batched, tmp_path, kind):
+    buffer, image, path, data = np.empty_like(FRAMES[0]), Image.new("RGB", (200, 150)), tmp_path / "a.bmp", bytearray()
+
+    def reusing():
+        for pixels in FRAMES * 2:
+            buffer[:] = pixels
+            image.paste(Image.fromarray(pixels))
+            image.save(path)
+            data[:] = path.read_bytes()
+            yield dict(array=buffer, batch=buffer[None], list=[buffer], image=image, file=path, bytes=data)[kind]
+
+    for chosen in (detector, batched):
+        assert_same(chosen.stream(reusing()), detector.detect(FRAMES * 2))
+
+
+def test_what_came_before_a_failure_is_given_first(detector, batched):
+    def failing():
+        yield from SCENES * 2
+        raise RuntimeError("the source broke")
+
+    for chosen in (detector, batched):
+        results = []
+        with pytest.raises(RuntimeError, match="the source broke"):
+            results.extend(chosen.stream(failing()))
+        assert [result.path for result in results] == [str(path) for path in SCENES * 2]
+
+
+def test_threads_may_share_a_detector(detector):
+    want = [detector.detect(pixels, max_detections=1 + index) for index, pixels in enumerate(FRAMES)]
+
+    def work(index):
+        return [detector.detect(FRAMES[index], max_detections=1 + index), *detector.stream(FRAMES)]
+
+    with ThreadPoolExecutor(4) as pool:
+        for index, results in enumerate(pool.map(work, list(range(4)) * 4)):
+            assert_same(results, [want[index % 4], *detector.detect(FRAMES)])
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".tif", ".png", ".webp"])
+def test_every_frame_of_a_file_is_given(detector, tmp_path, suffix):
+    path, images = tmp_path / f"a{suffix}", [Image.fromarray(pixels) for pixels in FRAMES]
+    images[0].save(path, save_all=True, append_images=images[1:])
+    want = detector.detect([page.convert("RGB") for page in ImageSequence.Iterator(Image.open(path))])
+    for several in (tmp_path, [path], [path.read_bytes()], [Image.open(path)]):
+        results = detector.detect(several)
+        assert [result.frame for result in results] == [0, 1, 2, 3]
+        assert_same(results, want)
+    assert_same(detector.stream(ImageSequence.Iterator(Image.open(path))), want)
+    assert detector.detect([path])[1].draw() == want[1].draw()
+    for one in (path, Image.open(path)):
+        with pytest.raises(Dark2OnnxError, match="has 4 frames"):
+            detector.detect(one)
+
+
+def test_a_list_files_missing_picture_does_not_stop_the_others(detector, tmp_path):
+    (tmp_path / "valid.txt").write_text(f"{SCENES[1]}\n{PICTURES / 'gone.jpg'}\n{SCENES[0]}\n")
+    first, missing, last = detector.detect(tmp_path / "valid.txt")
+    assert (first, last) == (detector.detect(SCENES[1]), detector.detect(SCENES[0]))
+    assert "valid.txt, line 2: no such picture" in missing.error
+
+
+def test_a_recurrent_model_sees_the_frames_in_order(tmp_path):
+    network = network_of(tmp_path, "[crnn] output=4 hidden=4 size=3 pad=1 activation=leaky" + head())
+    detector, folder = Detector(network, threads=3, max_detections=5), tmp_path / "frames"
+    folder.mkdir()
+    paths = [shutil.copy(scene, folder / f"{number}.jpg") for scene, number in zip(SCENES, (8, 9, 10, 11), strict=True)]
+    sequence = [detector.detect(path) for path in paths]
+    assert detector.recurrent and detector.detect(paths[0]) != sequence[0]
+    assert list(detector.stream([folder, folder], separate=True)) == sequence * 2
+    detector.reset()
+    both = detector.detect([folder, folder])
+    assert both[:4] == sequence != both[4:]
+    for result in detector.stream([paths[0]] * 6):  # so nothing may have run ahead
+        detector.reset()
+        last = result
+    assert last == sequence[0]
+    with pytest.raises(Dark2OnnxError, match="recurrent"):
+        Detector(network, batch=2)
+
+
+def test_several_detectors_read_once_and_outlast_one_that_fails(detector, batched, tmp_path, monkeypatch):
+    diverged = with_values(tmp_path, conv(4, 3) * 3 + head(), lambda values: np.multiply(values, 1e20, out=values))
+    want, read, read_file = detector.detect(SCENES), [], pictures._read_file
+    monkeypatch.setattr(pictures, "_read_file", lambda path: read.append(path) or read_file(path))
+    first, failed, last = zip(*stream_together([detector, Detector(diverged), batched], PICTURES), strict=True)
+    assert read == SCENES
+    assert_same(first + last, want * 2)
+    assert all(isinstance(error, DivergedError) for error in failed)
+
+
+@pytest.mark.parametrize(("kind", "sides"), [("float", {"width": 96, "height": 64}), ("picture", {})])
+def test_the_session_is_told_the_batch_and_size(sample, monkeypatch, kind, sides):
+    told, session = [], opening.Session
+    monkeypatch.setattr(opening, "Session", lambda *given, **named: told.append(named) or session(*given, **named))
+    model = dark2onnx.convert(sample, batch="dynamic", input=kind, size="dynamic" if sides else None)
+    Detector(model, batch=5, size="96x64" if sides else None)
+    assert told[0]["usual_dims"] == {"batch": 5, **sides}
