@@ -60,7 +60,7 @@ def stream_on_ray(
     options, proto, named = DetectOptions(**settings), read_model(model), list(pictures)
     if any(map(is_video, named)):
         raise OptionError("--ray takes pictures, and not videos")
-    if settings.get("device") is not None:
+    if options.device is not None:
         raise OptionError("--device has no effect with --ray, which gives each worker a GPU")
     if len(inputs_of(proto)) > 1:
         raise OptionError("--ray cannot run a recurrent model, whose frames must follow one another")

@@ -172,7 +172,7 @@ class Detector:
         return replace(self._options, **given)
 
     def _cores(self) -> int:
-        return self._options.threads or usable_cores()
+        return self._pipeline.runner.session.threads or usable_cores()
 
 
 def stream_together(detectors: Sequence[Detector], pictures: Inputs) -> Generator[list[Outcome], None, None]:

@@ -27,7 +27,6 @@ from dark2onnx.model.readable import readable
 from dark2onnx.runtime.providers import providers_to_try
 from dark2onnx.runtime.session import Session
 
-_SOURCE_SUFFIXES = (".cfg", ".weights", ".wts", ".pt", ".pth", ".pkl", ".npz")
 _BATCH_ON_GPU = 8
 # A model may be opened once for each thread if its weights and the values of a run take less than this.
 _SMALL_MODEL_BYTES = 128 << 20
@@ -54,9 +53,10 @@ def keep_model(model: Model | Network, options: DetectOptions) -> KeptModel:
     """The model in a layout that holds all its boxes. A source or Network is compiled, in float32."""
     path = as_path("model", model) if isinstance(model, str | os.PathLike) else None
     notes: tuple[str, ...] = ()
-    if isinstance(model, Network) or (path and path.suffix.lower() in _SOURCE_SUFFIXES):
-        given, notes = _compile(path or model, options)  # type: ignore[arg-type]
-        path = None
+    if isinstance(model, Network):
+        given, notes = _compile(model, options)
+    elif path and _is_source(path):
+        (given, notes), path = _compile(path, options), None
     else:
         given = read_model(model)
     proto = readable(given)
@@ -69,6 +69,14 @@ def keep_model(model: Model | Network, options: DetectOptions) -> KeptModel:
     if path and proto is given:
         return KeptModel(path.absolute(), info, weight_bytes, notes, _version_of(path))
     return KeptModel(proto, info, weight_bytes, notes)
+
+
+def _is_source(path: Path) -> bool:
+    if path.suffix == ".onnx":  # without waiting for the front ends to load
+        return False
+    from dark2onnx.frontends import SOURCE_SUFFIXES
+
+    return path.suffix.lower() in SOURCE_SUFFIXES
 
 
 def _compile(source: Path | Network, options: DetectOptions) -> tuple[onnx.ModelProto, tuple[str, ...]]:
@@ -102,7 +110,7 @@ def open_stages(kept: KeptModel, options: DetectOptions) -> tuple[Preparer, Runn
         return 1 if is_recurrent else batch
 
     settings = options.keywords(RunOptions)
-    expected, *_ = providers_to_try(options.provider, settings.get("device"), info)[0]
+    expected, *_ = providers_to_try(options.provider, options.device, info)[0]
     usual_dims = {"batch": batch_on(expected.is_gpu), **preparer.usual_dims}
     start = perf_counter()
     session = Session(kept.model, usual_dims=usual_dims, **settings)
@@ -111,7 +119,7 @@ def open_stages(kept: KeptModel, options: DetectOptions) -> tuple[Preparer, Runn
     is_small = kept.weight_bytes + run_bytes < _SMALL_MODEL_BYTES and not preparer.growth
     open_another = partial(Session, kept.model, session.provider, usual_dims=usual_dims)
     runner = Runner(info, session, batch, open_another if is_small and not session.is_gpu else None, seconds)
-    return replace(preparer, channels_last=getattr(session, "channels_last", False)), runner
+    return replace(preparer, channels_last=session.channels_last), runner
 
 
 def _chosen_size(info: ModelInfo, options: DetectOptions) -> Size | None:

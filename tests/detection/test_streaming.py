@@ -80,13 +80,15 @@ def test_no_result_waits_for_files_that_are_still_arriving(batched):
 def test_frames_stay_apart_when_the_caller_reuses_its_buffer(detector, batched, tmp_path, kind):
     buffer, image, path, data = np.empty_like(FRAMES[0]), Image.new("RGB", (200, 150)), tmp_path / "a.bmp", bytearray()
 
+    forms = {"array": buffer, "batch": buffer[None], "list": [buffer], "image": image, "file": path, "bytes": data}
+
     def reusing():
         for pixels in FRAMES * 2:
             buffer[:] = pixels
             image.paste(Image.fromarray(pixels))
             image.save(path)
             data[:] = path.read_bytes()
-            yield dict(array=buffer, batch=buffer[None], list=[buffer], image=image, file=path, bytes=data)[kind]
+            yield forms[kind]
 
     for chosen in (detector, batched):
         assert_same(chosen.stream(reusing()), detector.detect(FRAMES * 2))
