@@ -15,6 +15,7 @@ class Precision:
     weight_tolerance: float | None = None
     is_reduced: bool = True
     is_quantised: bool = False  # it has Q/DQ pairs, whose ranges come from calibration pictures
+    lowest_opset: int = 11
     deepstream_mode: int | None = None  # nvinfer's network-mode, if it has one
 
 
@@ -23,9 +24,9 @@ PRECISIONS: dict[str, Precision] = {
     for precision in (
         Precision(name="fp32", tolerance=1e-4, layer_allowance=2, is_reduced=False, deepstream_mode=0),
         Precision(name="fp16", tolerance=3e-2, layer_allowance=1, deepstream_mode=2),
-        Precision(name="bf16", tolerance=0.15, layer_allowance=1, weight_tolerance=0.02),
+        Precision(name="bf16", tolerance=0.15, layer_allowance=1, weight_tolerance=0.02, lowest_opset=13),
         Precision(
-            name="int8", tolerance=0.5, layer_allowance=1.5, weight_tolerance=0.1, is_quantised=True, deepstream_mode=1
+            name="int8", tolerance=0.5, layer_allowance=1.5, weight_tolerance=0.1, is_quantised=True, lowest_opset=13, deepstream_mode=1
         ),
     )
 }

@@ -45,7 +45,8 @@ class Calibration:
         self._picture = _images(graph).name if network.size else None
         self._outputs: dict[str, str] = {}
         self._runs: dict[str, list[Array]] = {}
-        for name, tensor in _measured_tensors(graph).items():
+        # ONNX Runtime computes the last output first. In this order it can free each tensor before it makes the next.
+        for name, tensor in reversed(_measured_tensors(graph).items()):
             by_channel = emit("Reshape", tensor, [0, 0, -1])
             figures = emit("Concat", *(emit(op, by_channel, axes=[2]) for op in _REDUCTIONS), axis=2)
             graph.outputs.append(typed(figures, [None, None, len(_REDUCTIONS)]))

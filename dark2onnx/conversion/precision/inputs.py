@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from itertools import islice
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from dark2onnx.ir.network import Network
 from dark2onnx.model.options import Options
 from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.vision.finding import find_pictures
-from dark2onnx.vision.parallel import Job, in_order, usable_cores
-from dark2onnx.vision.pictures import read_picture, synthetic_picture
+from dark2onnx.vision.pictures import synthetic_picture
+from dark2onnx.vision.reading import read_all
 from dark2onnx.vision.resizing import as_input, prepare
 
 Feed = Mapping[str, Array]
@@ -24,7 +23,6 @@ Feed = Mapping[str, Array]
 _BFLOPS_A_PASS = 4000
 _FEWEST_PICTURES, _MOST_PICTURES = 32, 128
 _SYNTHETIC_PICTURES = 4
-_MOST_READERS = 8
 
 
 class Inputs:
@@ -59,15 +57,15 @@ class Inputs:
 def _pictures(network: Network, size: Size, options: Options) -> list[Array]:
     channels = network.input_shape[0]
 
-    def fitted(picture: Path | Array) -> Array:
-        return prepare(read_picture(picture, channels), network.resize, size)[0].astype(np.float16)
+    def fitted(pixels: Array) -> Array:
+        return prepare(pixels, network.resize, size)[0].astype(np.float16)
 
     if options.calibration is None:
         return [fitted(synthetic_picture(seed, size, channels)) for seed in range(_SYNTHETIC_PICTURES)]
     found = list(find_pictures([options.calibration]))
     most = int(np.clip(_BFLOPS_A_PASS / max(summarise(network).bflops, 1), _FEWEST_PICTURES, _MOST_PICTURES))
-    jobs = (Job(partial(fitted, found[index]), size=0, urgent=False) for index in _spread(len(found), most))
-    return list(in_order(jobs, min(options.threads or usable_cores(), _MOST_READERS)))
+    frames = read_all([found[index] for index in _spread(len(found), most)], channels, fitted, options.threads)
+    return list(islice(frames, most))  # one file may hold many
 
 
 def _spread(count: int, most: int) -> list[int]:
