@@ -11,8 +11,10 @@ class Precision:
     name: PrecisionName
     tolerance: float  # of `verify`, for the outputs
     layer_allowance: float  # the limit for inner layers, in tolerances. No sigmoid squashes their rounding
-    # The limit for one layer's weights, where so much rounding adds up that a wrong layer could hide in it.
+    # Where so much rounding adds up that a wrong layer could hide in it, each is also checked by itself. These are the
+    # limits for its weights alone, and for the layer as it runs.
     weight_tolerance: float | None = None
+    single_layer_tolerance: float | None = None
     is_reduced: bool = True
     is_quantised: bool = False  # it has Q/DQ pairs, whose ranges come from calibration pictures
     lowest_opset: int = 11
@@ -24,9 +26,23 @@ PRECISIONS: dict[str, Precision] = {
     for precision in (
         Precision(name="fp32", tolerance=1e-4, layer_allowance=2, is_reduced=False, deepstream_mode=0),
         Precision(name="fp16", tolerance=3e-2, layer_allowance=1, deepstream_mode=2),
-        Precision(name="bf16", tolerance=0.15, layer_allowance=1, weight_tolerance=0.02, lowest_opset=13),
         Precision(
-            name="int8", tolerance=0.5, layer_allowance=1.5, weight_tolerance=0.1, is_quantised=True, lowest_opset=13, deepstream_mode=1
+            name="bf16",
+            tolerance=0.15,
+            layer_allowance=3,
+            weight_tolerance=0.02,
+            single_layer_tolerance=0.03,
+            lowest_opset=13,
+        ),
+        Precision(
+            name="int8",
+            tolerance=0.5,
+            layer_allowance=2,
+            weight_tolerance=0.1,
+            single_layer_tolerance=0.3,
+            is_quantised=True,
+            lowest_opset=13,
+            deepstream_mode=1,
         ),
     )
 }

@@ -33,7 +33,7 @@ class Statistics:
         """
         if self.bounds:
             return self.bounds
-        headroom = 1 + 1 / len(self.lows)
+        headroom = 1 + 0.5 / len(self.lows)
         low, high = float(self.lows.min(axis=1).mean()), float(self.highs.max(axis=1).mean())
         return min(low, 0) * headroom, max(high, 0) * headroom
 

@@ -1,6 +1,6 @@
 """Measures each channel of a graph's inner tensors, inside the graph, so that no large tensor leaves the runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -12,9 +12,11 @@ from dark2onnx.compiler.passes.body import body_nodes, data_inputs
 from dark2onnx.compiler.passes.int8_pairs import Statistics
 from dark2onnx.compiler.passes.to_float16 import HALF_OPS
 from dark2onnx.compiler.surgery import Tensor, is_constant, producer, scope_of, typed
+from dark2onnx.conversion.precision.agreement import Values
 from dark2onnx.ir.network import Network
 
 _REDUCTIONS = ("ReduceMin", "ReduceMax", "ReduceMean")
+_SYNTHETIC_SHARE = 0.6  # their hard edges give larger extremes than photographs do, and spanning all costs accuracy
 
 
 def _measured_tensors(graph: gs.Graph) -> dict[str, Tensor]:
@@ -38,32 +40,41 @@ def _images(graph: gs.Graph) -> Tensor:
 
 
 class Calibration:
-    """Adds outputs to a graph, and collects them from each run of it."""
+    """Adds outputs to a graph, and collects them from its runs."""
 
     def __init__(self, graph: gs.Graph, network: Network) -> None:
         emit = Emitter(graph, "calibration")
-        self._picture = _images(graph).name if network.size else None
+        self._images = _images(graph).name if network.size else None
         self._outputs: dict[str, str] = {}
-        self._runs: dict[str, list[Array]] = {}
         # ONNX Runtime computes the last output first. In this order it can free each tensor before it makes the next.
         for name, tensor in reversed(_measured_tensors(graph).items()):
             by_channel = emit("Reshape", tensor, [0, 0, -1])
             figures = emit("Concat", *(emit(op, by_channel, axes=[2]) for op in _REDUCTIONS), axis=2)
             graph.outputs.append(typed(figures, [None, None, len(_REDUCTIONS)]))
-            self._outputs[name], self._runs[name] = figures.name, []
+            self._outputs[name] = figures.name
+        self._runs: list[dict[str, Array]] = []
 
-    def collect(self, results: Mapping[str, Array]) -> None:
-        for name, output in self._outputs.items():
-            self._runs[name].append(results[output])
+    def collect(self, results: Values) -> Values:
+        """Keep the figures of one run, and pass its results on."""
+        self._runs.append(self._figures(results))
+        return results
 
-    def statistics(self) -> dict[str, Statistics]:
-        """By tensor name."""
-        return {name: _statistics(runs, name == self._picture) for name, runs in self._runs.items()}
+    def statistics(self, synthetic: Iterable[Values] = ()) -> dict[str, Statistics]:
+        """By tensor name.
 
+        Ranges from dark or plain pictures alone would clip any livelier one, so each picture's extremes are widened
+        to a share of those in the runs on `synthetic` pictures.
+        """
+        others, found = list(map(self._figures, synthetic)), {}
+        for name in self._outputs:
+            lows, highs, means = np.concatenate([run[name] for run in self._runs]).transpose(2, 0, 1)
+            for run in others:
+                lows = np.minimum(lows, _SYNTHETIC_SHARE * run[name][..., 0].min(axis=0))
+                highs = np.maximum(highs, _SYNTHETIC_SHARE * run[name][..., 1].max(axis=0))
+            if not np.isfinite([lows, highs, means]).all():
+                raise AccuracyError("the network gives NaN or infinity in float32, so its precision cannot be reduced")
+            found[name] = Statistics(lows, highs, means, (0, 1) if name == self._images else None)
+        return found
 
-def _statistics(runs: Sequence[Array], is_picture: bool) -> Statistics:
-    figures = np.concatenate(runs)
-    if not np.isfinite(figures).all():
-        raise AccuracyError("the network gives NaN or infinity in float32 already, so its precision cannot be reduced")
-    lows, highs, means = figures.transpose(2, 0, 1)
-    return Statistics(lows, highs, means, (0, 1) if is_picture else None)
+    def _figures(self, results: Values) -> dict[str, Array]:
+        return {name: results[output] for name, output in self._outputs.items()}

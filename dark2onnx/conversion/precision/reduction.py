@@ -1,6 +1,6 @@
 """Brings a float32 graph to float16, bfloat16 or INT8, as far as its answers hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,7 +22,7 @@ from dark2onnx.compiler.surgery import nodes_of, scope_of
 from dark2onnx.conversion.precision.agreement import Agreement
 from dark2onnx.conversion.precision.calibration import Calibration
 from dark2onnx.conversion.precision.inputs import Feed, Inputs
-from dark2onnx.conversion.precision.trials import Rewrite, Trials, Values
+from dark2onnx.conversion.precision.trials import Rewrite, Trials
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options import Options
@@ -53,8 +53,8 @@ class _Method:
 
     nodes: Sequence[gs.Node]  # those that can be converted
     rewrite: Rewrite
-    trial: Rewrite  # the same, or an imitation where the CPU would hide the rounding
-    runs_on: ProviderName
+    imitation: Rewrite  # shows the rounding on any CPU provider
+    runs_on: ProviderName | None = None  # where this machine can check the real thing, if the imitation will not do
 
 
 class Reducer:
@@ -95,16 +95,19 @@ class Reducer:
         trials = self._trials(graph, info)
         agreement, statistics = self._measure(trials)
         method = _method(graph, options, provider, statistics)
-        trials = replace(trials, provider=method.runs_on)
 
-        def loss_of(variant: gs.Graph) -> float:
-            return agreement.loss(trials.values(variant))
+        def loss_of(chosen: set[str]) -> float:
+            if method.runs_on:
+                return agreement.loss(
+                    replace(trials, provider=method.runs_on).values(trials.variant(method.rewrite, chosen))
+                )
+            return agreement.loss(trials.values(trials.variant(method.imitation, chosen)))
 
         nodes, findings = method.nodes, {}
         if options.precision == "fp16":
             nodes, findings["rounding"] = _within_tolerance(trials, method)
         is_held_to_loss = options.precision != "fp16" or self._options.calibration is not None
-        chosen, loss = trials.most_that_pass(method.trial, nodes, loss_of, max_loss if is_held_to_loss else np.inf)
+        chosen, loss = trials.most_that_pass(method.imitation, nodes, loss_of, max_loss if is_held_to_loss else np.inf)
         if not chosen:
             raise AccuracyError(
                 f"no layer can be {options.precision} within --max-loss {max_loss:g}. Raise it, or use more bits"
@@ -131,38 +134,34 @@ class Reducer:
         key = tuple(trials.graph.tensors())
         if self._agreement is None or key not in self._statistics:
             calibration = Calibration(measuring := trials.variant(), self._network)
-
-            def collecting() -> Iterator[Values]:
-                for values in trials.values(measuring):
-                    calibration.collect(values)
-                    yield values
-
-            self._agreement = Agreement(self._network, collecting())
-            self._statistics[key] = calibration.statistics()
+            run = trials.open(measuring)
+            self._agreement = Agreement(
+                self._network, (calibration.collect(run(feed)) for feed in self._inputs.feeds())
+            )
+            self._statistics[key] = calibration.statistics(synthetic=map(run, self._inputs.synthetic_feeds()))
         return self._agreement, self._statistics[key]
 
 
 def _method(graph: gs.Graph, options: Options, provider: ProviderName, statistics: Mapping[str, Statistics]) -> _Method:
     if options.precision == "fp16":
         peaks = {name: item.peak for name, item in statistics.items()}
-        return _Method(half_nodes(graph, peaks), to_float16, round_to_float16, cpu_provider())
+        return _Method(half_nodes(graph, peaks), to_float16, round_to_float16)
     has_openvino = not missing_for("openvino")
     if options.precision == "bf16":
         if not (layers := inner_layers(graph)):
             raise OptionError(
                 "nothing here can be bfloat16: only layers that feed another weighted layer can. Use fp16"
             )
-        if has_openvino and has_bfloat16(openvino().Core()):
-            return _Method(layers, to_bfloat16, to_bfloat16, "openvino")
-        return _Method(layers, to_bfloat16, round_to_bfloat16, cpu_provider())
+        is_native = has_openvino and has_bfloat16(openvino().Core())
+        return _Method(layers, to_bfloat16, round_to_bfloat16, "openvino" if is_native else None)
     if not (convs := [node for node in inner_layers(graph) if node.op == "Conv"]):
         raise OptionError("nothing here can be INT8: only convolutions that feed another weighted layer can. Use fp16")
     if provider == "openvino":
         # Its kernels can give float32 sums, so the last convolutions need not be left out.
         rewrite = bound(to_int8_openvino, statistics=statistics)
-        return _Method(list(nodes_of(graph, "Conv")), rewrite, rewrite, provider if has_openvino else cpu_provider())
+        return _Method(list(nodes_of(graph, "Conv")), rewrite, rewrite, provider if has_openvino else None)
     rewrite = bound(to_int8_tensorrt if options.for_gpu else to_int8_onnxruntime, statistics=statistics)
-    return _Method(convs, rewrite, rewrite, cpu_provider())
+    return _Method(convs, rewrite, rewrite)
 
 
 def _within_tolerance(trials: Trials, method: _Method) -> tuple[list[gs.Node], str]:
@@ -170,13 +169,13 @@ def _within_tolerance(trials: Trials, method: _Method) -> tuple[list[gs.Node], s
     network = trials.network
     reference = list(trials.values(trials.variant(), _FLOAT16_PICTURES))
 
-    def error(variant: gs.Graph) -> float:
-        runs = zip(trials.values(variant, _FLOAT16_PICTURES), reference, strict=True)
+    def error(chosen: set[str]) -> float:
+        runs = zip(trials.values(trials.variant(method.imitation, chosen), _FLOAT16_PICTURES), reference, strict=True)
         return max(_result_error(network, got, want) for got, want in runs)
 
     # Half of verify's tolerance is left for other pictures, and for a GPU's own order of summing.
     limit = trials.info.options.numbers.tolerance / 2
-    chosen, measured = trials.most_that_pass(method.trial, method.nodes, error, limit)
+    chosen, measured = trials.most_that_pass(method.imitation, method.nodes, error, limit)
     if not chosen:
         raise AccuracyError(f"no layer can be float16 within an error of {limit:g}. Use --precision fp32")
     return [node for node in method.nodes if node.name in chosen], f"error {measured:.1e} against float32"

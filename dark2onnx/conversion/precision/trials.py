@@ -1,6 +1,6 @@
 """Runs variants of one graph on the same pictures, and finds the fewest layers that must stay in float32."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,8 @@ from dark2onnx.base.types import Array
 from dark2onnx.compiler.export import export
 from dark2onnx.compiler.passes.mish_without_softplus import mish_without_softplus
 from dark2onnx.compiler.surgery import is_constant, nodes_of, scope_of, tidy
-from dark2onnx.conversion.precision.inputs import Inputs
+from dark2onnx.conversion.precision.agreement import Values
+from dark2onnx.conversion.precision.inputs import Feed, Inputs
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options.running import ProviderName
@@ -19,7 +20,6 @@ from dark2onnx.oracle.layouts import network_input
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification.layers import as_value, tensors_by_value
 
-Values = dict[str, Array]
 Rewrite = Callable[[gs.Graph, Collection[str]], int]  # converts the named nodes
 
 # Ranking the layers runs the network once for each group of them, so large networks get fewer groups and pictures.
@@ -45,54 +45,57 @@ class Trials:
             rewrite(graph, chosen)
         return graph
 
-    def values(self, variant: gs.Graph, pictures: int | None = None) -> Iterator[Values]:
-        """For each feed: the outputs, the images, the heads' inputs and the result decoded from those.
+    def open(self, variant: gs.Graph) -> Callable[[Feed], Values]:
+        """Gives the outputs for a feed, with the images, the heads' inputs and the result decoded from those.
 
         This uses the variant up.
         """
         network, options = self.network, self.info.options
-        session, ends = self._open(variant)
-        for feed in self.inputs.feeds(pictures):
+        tidy(variant)
+        has_weights = all(is_constant(conv.inputs[1]) for conv in nodes_of(variant, "Conv"))
+        if self.provider == "cpu" and has_weights and mish_without_softplus(variant):
+            tidy(variant)
+        model = export(variant, options)
+        tensors = tensors_by_value(model, network, self.info)
+        ends = {value: tensors[value] for value in network.last_maps}
+        session = Session(model, self.provider, threads=options.threads, expose=list(ends.values()))
+
+        def run(feed: Feed) -> Values:
             images, _ = network_input(network, options, feed[options.input_name])
             results = session.run(feed)
             known = {v: as_value(results[name], name, (len(images), *network.shapes[v])) for v, name in ends.items()}
-            yield results | compute(network, {INPUT: images, **known}, [network.output, INPUT, *known])
+            return results | compute(network, {INPUT: images, **known}, [network.output, INPUT, *known])
 
-    def _open(self, variant: gs.Graph) -> tuple[Session, dict[str, str]]:
-        """Also gives the tensor that holds each of the network's last maps."""
-        tidy(variant)
-        if (
-            self.provider == "cpu"
-            and all(is_constant(conv.inputs[1]) for conv in nodes_of(variant, "Conv"))
-            and mish_without_softplus(variant)
-        ):
-            tidy(variant)
-        model = export(variant, self.info.options)
-        tensors = tensors_by_value(model, self.network, self.info)
-        ends = {value: tensors[value] for value in self.network.last_maps}
-        return Session(model, self.provider, threads=self.info.options.threads, expose=list(ends.values())), ends
+        return run
+
+    def values(self, variant: gs.Graph, pictures: int | None = None) -> Iterator[Values]:
+        """What `open` gives for each feed."""
+        return map(self.open(variant), self.inputs.feeds(pictures))
 
     def most_that_pass(
-        self, rewrite: Rewrite, nodes: Sequence[gs.Node], loss: Callable[[gs.Graph], float], limit: float
+        self, rewrite: Rewrite, nodes: Sequence[gs.Node], loss: Callable[[set[str]], float], limit: float
     ) -> tuple[set[str], float]:
-        """The names of the nodes to convert, and the loss then. The most damaging layers are left out first."""
+        """The names of the nodes to convert, and the loss then. The most damaging layers are left out first.
 
-        def attempt(groups: Sequence[set[str]]) -> tuple[set[str], float]:
-            names = set[str]().union(*groups)
-            return names, loss(self.variant(rewrite, names)) if names else 0.0
-
-        everything = attempt([{node.name for node in nodes}])
-        if everything[1] <= limit:
-            return everything
-        groups, best = self._least_damaging_first(rewrite, nodes), attempt([])
-        passing, failing = 0, len(groups)
+        Args:
+            rewrite: Converts nodes, for ranking them.
+            nodes: Those that may be converted.
+            loss: Measures a choice of names.
+            limit: The largest loss that passes.
+        """
+        everything = {node.name for node in nodes}
+        if (whole_loss := loss(everything)) <= limit:
+            return everything, whole_loss
+        groups, best = self._least_damaging_first(rewrite, nodes), (set[str](), 0.0)
+        # Usually few layers are at fault, so this steps back by doubling strides before it bisects.
+        passing, failing, stride = 0, len(groups), 1
         while failing - passing > 1:
-            middle = (passing + failing) // 2
-            outcome = attempt(groups[:middle])
-            if outcome[1] <= limit:
-                passing, best = middle, outcome
+            count = max(failing - stride, (passing + failing) // 2)
+            chosen = set[str]().union(*groups[:count])
+            if (measured := loss(chosen)) <= limit:
+                passing, best = count, (chosen, measured)
             else:
-                failing = middle
+                failing, stride = count, 2 * stride
         return best
 
     def _least_damaging_first(self, rewrite: Rewrite, nodes: Sequence[gs.Node]) -> list[set[str]]:
@@ -112,7 +115,7 @@ class Trials:
 
         return sorted(groups, key=damage)
 
-    def _smooth_result(self, values: Mapping[str, Array]) -> Array:
+    def _smooth_result(self, values: Values) -> Array:
         """What small changes are measured on: a detector's scores, or else the maps that the result comes from."""
         network = self.network
         if network.output_kind == "candidates":
