@@ -1,13 +1,18 @@
 """dark2onnx convert"""
 
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 from typer import Option
 
-from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
 from dark2onnx.cli.describe import list_names, print_interface
@@ -18,7 +23,7 @@ from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import SourceOptions
 
 if TYPE_CHECKING:
-    from dark2onnx.conversion.converter import Conversion
+    from dark2onnx.conversion.converter import Candidate, Conversion
     from dark2onnx.model.info import ModelInfo
 
 
@@ -35,16 +40,16 @@ def command(
     json: p.Json = False,
 ) -> None:
     """Write a model as ONNX."""
-    from dark2onnx.conversion.converter import build
+    from dark2onnx.conversion.converter import build_with_progress, unused_run_options
     from dark2onnx.frontends import load
     from dark2onnx.model.file import save
 
-    if not verify and (unused := options.changed() & RunOptions.declarations().keys()):
-        raise OptionError(f"--{min(unused)} says where --verify runs. To make a model for a GPU, use --tune")
     source, reading = p.split_source_files(files, reading)
     target = choose_destination(output, source, [*files, reading.names])
     network = load(source, **reading.keywords())
-    conversion = build(network, **replace(options, size=None, names=None).keywords())
+    only_for_verify = dict.fromkeys(unused_run_options(options) if verify else ())
+    with _progress() as progress:
+        conversion = build_with_progress(network, replace(options, size=None, names=None, **only_for_verify), progress)
     notes, report = conversion.notes, None
     if verify:
         from dark2onnx.verification.verifier import verify as run_verify
@@ -61,12 +66,51 @@ def command(
         print(out.to_json(_facts(conversion) | outcome))
     else:
         out.notes(notes)
+        _print_candidates(conversion.candidates)
         if passed:
             _print_summary(conversion, target, network.names_file)
         if report:
             print_report(report)
         _print_next_step(conversion.info, target, files, report.passed if report else None)
     raise typer.Exit(0 if passed else 1)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """The steps of a search on the terminal, each in place of the last. No thread redraws it, as that would be timed."""
+    console, start = Console(stderr=True), time.monotonic()
+    if not console.is_terminal:
+        yield lambda _: None
+        return
+    with Live(console=console, auto_refresh=False, transient=True) as line:
+        yield lambda step: line.update(
+            Text(out.printable(f"Tuning, {time.monotonic() - start:.0f} s: {step}")), refresh=True
+        )
+
+
+def _print_candidates(candidates: "list[Candidate]") -> None:
+    def number(value: float | None, form: str) -> str:
+        return "-" if value is None else format(value, form)
+
+    if not candidates:
+        return
+    rows = [
+        (
+            item.provider,
+            item.precision,
+            item.rewrites,
+            number(item.milliseconds, ",.2f"),
+            number(item.megabytes, ",.1f"),
+            number(item.loss, ".3f"),
+            "kept" if item.chosen else "failed" if item.problem else "",
+        )
+        for item in candidates
+    ]
+    out.table(["provider", "precision", "rewrites", ">ms", ">MB", ">loss", ""], rows)
+    for item in candidates:
+        if item.problem:
+            out.fact("failed", f"{item.provider}, {item.precision}, {item.rewrites}: {item.problem}")
+    out.say()
 
 
 def _facts(conversion: "Conversion") -> dict[str, Any]:
@@ -82,6 +126,8 @@ def _facts(conversion: "Conversion") -> dict[str, Any]:
         "rewrites": conversion.rewrites,
         "added_bytes": conversion.added_bytes,
         "precision": conversion.findings,
+        "tuning": conversion.info.tuning and asdict(conversion.info.tuning),
+        "candidates": [asdict(candidate) for candidate in conversion.candidates],
     }
 
 
@@ -102,12 +148,17 @@ def _print_summary(conversion: "Conversion", target: Path, names_file: str | Non
         out.fact("size", f"the rewrites added {conversion.added_bytes / 1e6:,.1f} MB of weights")
     for label, text in conversion.findings.items():
         out.fact(label, text)
+    if info.tuning and info.tuning.provider:
+        threads = f", on {out.count(info.tuning.threads, 'thread')}" if info.tuning.threads else ""
+        out.fact("runs on", f"{info.tuning.provider}{threads}, unless told otherwise")
+    if options.tune == "portable" and not options.numbers.is_reduced:
+        out.fact("faster", "--tune auto finds the fastest way to run it on this machine")
 
 
 def _print_next_step(info: "ModelInfo", target: Path, sources: list[Path], verified: bool | None) -> None:
     if verified is None:
-        out.say(f"Next: {out.command_line('verify', target, *sources)}")
+        out.suggest("Next:", "verify", target, *sources)
     elif not verified:
         out.say(f"{target} was not written.")
     elif info.task != "features":
-        out.say(f"Next: {out.command_line('detect', target, 'PICTURE', '-o', 'detections')}")
+        out.suggest("Next:", "detect", target, "PICTURE", "-o", "detections")

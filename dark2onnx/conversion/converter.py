@@ -1,72 +1,121 @@
-"""From a network to a finished ONNX model: lower, rewrite, set the precision, stamp."""
+"""From a network and options to a finished ONNX model."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import onnx
 
+from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import takes
 from dark2onnx.base.values import check_type
-from dark2onnx.compiler.build import compile_network, finish
-from dark2onnx.compiler.lowering.graph import lower
-from dark2onnx.compiler.passes.runner import passes_for, run_passes
-from dark2onnx.compiler.surgery import constant_bytes
+from dark2onnx.conversion.assembly import Assembler
+from dark2onnx.conversion.assembly import Candidate as Candidate
+from dark2onnx.conversion.assembly import Conversion as Conversion
+from dark2onnx.conversion.tuning.estimate import block_of_this_cpu, estimated_rewrites
+from dark2onnx.conversion.tuning.replay import replay
 from dark2onnx.frontends import adjust
 from dark2onnx.ir.network import Network
-from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options import Options
+from dark2onnx.model.options.running import ProviderName, RunOptions
 from dark2onnx.model.signature import check_effects, check_options
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """A model, and what happened on the way to it."""
-
-    model: onnx.ModelProto
-    info: ModelInfo
-    nodes_before: int
-    rewrites: dict[str, int]
-    added_bytes: int  # by rewrites that trade size for speed
-    findings: dict[str, str] = field(default_factory=dict)  # of the checks on a reduced precision
-    notes: list[str] = field(default_factory=list)
+from dark2onnx.model.tuning import REDUCED_REWRITES, Rewrites, Tuning
+from dark2onnx.runtime.providers import missing_for, provider_named
 
 
 @takes(Options)
 def convert(network: Network, options: Options) -> onnx.ModelProto:
-    """Return a network as an ONNX model. `build` also gives the notes and findings.
+    """Return a network as an ONNX model. `build` also gives the notes, findings and candidates.
 
     Args:
         network: From `load`. It is left unchanged.
     """
-    return build(network, **options.keywords()).model
+    return build_with_progress(network, options).model
 
 
 @takes(Options)
 def build(network: Network, options: Options) -> Conversion:
-    """Convert a network, and return the model with the notes and findings that the command prints.
+    """Convert a network, and return the model with the notes, findings and candidates that the command prints.
 
     Args:
         network: From `load`. It is left unchanged.
     """
-    network = adjust(check_type("network", network, Network, "dark2onnx.load"), options)
-    check_options(network, options)
-    check_effects(network, options)
-    info = ModelInfo.of(network, options)
-    graph = lower(network, options)
-    nodes_before, bytes_before = len(graph.nodes), constant_bytes(graph)
-    rewrites = run_passes(graph, passes_for(options))
-    added_bytes = max(0, constant_bytes(graph) - bytes_before)
-    if options.precision == "fp32":
-        return Conversion(
-            finish(graph, network, info), info, nodes_before, rewrites, added_bytes, notes=[*network.notes]
-        )
-    # Only now, because these need a runtime.
-    from dark2onnx.conversion.precision.reduction import compare_speed, plan_reduction
+    return build_with_progress(network, options)
 
-    reduction = plan_reduction(graph, network, info, options.calibration, options.max_loss)
-    rewrites |= run_passes(graph, [reduction.rewrite])
-    model, findings, notes = finish(graph, network, info), reduction.findings, [*network.notes, *reduction.notes]
-    if options.precision == "int8" and not options.for_gpu:
-        exact = compile_network(network, replace(options, precision="fp32"))
-        findings["speed"], advice = compare_speed(model, exact, reduction.sample)
-        notes += advice
-    return Conversion(model, info, nodes_before, rewrites, 0, findings, notes)
+
+def build_with_progress(
+    network: Network, options: Options, progress: Callable[[str], None] = lambda _: None
+) -> Conversion:
+    """`progress` is told each step of a search, as it begins."""
+    network = adjust(check_type("network", network, Network, "dark2onnx.load"), options)
+    if unused := unused_run_options(options):
+        raise OptionError(
+            f"--{min(unused)} has no effect on this conversion. It narrows the search of --tune auto, and says where "
+            "--verify runs. To make a model for a GPU, use --tune"
+        )
+    if options.replay is not None:
+        return replay(network, options, options.replay)
+    check_effects(network, options)
+    if options.precision != "auto":
+        check_options(network, options)
+    assembler = Assembler(network, options)
+    if _searches(options):
+        from dark2onnx.conversion.tuning.search import search  # only now, as it brings in all of verify
+
+        return search(assembler, options, progress)
+    if options.numbers.is_reduced:
+        return _reduced(assembler, options)
+    if options.tune == "cpu":
+        return _estimated(assembler, options)
+    return assembler.assemble(options, None)
+
+
+def unused_run_options(options: Options) -> set[str]:
+    """Those of `provider`, `threads` and `device` that were given, and would change nothing in the conversion."""
+    given = options.changed() & RunOptions.declarations().keys()
+    if options.replay is not None:
+        return given - {"provider", "threads"} if options.tune == "auto" else given
+    if options.tune == "auto":
+        return set()
+    if _searches(options) or _is_for_a_faster_cpu_precision(options):
+        given -= {"threads"}
+    if _is_for_a_faster_cpu_precision(options) and _provider_of_precision(options) == options.provider:
+        given -= {"provider"}
+    return given
+
+
+def _searches(options: Options) -> bool:
+    if options.tune != "cpu":
+        return options.tune == "auto"
+    return options.precision == "fp32" and options.cpu_block is None and not missing_for("cpu")
+
+
+def _is_for_a_faster_cpu_precision(options: Options) -> bool:
+    return options.precision in ("int8", "bf16") and not options.for_gpu
+
+
+def _provider_of_precision(options: Options) -> ProviderName:
+    """Only OpenVINO computes in bfloat16, and each CPU provider wants INT8 in a form of its own."""
+    if options.precision == "bf16":
+        return "openvino"
+    return options.provider if options.provider and not provider_named(options.provider).is_gpu else "cpu"
+
+
+def _reduced(assembler: Assembler, options: Options) -> Conversion:
+    rewrites = REDUCED_REWRITES if options.tune == "cpu" else Rewrites()
+    if not _is_for_a_faster_cpu_precision(options):
+        return assembler.assemble(options, Tuning(rewrites=rewrites) if options.tune == "cpu" else None)
+    from dark2onnx.conversion.tuning.speed import with_speed_finding
+
+    provider = _provider_of_precision(options)
+    tuning = Tuning(provider=None if provider == "cpu" else provider, rewrites=rewrites)
+    return with_speed_finding(assembler, options, assembler.assemble(options, tuning), provider)
+
+
+def _estimated(assembler: Assembler, options: Options) -> Conversion:
+    block = options.cpu_block or block_of_this_cpu()
+    rewrites = estimated_rewrites(assembler, options, 16 if block == 16 else 8)
+    conversion = assembler.assemble(replace(options, cpu_block=block), Tuning(rewrites=rewrites))
+    if options.cpu_block:
+        return conversion
+    note = f"nothing was timed without ONNX Runtime: the rewrites are estimated, as with --cpu-block {block}"
+    return replace(conversion, notes=[*conversion.notes, note])

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.options.tuning import CpuBlock
 
 Tile = Literal[2, 3, 4, 5, 6]
+Strips = Literal[1, 2, 4, 8, 16, 32]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,18 +18,18 @@ class Winograd:
     tile: Tile  # the side of the square of outputs that is computed together
     one_step: bool = False  # each transform as one matrix product, and not one for each axis
     split: bool = False  # a matrix product for each position in a tile, and not one batched product
-    strips: Literal[1, 4, 16] = 1  # into how many parts the tiles are divided, so that each part stays in the cache
+    strips: Strips = 1  # the tiles are computed in so many parts, to stay in the cache
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rewrites:
-    """The rewrites that gain on some machines and lose on others. With none, the graph is that of `portable`."""
+    """The rewrites that gain on some machines and lose on others, under the names of their passes."""
 
     merge_linear_convs: bool = False
-    pad_channels_to: Literal[8, 16] | None = None
+    pad_channels: CpuBlock | None = None  # to multiples of this
     mish_without_softplus: bool = False
-    channels_last: bool = False
     winograd: Mapping[str, Winograd] = field(default_factory=dict)  # by the name of the convolution's node
+    stay_in_rows: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,3 +43,7 @@ class Tuning:
     def __post_init__(self) -> None:
         if self.threads is not None and not 1 <= self.threads <= 1024:
             raise ValueError("threads must be from 1 to 1024")
+
+
+# At a reduced precision: Winograd and the sigmoid form of Mish would round too coarsely, and this only removes work.
+REDUCED_REWRITES = Rewrites(merge_linear_convs=True)

@@ -17,12 +17,11 @@ from dark2onnx.compiler.passes.merge_sibling_convs import merge_sibling_convs
 from dark2onnx.compiler.passes.mish_without_softplus import mish_without_softplus
 from dark2onnx.compiler.passes.order_head_filters import order_head_filters
 from dark2onnx.compiler.passes.pad_channels import pad_channels
-from dark2onnx.compiler.passes.pool_before_activation import pool_before_activation
-from dark2onnx.compiler.passes.slice_partial_splits import slice_partial_splits
 from dark2onnx.compiler.passes.stay_in_rows import stay_in_rows
 from dark2onnx.compiler.passes.winograd import winograd
 from dark2onnx.compiler.surgery import tidy
 from dark2onnx.model.options import Options
+from dark2onnx.model.tuning import Rewrites
 
 Pass = Callable[[gs.Graph], int]
 
@@ -40,31 +39,28 @@ _PORTABLE: list[Pass] = [
     order_head_filters,
     merge_heads,
 ]
-_BEFORE_UNSIGNED_INT8: list[Pass] = [slice_partial_splits, pool_before_activation]
 
 
-def passes_for(options: Options) -> list[Pass]:
+def passes_for(options: Options, chosen: Rewrites | None = None) -> list[Pass]:
+    """The passes of a tuning. For `auto` and `cpu`, `chosen` adds those that were chosen for the machine."""
     if options.tune == "none":
         # Raw variances overflow float16, and quantisation needs each convolution whole.
-        return [] if options.precision == "fp32" else [drop_dead_branches, fold_constants, fold_batch_norm]
+        return [drop_dead_branches, fold_constants, fold_batch_norm] if options.numbers.is_reduced else []
     if options.tune == "portable":
-        return [*_PORTABLE, *_BEFORE_UNSIGNED_INT8] if options.precision == "int8" else _PORTABLE
+        return _PORTABLE
     if options.for_gpu:
         # TensorRT merges siblings by itself, and fuses Softplus, Tanh and Mul as they stand.
         return [*_PORTABLE, merge_linear_convs, *([merge_sibling_convs] if options.tune == "cuda" else [])]
-    block = options.cpu_block
-    on_cpu: list[Pass] = [*_PORTABLE, merge_linear_convs, flush_tiny_weights]
-    if options.precision == "fp16":  # the sigmoid form of Mish and Winograd's transforms round too coarsely there
-        return on_cpu
-    if options.precision == "int8":
-        return [*on_cpu, *_BEFORE_UNSIGNED_INT8, mish_without_softplus]
-    return [
-        *on_cpu,
-        bound(pad_channels, block=block),
-        mish_without_softplus,
-        bound(winograd, block=block),
-        stay_in_rows,
+    chosen = chosen or Rewrites()
+    wanted: list[tuple[object, Pass]] = [
+        (chosen.merge_linear_convs, merge_linear_convs),
+        (True, flush_tiny_weights),
+        (chosen.pad_channels, bound(pad_channels, block=chosen.pad_channels)),
+        (chosen.mish_without_softplus, mish_without_softplus),
+        (chosen.winograd, bound(winograd, forms=chosen.winograd)),
+        (chosen.stay_in_rows, stay_in_rows),
     ]
+    return [*_PORTABLE, *(rewrite for is_wanted, rewrite in wanted if is_wanted)]
 
 
 def bound(rewrite: Callable[..., int], **settings: object) -> Callable[..., int]:

@@ -19,6 +19,7 @@ _ELEMENT_WISE = (
     "Sigmoid",
     "HardSigmoid",
     "Tanh",
+    "Softplus",
     "Elu",
     "Neg",
     "Add",

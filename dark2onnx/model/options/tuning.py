@@ -5,9 +5,11 @@ from typing import Literal
 
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import OptionSet, option
-from dark2onnx.base.values import one_of
+from dark2onnx.base.types import PathLike
+from dark2onnx.base.values import file_path, one_of
 
 Tune = Literal["portable", "auto", "cpu", "cuda", "tensorrt", "none"]
+CpuBlock = Literal[8, 16]  # floats in a vector
 
 SPEED = "Speed"
 
@@ -15,21 +17,24 @@ SPEED = "Speed"
 @dataclass(frozen=True, kw_only=True)
 class TuningOptions(OptionSet):
     tune: Tune = option(
-        "portable", one_of(Tune), "Where the model should be fastest. none is the plain graph.", SPEED, stored=True
+        "portable",
+        one_of(Tune),
+        "Where the model should be fastest. auto times the providers and rewrites on this machine, and cpu only "
+        "ONNX Runtime's CPU provider. none is the plain graph.",
+        SPEED,
+        stored=True,
     )
     cpu_block: int | None = option(
         None,
-        one_of(Literal[8, 16]),
-        "For --tune cpu: 8 for AVX2, 16 for AVX-512. Default: as this CPU.",
+        one_of(CpuBlock),
+        "For --tune cpu: time nothing, and estimate for a CPU with AVX2 (8) or AVX-512 (16).",
         SPEED,
         "8|16",
         stored=True,
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.tune == "cpu" and self.cpu_block is None:
-            object.__setattr__(self, "cpu_block", _block_of_this_cpu())
+    replay: PathLike | None = option(
+        None, file_path, "Time nothing, and make the choices that a tuned file records.", SPEED, "MODEL.onnx"
+    )
 
     @property
     def for_gpu(self) -> bool:
@@ -39,10 +44,3 @@ class TuningOptions(OptionSet):
         """Refuse what would have no effect."""
         if self.cpu_block and self.tune != "cpu":
             raise OptionError("--cpu-block has no effect without --tune cpu")
-
-
-def _block_of_this_cpu() -> int:
-    import numpy as np  # not at the top, so that --help stays instant
-
-    features = np.show_config("dicts")["SIMD Extensions"]
-    return 16 if {"AVX512F", "X86_V4"} & {*features["baseline"], *features.get("found", ())} else 8

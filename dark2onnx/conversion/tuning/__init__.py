@@ -1,0 +1,1 @@
+"""Choosing a provider, rewrites and a precision by timing them on this machine."""

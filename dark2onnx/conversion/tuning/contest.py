@@ -1,0 +1,177 @@
+"""The candidates of a search: timing each against a rival, verifying, and which of them leads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import onnx
+
+from dark2onnx.base.errors import Dark2OnnxError
+from dark2onnx.conversion.assembly import Assembler, Candidate, Conversion
+from dark2onnx.conversion.tuning.stopwatch import Runnable, Stopwatch, typical_feed, usable_cores
+from dark2onnx.model.metadata import stamp
+from dark2onnx.model.options import Options
+from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.tuning import Rewrites, Tuning
+from dark2onnx.runtime.providers import provider_named
+from dark2onnx.verification.verifier import verify
+from dark2onnx.vision.pictures import find_pictures
+
+# Times are close within the first share for a smaller file, and within the second for one that was tried earlier.
+_CLOSE, _SAME = 0.03, 0.015
+_SAME_SECONDS = 20e-6
+_SAME_SIZE = 0.05
+_PATIENCE_SECONDS, _PATIENCE_ROUNDS = 1.5, 7
+_WORTH_FEWER_THREADS = 0.9
+_VERIFIED_PICTURES = 2
+
+
+@dataclass(eq=False)
+class Entry:
+    """A candidate while the search goes on. Its model is dropped once it is beaten, and made again if needed."""
+
+    options: Options
+    tuning: Tuning
+    provider: ProviderName
+    checked: bool = True  # False for a sketch of a reduced precision, which is timed to see if checking could pay
+    competes: bool = True
+    seconds: float = float("inf")
+    size: int = 0
+    loss: float | None = None
+    error: Dark2OnnxError | None = None  # that kept it from being made or run
+    fails_verify: bool | None = None
+    conversion: Conversion | None = field(default=None, repr=False)
+    runnable: Runnable | None = field(default=None, repr=False)
+
+    @property
+    def can_win(self) -> bool:
+        return self.competes and self.checked and self.error is None and not self.fails_verify
+
+
+class Contest:
+    """Times are measured in pairs and chained, so that only two or three models are open at once."""
+
+    def __init__(self, assembler: Assembler, options: Options, progress: Callable[[str], None]) -> None:
+        self.assembler, self.stopwatch, self.progress = assembler, Stopwatch(options.threads), progress
+        self.entries: list[Entry] = []
+        self._options, self._feed = options, typical_feed(assembler.network, options)
+
+    def enter(self, entry: Entry, rival: Entry | None = None) -> Entry:
+        """Time an entry against a rival, by default the leader. If it cannot be made or run, it gets an `error`."""
+        rival = rival or self.leader() or next((other for other in self.entries if other.error is None), None)
+        for other in self.entries:
+            if other is not rival and other is not self.leader():
+                other.runnable = other.conversion = None
+        self.progress(f"{entry.provider}, {entry.options.precision}: {describe(entry)}")
+        try:
+            entry.seconds = self._time(entry, rival)
+        except Dark2OnnxError as error:
+            entry.error, entry.runnable, entry.conversion = error, None, None
+        self.entries.append(entry)
+        return entry
+
+    def leader(self) -> Entry | None:
+        entries = [entry for entry in self.entries if entry.can_win]
+        return preferred(entries) if entries else None
+
+    def passes_verify(self, entry: Entry) -> bool:
+        if entry.fails_verify is None:
+            self.progress(f"{entry.provider}, {entry.options.precision}: verifying")
+            calibration = self._options.calibration
+            pictures = list(find_pictures([calibration]))[:_VERIFIED_PICTURES] if calibration else []
+            where = {"provider": entry.provider, "threads": self.stopwatch.threads, "device": self._device(entry)}
+            try:
+                report = verify(self.conversion(entry).model, self.assembler.network, image=pictures, **where)
+                entry.fails_verify = not report.passed
+            except Dark2OnnxError as error:
+                entry.error, entry.fails_verify = error, True
+        return not entry.fails_verify
+
+    def try_fewer_threads(self, entry: Entry) -> None:
+        """A small model can be faster on some of a large machine's cores than on all. If so, its file says so."""
+        conversion, threads = self.conversion(entry), usable_cores() // 2
+        while threads and self.stopwatch.threads is None:
+            self.progress(f"{entry.provider}, {entry.options.precision}: threads {threads}")
+            fewer = Runnable(lambda: conversion.model, self._feed, entry.provider, threads=threads)
+            before, after = self.stopwatch.race([self._runnable(entry), fewer], _PATIENCE_SECONDS)
+            if self.stopwatch.is_busy or after > _WORTH_FEWER_THREADS * before:
+                return
+            entry.tuning, entry.runnable = replace(entry.tuning, threads=threads), fewer
+            entry.seconds *= after / before
+            entry.conversion = replace(conversion, info=replace(conversion.info, tuning=entry.tuning))
+            stamp(conversion.model, entry.conversion.info)
+            threads //= 2
+
+    def conversion(self, entry: Entry) -> Conversion:
+        if entry.conversion is None:
+            entry.conversion = self.assembler.assemble(entry.options, entry.tuning, checked=entry.checked)
+            entry.size = sum(tensor.ByteSize() for tensor in entry.conversion.model.graph.initializer) + sum(
+                node.ByteSize() for node in entry.conversion.model.graph.node
+            )
+            entry.loss = entry.conversion.loss if entry.checked else None
+        return entry.conversion
+
+    def candidates(self, winner: Entry) -> list[Candidate]:
+        """The table. The winner is timed once more, since the stopwatch may have changed its method on the way."""
+        (seconds,) = self.stopwatch.race([self._runnable(winner)], _PATIENCE_SECONDS)
+        milliseconds = 1000 * seconds / winner.seconds
+        return [
+            Candidate(
+                provider=entry.provider,
+                precision=entry.options.numbers.name,
+                rewrites=describe(entry),
+                milliseconds=entry.seconds * milliseconds if entry.seconds < float("inf") else None,
+                megabytes=entry.size / 1e6 or None,
+                loss=entry.loss,
+                chosen=entry is winner,
+                problem=str(entry.error) if entry.error else "fails verify" if entry.fails_verify else None,
+            )
+            for entry in sorted(self.entries, key=lambda entry: entry.seconds)
+        ]
+
+    def _time(self, entry: Entry, rival: Entry | None) -> float:
+        if rival is None:
+            return self.stopwatch.race([self._runnable(entry)], 0)[0]
+        patience = max(_PATIENCE_SECONDS, 2 * _PATIENCE_ROUNDS * rival.seconds)
+        if rival.seconds < 10 * _SAME_SECONDS:
+            patience = 0
+        theirs, own = self.stopwatch.race([self._runnable(rival), self._runnable(entry)], patience)
+        return rival.seconds * own / theirs
+
+    def _runnable(self, entry: Entry) -> Runnable:
+        def model() -> onnx.ModelProto:
+            return self.conversion(entry).model
+
+        if entry.runnable is None:
+            entry.runnable = Runnable(model, self._feed, entry.provider, self._device(entry))
+        return entry.runnable
+
+    def _device(self, entry: Entry) -> int | None:
+        return self._options.device if provider_named(entry.provider).is_gpu else None
+
+
+def preferred(entries: list[Entry]) -> Entry:
+    """The fastest, unless one that is close to it has a smaller file or is earlier in the list."""
+
+    def close_to_the_fastest(among: list[Entry], share: float) -> list[Entry]:
+        limit = min(entry.seconds for entry in among) * (1 + share) + _SAME_SECONDS
+        return [entry for entry in among if entry.seconds <= limit]
+
+    close = close_to_the_fastest(entries, _CLOSE)
+    smallest = min(entry.size for entry in close)
+    return close_to_the_fastest([entry for entry in close if entry.size <= smallest * (1 + _SAME_SIZE)], _SAME)[0]
+
+
+def describe(entry: Entry) -> str:
+    rewrites: Rewrites = entry.tuning.rewrites
+    if entry.options.for_gpu:
+        return f"as --tune {entry.options.tune}"
+    if entry.options.numbers.is_reduced:
+        return "checked layers" if entry.checked else "all layers, unchecked"
+    parts = {
+        "merged": rewrites.merge_linear_convs,
+        f"padded to {rewrites.pad_channels}": rewrites.pad_channels,
+        "sigmoid Mish": rewrites.mish_without_softplus,
+        f"Winograd ×{len(rewrites.winograd)}": rewrites.winograd,
+        "channels last": rewrites.stay_in_rows,
+    }
+    return ", ".join(text for text, is_there in parts.items() if is_there) or "portable"

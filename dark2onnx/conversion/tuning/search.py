@@ -1,0 +1,144 @@
+"""The search of `--tune auto` and `--tune cpu`: which candidates are worth timing, and in what order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from dark2onnx.base.errors import OptionError, ProviderError
+from dark2onnx.conversion.assembly import Assembler, Conversion
+from dark2onnx.conversion.tuning.contest import Contest, Entry, preferred
+from dark2onnx.conversion.tuning.layers import choose_forms, time_layers
+from dark2onnx.model.options import Options
+from dark2onnx.model.signature import check_options
+from dark2onnx.model.tuning import REDUCED_REWRITES, Rewrites, Tuning
+from dark2onnx.runtime.interface import Provider
+from dark2onnx.runtime.providers import all_providers, missing_for, provider_named, providers_to_try
+
+# Each is tried on top of those before it that gained.
+_WHOLE_MODEL_REWRITES: list[tuple[str, Any]] = [
+    ("mish_without_softplus", True),
+    ("stay_in_rows", True),
+    ("merge_linear_convs", True),
+    ("pad_channels", 16),
+    ("pad_channels", 8),
+]
+# The least share of a model's time that all the rewrites leave, and that Winograd alone does. A provider that would
+# lose even then is not searched further.
+_LEAST_AFTER_REWRITES, _LEAST_AFTER_WINOGRAD = 0.2, 0.5
+_TOO_QUICK_TO_TUNE = 100e-6  # seconds
+_PRICE_OF_DOUBLING = 0.01  # the share of the time that must be saved for each doubling of the weights
+_ACCURATE_TILE = 4  # larger ones round three times as much
+
+
+def search(assembler: Assembler, options: Options, progress: Callable[[str], None]) -> Conversion:
+    """The fastest candidate that passes `verify`, with the table of all."""
+    contest, providers = Contest(assembler, options, progress), _providers(options)
+    plain = [contest.enter(_entry(options, provider, "fp32")) for provider in providers]
+    if options.precision != "fp32":
+        _try_precisions(contest, options, providers)
+    on_cpu = [entry for entry, provider in zip(plain, providers, strict=True) if entry.can_win and not provider.is_gpu]
+    for entry in sorted(on_cpu, key=lambda entry: entry.seconds):
+        _try_rewrites(contest, entry)
+    winner, notes = _verified_winner(contest)
+    if options.tune == "auto" and not provider_named(winner.provider).is_gpu and winner.seconds > _TOO_QUICK_TO_TUNE:
+        contest.try_fewer_threads(winner)
+    if options.tune == "auto" and not options.provider and options.device is None and (missing := missing_for("openvino")):
+        notes.append(f"OpenVINO, which is often fastest on a CPU, was not tried. Missing: {'; '.join(missing)}")
+    candidates, conversion = contest.candidates(winner), contest.conversion(winner)
+    findings = conversion.findings | {"timed": contest.stopwatch.method()}
+    return replace(conversion, findings=findings, notes=[*conversion.notes, *notes], candidates=candidates)
+
+
+def _providers(options: Options) -> list[Provider]:
+    """Those to time. This raises the error that names what is missing, if there are none."""
+    named = "cpu" if options.tune == "cpu" else options.provider
+    if named:
+        return providers_to_try(named, options.device, None)[0]
+    device = options.device or 0
+    usable = [
+        provider
+        for provider in all_providers()
+        if (provider.is_gpu or options.device is None) and not provider.missing(device) and not provider.is_emulated(device)
+    ]
+    return usable or providers_to_try(None, options.device, None)[0]
+
+
+def _entry(options: Options, provider: Provider, precision: Any, checked: bool = True) -> Entry:
+    """The first candidate for a provider. A file from `--tune cpu` does not say where it must run."""
+    own = replace(options, precision=precision, tune=provider.tune if provider.is_gpu else options.tune)
+    rewrites = REDUCED_REWRITES if own.numbers.is_reduced and not provider.is_gpu else Rewrites()
+    tuning = Tuning(rewrites=rewrites)
+    if options.tune == "auto":
+        tuning = replace(tuning, provider=provider.name, threads=options.threads)
+    return Entry(own, tuning, provider.name, checked, competes=options.precision in ("auto", precision))
+
+
+def _with_rewrites(entry: Entry, **changes: Any) -> Entry:
+    tuning = replace(entry.tuning, rewrites=replace(entry.tuning.rewrites, **changes))
+    return Entry(entry.options, tuning, entry.provider)
+
+
+def _could_lead(contest: Contest, seconds: float) -> bool:
+    leader = contest.leader()
+    return leader is None or seconds < leader.seconds
+
+
+def _sketches(contest: Contest, options: Options, providers: list[Provider]) -> Iterator[Entry]:
+    for precision in ("int8", "bf16", "fp16") if options.precision == "auto" else (options.precision,):
+        for provider in providers:
+            entry = _entry(options, provider, precision, checked=False)
+            try:
+                if precision == "bf16" and provider.name != "openvino":
+                    raise OptionError("only --provider openvino computes in bfloat16 (install dark2onnx[openvino])")
+                entry.options.check_precision()
+                check_options(contest.assembler.network, entry.options)
+            except OptionError:
+                if options.precision != "auto" and len(providers) == 1:
+                    raise
+            else:
+                yield entry
+
+
+def _try_precisions(contest: Contest, options: Options, providers: list[Provider]) -> None:
+    """Checking a precision takes many runs, so that waits until a sketch of it has shown that it could win."""
+    sketches = [contest.enter(entry) for entry in _sketches(contest, options, providers)]
+    for sketch in sorted(sketches, key=lambda entry: entry.seconds):
+        leader = contest.leader()
+        if sketch.error is None and (leader is None or preferred([leader, sketch]) is sketch):
+            entry = contest.enter(Entry(sketch.options, sketch.tuning, sketch.provider))
+            contest.entries.remove(sketch)
+            if contest.leader() is entry:
+                contest.passes_verify(entry)  # now, because the leader decides what else is worth trying
+
+
+def _try_rewrites(contest: Contest, best: Entry) -> None:
+    if best.seconds < _TOO_QUICK_TO_TUNE or not _could_lead(contest, best.seconds * _LEAST_AFTER_REWRITES):
+        return
+    for name, value in _WHOLE_MODEL_REWRITES:
+        entry = _with_rewrites(best, **{name: value})
+        if contest.assembler.rewritten(entry.options, entry.tuning.rewrites)[1][name]:
+            best = preferred([best, contest.enter(entry, best)])
+    if not _could_lead(contest, best.seconds * _LEAST_AFTER_WINOGRAD):
+        return
+    layers, room = contest.assembler.room_for_winograd(best.options, best.tuning.rewrites)
+    savings = time_layers(layers, best.provider, contest.stopwatch, contest.progress)
+    if forms := choose_forms(layers, savings, _PRICE_OF_DOUBLING * best.seconds / best.size, room):
+        contest.enter(_with_rewrites(best, winograd=forms, stay_in_rows=True))
+
+
+def _verified_winner(contest: Contest) -> tuple[Entry, list[str]]:
+    """And any notes."""
+    while leader := contest.leader():
+        if len(contest.entries) == 1 or contest.passes_verify(leader):
+            return leader, []
+        forms = leader.tuning.rewrites.winograd
+        if any(form.tile > _ACCURATE_TILE for form in forms.values()):
+            smaller = {
+                name: replace(form, tile=4) if form.tile > _ACCURATE_TILE else form for name, form in forms.items()
+            }
+            contest.enter(_with_rewrites(leader, winograd=smaller))
+    rivals = [entry for entry in contest.entries if entry.competes]
+    if ran := [entry for entry in rivals if entry.checked and entry.seconds < float("inf")]:
+        return ran[0], ["no candidate passes verify, so the plainest was kept. Run verify to see where it differs"]
+    errors = (entry.error for entry in rivals if entry.error)
+    raise next(errors, ProviderError("no provider here can run the model at this precision"))
