@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from dark2onnx.conversion.precision.reduction import Reducer
 
 _TUNED_MODEL_BYTES = limits.MODEL_BYTES * 3 // 4
+_INEXACT_NMS = (
+    "this network's NMS rule needs the picture's shape, which only --input picture gives the graph. detect applies the "
+    "exact rule; other programs get the rule measured on the letterboxed input"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,20 +92,21 @@ class Assembler:
         """Unless `checked`, every layer gets the reduced precision whatever the loss, which is good for timing only."""
         network = self.network
         info = replace(ModelInfo.of(network, options), tuning=tuning)
+        notes = [*network.notes, *([_INEXACT_NMS] if info.layout.suppresses and not info.has_exact_nms else [])]
         graph = lower(network, options)
         nodes_before, bytes_before = len(graph.nodes), constant_bytes(graph)
         counts = run_passes(graph, passes_for(options, tuning.rewrites if tuning else None))
         if not options.numbers.is_reduced:
             added_bytes = max(0, constant_bytes(graph) - bytes_before)
             model = finish(graph, network, info)
-            return Conversion(model, info, nodes_before, counts, added_bytes, notes=[*network.notes])
+            return Conversion(model, info, nodes_before, counts, added_bytes, notes=notes)
         provider = tuning.provider if tuning and tuning.provider else "cpu"
         if not checked:
             counts |= run_passes(graph, [self._reducer.sketch(graph, info, provider)])
             return Conversion(finish(graph, network, info), info, nodes_before, counts, 0)
         reduction = self._reducer.reduce(graph, info, provider)
         counts |= run_passes(graph, [reduction.rewrite])
-        model, notes = finish(graph, network, info), [*network.notes, *reduction.notes]
+        model, notes = finish(graph, network, info), notes + reduction.notes
         return Conversion(model, info, nodes_before, counts, 0, reduction.loss, reduction.findings, notes)
 
     def rewritten(self, options: Options, rewrites: Rewrites) -> tuple[gs.Graph, dict[str, int]]:

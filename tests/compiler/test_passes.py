@@ -15,9 +15,11 @@ from dark2onnx.compiler.lowering.operations import LOWERINGS
 from dark2onnx.compiler.passes.pool_before_activation import pool_before_activation
 from dark2onnx.compiler.passes.runner import passes_for, run_passes
 from dark2onnx.compiler.passes.slice_partial_splits import slice_partial_splits
+from dark2onnx.conversion.assembly import Assembler
 from dark2onnx.conversion.converter import build
 from dark2onnx.ir import ops
 from dark2onnx.model.options import Options
+from dark2onnx.model.tuning import Rewrites, Tuning, Winograd
 from dark2onnx.oracle.operations import ORACLES
 
 NORM = "batch_normalize=1"
@@ -50,7 +52,7 @@ SIBLINGS = conv(8) + conv(4, 1, "mish") + "[route] layers=0" + conv(6, 1, "{}") 
         ("merge_heads", {}, conv(4) + head() + "[route] layers=0 [upsample]" + head(more="scale_x_y=1.2"), head()),
         (
             "merge_linear_convs",
-            {"tune": "cpu"},
+            {"tune": "cpu", "cpu_block": 8},
             conv(8, 3, "linear") + conv(8),
             conv(32) + conv(2, 1, "linear") + conv(32),
         ),
@@ -63,7 +65,7 @@ SIBLINGS = conv(8) + conv(4, 1, "mish") + "[route] layers=0" + conv(6, 1, "{}") 
         ),
         (
             "mish_without_softplus",
-            {"tune": "cpu"},
+            {"tune": "cpu", "cpu_block": 8},
             conv(8, 1, "mish") + "[shortcut] from=0 activation=mish",
             conv(8, 1, "swish"),
         ),
@@ -79,7 +81,7 @@ SIBLINGS = conv(8) + conv(4, 1, "mish") + "[route] layers=0" + conv(6, 1, "{}") 
 def test_pass(tmp_path, name, options, fires, declines):
     for layers, expected in ((fires, True), (declines, False)):
         network = network_of(tmp_path, layers, width=32, height=24)
-        assert bool(build(network, **options).rewrites[name]) == expected
+        assert bool(build(network, **options).rewrites.get(name)) == expected
         checked(network, **options)
 
 
@@ -110,22 +112,60 @@ def test_the_passes_before_int8_change_no_bit(tmp_path, rewrite, fires, declines
         np.testing.assert_array_equal(run(export(graph, Options()), feed)["output0"], want)
 
 
-@pytest.mark.parametrize(("width", "height", "batch"), [(6, 6, 1), (9, 9, 2), (13, 11, "dynamic"), (41, 38, 2)])
-def test_winograd_on_sizes_that_its_tiles_do_not_divide(tmp_path, width, height, batch):
-    network = network_of(tmp_path, conv(256) + conv(256, 3), width=width, height=height)
-    assert "MatMul" in operators(checked(network, tune="cpu", cpu_block=8, batch=batch))
+def with_winograd(network, form, **options):
+    """Verified, with every layer that can take it in this form."""
+    options = Options(tune="cpu", **options)
+    assembler = Assembler(network, options)
+    layers, _ = assembler.room_for_winograd(options, Rewrites())
+    rewrites = Rewrites(winograd=dict.fromkeys(layers, form), stay_in_rows=True)
+    model = assembler.assemble(options, Tuning(rewrites=rewrites)).model
+    onnx.checker.check_model(model, full_check=True)
+    assert dark2onnx.verify(model, network, provider="cpu").passed
+    return model
+
+
+@pytest.mark.parametrize(
+    ("form", "filters", "width", "height", "batch"),
+    [
+        (Winograd(tile=2), 7, 1, 1, 1),
+        (Winograd(tile=3, one_step=True, strips=32), 128, 7, 5, 2),
+        (Winograd(tile=4, split=True), 128, 9, 9, "dynamic"),
+        (Winograd(tile=5, one_step=True, split=True, strips=2), 24, 13, 11, 2),
+        (Winograd(tile=6, strips=4), 96, 41, 38, "dynamic"),
+        (Winograd(tile=6, one_step=True), 160, 12, 18, 1),
+    ],
+)
+def test_winograd_in_every_form(tmp_path, form, filters, width, height, batch):
+    network = network_of(tmp_path, conv(12) + conv(filters, 3) + conv(5, 3), width=width, height=height)
+    assert operators(with_winograd(network, form, batch=batch)).count("Conv") == 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "operator", "width", "stays"),
+    [
+        (POOL.format(2, 2), "MaxPool", 16, True),
+        (POOL.format(2, 2), "MaxPool", 15, False),
+        (POOL.format(3, 2), "MaxPool", 16, False),
+        (POOL.format(2, 1), "MaxPool", 16, False),
+        (POOL.format(2, 2) + "padding=0", "MaxPool", 16, True),
+        ("[upsample] stride=3", "Resize", 15, True),
+    ],
+)
+def test_pooling_and_upsampling_stay_in_rows(tmp_path, layer, operator, width, stays):
+    network = network_of(tmp_path, conv(6, 3, "mish") + layer + conv(4), width=width)
+    assert (operator not in operators(with_winograd(network, Winograd(tile=2), batch="dynamic"))) == stays
 
 
 def test_mish_holds_for_extreme_values(tmp_path):
     network = network_of(tmp_path, "[upsample] stride=1 scale=500" + conv(8, 1, "mish"))
-    assert "Softplus" not in operators(checked(network, tune="cpu"))
+    assert "Softplus" not in operators(checked(network, tune="cpu", cpu_block=8))
 
 
 def test_denormal_weights_are_flushed(tmp_path):
     network_of(tmp_path, conv(8))
     path = tmp_path / "model.weights"
     path.write_bytes(path.read_bytes()[:-4] + np.float32(1e-40).tobytes())
-    model = checked(dark2onnx.load(path.with_suffix(".cfg")), tune="cpu")
+    model = checked(dark2onnx.load(path.with_suffix(".cfg")), tune="cpu", cpu_block=8)
     assert min(np.abs(onnx.numpy_helper.to_array(tensor)).min() for tensor in model.graph.initializer) == 0
 
 
@@ -160,4 +200,4 @@ def test_every_operation_has_an_oracle_and_a_lowering():
 
 
 def test_a_very_deep_network(tmp_path):
-    checked(network_of(tmp_path, conv(2, 1, "mish") * 600, width=4, height=4), tune="cpu")
+    checked(network_of(tmp_path, conv(2, 1, "mish") * 600, width=4, height=4), tune="cpu", cpu_block=8)
