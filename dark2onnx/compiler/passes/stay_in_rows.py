@@ -13,7 +13,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import is_plain_conv, parameters
 from dark2onnx.compiler.passes.rows import is_fixed_map, replace_with_rows, stored_rows, to_rows
-from dark2onnx.compiler.surgery import VIEW_MARK, Tensor, is_constant, nodes_of
+from dark2onnx.compiler.surgery import VIEW_MARK, Tensor, is_constant, nodes_of, typed
 
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "Tanh", "Softplus", "Elu")
 _ARITHMETIC = ("Neg", "Add", "Sub", "Mul", "Div")
@@ -23,11 +23,12 @@ def stay_in_rows(graph: gs.Graph) -> int:
     emit, count = Emitter(graph), 0
     for node in nodes_of(graph, "Conv", "Concat", "Split", "MaxPool", "Resize", *_ACTIVATIONS, *_ARITHMETIC):
         maps, outputs = [x for x in node.inputs if x.name and not is_constant(x)], list(node.outputs)
-        used = [x for x in outputs if x.shape]
-        if not used or not all(map(is_fixed_map, (*maps, *used))):
+        if not any(stored_rows(x) is not None or x.name.endswith(f"{VIEW_MARK}negated") for x in maps):
             continue
-        starts_or_continues = any(stored_rows(x) is not None or x.name.endswith(f"{VIEW_MARK}negated") for x in maps)
-        if not starts_or_continues or not _works_on_rows(node, maps):
+        if node.op in _ACTIVATIONS:  # the steps inside Swish and Mish have no shape yet
+            typed(outputs[0], maps[0].shape)
+        used = [x for x in outputs if x.shape]
+        if not used or not all(map(is_fixed_map, (*maps, *used))) or not _works_on_rows(node, maps):
             continue
         for output, rows in zip(outputs, _on_rows(emit.near(node), node), strict=True):
             if output.shape:
