@@ -53,7 +53,7 @@ def command(
     notes, report = conversion.notes, None
     if verify:
         from dark2onnx.verification.verifier import verify as run_verify
-        from dark2onnx.vision.pictures import find_pictures
+        from dark2onnx.vision.finding import find_pictures
 
         pictures = list(find_pictures([options.calibration]))[:2] if options.calibration else []
         report = run_verify(conversion.model, network, image=pictures, **options.keywords(RunOptions))

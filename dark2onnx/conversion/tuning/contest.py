@@ -14,7 +14,7 @@ from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.tuning import Rewrites, Tuning
 from dark2onnx.runtime.providers import provider_named
 from dark2onnx.verification.verifier import verify
-from dark2onnx.vision.pictures import find_pictures
+from dark2onnx.vision.finding import find_pictures
 
 # Times are close within the first share for a smaller file, and within the second for one that was tried earlier.
 _CLOSE, _SAME = 0.03, 0.015

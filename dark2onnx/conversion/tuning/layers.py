@@ -91,7 +91,9 @@ def _time_forms(shape: ConvShape, provider: ProviderName, stopwatch: Stopwatch) 
 
     tiles = sorted(get_args(Tile), key=lambda tile: relative_cost(shape, tile, 8) * relative_cost(shape, tile, 16))
     splits = (False, True) if shape.tiles(tiles[0]) <= _MOST_TILES_TO_SPLIT else (False,)
-    best, direct = fastest(Winograd(tile=tiles[0], one_step=one, split=split) for one in (False, True) for split in splits)
+    best, direct = fastest(
+        Winograd(tile=tiles[0], one_step=one, split=split) for one in (False, True) for split in splits
+    )
     if ratios[best] < _HOPELESS:
         best, direct = fastest(replace(best, tile=tile) for tile in tiles[:_TILES_TO_TIME])
         if strips := _strips_to_time(shape, best):

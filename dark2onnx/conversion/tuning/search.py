@@ -42,7 +42,12 @@ def search(assembler: Assembler, options: Options, progress: Callable[[str], Non
     winner, notes = _verified_winner(contest)
     if options.tune == "auto" and not provider_named(winner.provider).is_gpu and winner.seconds > _TOO_QUICK_TO_TUNE:
         contest.try_fewer_threads(winner)
-    if options.tune == "auto" and not options.provider and options.device is None and (missing := missing_for("openvino")):
+    if (
+        options.tune == "auto"
+        and not options.provider
+        and options.device is None
+        and (missing := missing_for("openvino"))
+    ):
         notes.append(f"OpenVINO, which is often fastest on a CPU, was not tried. Missing: {'; '.join(missing)}")
     candidates, conversion = contest.candidates(winner), contest.conversion(winner)
     findings = conversion.findings | {"timed": contest.stopwatch.method()}
@@ -58,7 +63,9 @@ def _providers(options: Options) -> list[Provider]:
     usable = [
         provider
         for provider in all_providers()
-        if (provider.is_gpu or options.device is None) and not provider.missing(device) and not provider.is_emulated(device)
+        if (provider.is_gpu or options.device is None)
+        and not provider.missing(device)
+        and not provider.is_emulated(device)
     ]
     return usable or providers_to_try(None, options.device, None)[0]
 

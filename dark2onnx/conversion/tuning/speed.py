@@ -12,7 +12,9 @@ _NO_GAIN = 0.9
 _PATIENCE = 2.0
 
 
-def with_speed_finding(assembler: Assembler, options: Options, reduced: Conversion, provider: ProviderName) -> Conversion:
+def with_speed_finding(
+    assembler: Assembler, options: Options, reduced: Conversion, provider: ProviderName
+) -> Conversion:
     if missing := missing_for(provider):
         return replace(reduced, notes=[*reduced.notes, f"the speed was not measured. Missing: {'; '.join(missing)}"])
     exact = assembler.assemble(replace(options, precision="fp32"), reduced.info.tuning)
