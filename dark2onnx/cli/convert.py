@@ -47,7 +47,7 @@ def command(
     source, reading = p.split_source_files(files, reading)
     target = choose_destination(output, source, [*files, reading.names])
     network = load(source, **reading.keywords())
-    only_for_verify = dict.fromkeys(unused_run_options(options) if verify else ())
+    only_for_verify: dict[str, Any] = dict.fromkeys(unused_run_options(options) if verify else ())
     with _progress() as progress:
         conversion = build_with_progress(network, replace(options, size=None, names=None, **only_for_verify), progress)
     notes, report = conversion.notes, None
@@ -77,7 +77,7 @@ def command(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str], None]]:
-    """The steps of a search on the terminal, each in place of the last. No thread redraws it, as that would be timed."""
+    """Shows each step of a search in place of the last. No thread redraws the line, as that would be timed too."""
     console, start = Console(stderr=True), time.monotonic()
     if not console.is_terminal:
         yield lambda _: None

@@ -55,8 +55,7 @@ def build_with_progress(
     if options.replay is not None:
         return replay(network, options, options.replay)
     check_effects(network, options)
-    if options.precision != "auto":
-        check_options(network, options)
+    check_options(network, options)
     assembler = Assembler(network, options)
     if _searches(options):
         from dark2onnx.conversion.tuning.search import search  # only now, as it brings in all of verify

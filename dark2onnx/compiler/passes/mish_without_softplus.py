@@ -7,7 +7,16 @@ import onnx_graphsurgeon as gs
 
 from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.linear import parameters, set_parameters
-from dark2onnx.compiler.surgery import is_output, nodes_of, only_reader, producer, rename_to_view, take_over, typed
+from dark2onnx.compiler.surgery import (
+    is_constant,
+    is_output,
+    nodes_of,
+    only_reader,
+    producer,
+    rename_to_view,
+    take_over,
+    typed,
+)
 
 
 def mish_without_softplus(graph: gs.Graph) -> int:
@@ -19,7 +28,7 @@ def mish_without_softplus(graph: gs.Graph) -> int:
         if product is None or product.inputs[0] is not x:
             continue
         conv = producer(x, "Conv")
-        if conv is not None and len(x.outputs) == 2 and not is_output(graph, x):
+        if conv is not None and is_constant(conv.inputs[1]) and len(x.outputs) == 2 and not is_output(graph, x):
             set_parameters(emit, conv, *(-array for array in parameters(conv)))
             rename_to_view(x, "negated")
             negated = x

@@ -199,11 +199,3 @@ def _describe_choice(graph: gs.Graph, chosen: set[str], precision: str) -> dict[
         precision: f"{len(layers) - len(kept)} of {len(layers)} weighted layers",
         "float32": f"{listed}, and the decoding" if kept else "only the decoding",
     }
-
-
-def plan_reduction(graph: gs.Graph, network: Network, info: ModelInfo, *_: object) -> Reduction:
-    return Reducer(network, info.options).reduce(graph, info, info.options.provider or "cpu")
-
-
-def compare_speed(*_: object) -> tuple[str, list[str]]:
-    return "not measured", []

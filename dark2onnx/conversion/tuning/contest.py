@@ -10,7 +10,7 @@ from dark2onnx.conversion.assembly import Assembler, Candidate, Conversion
 from dark2onnx.conversion.tuning.stopwatch import Runnable, Stopwatch, typical_feed, usable_cores
 from dark2onnx.model.metadata import stamp
 from dark2onnx.model.options import Options
-from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.options.running import ProviderName, RunOptions
 from dark2onnx.model.tuning import Rewrites, Tuning
 from dark2onnx.runtime.providers import provider_named
 from dark2onnx.verification.verifier import verify
@@ -78,9 +78,11 @@ class Contest:
             self.progress(f"{entry.provider}, {entry.options.precision}: verifying")
             calibration = self._options.calibration
             pictures = list(find_pictures([calibration]))[:_VERIFIED_PICTURES] if calibration else []
-            where = {"provider": entry.provider, "threads": self.stopwatch.threads, "device": self._device(entry)}
+            where = RunOptions(provider=entry.provider, threads=self.stopwatch.threads, device=self._device(entry))
             try:
-                report = verify(self.conversion(entry).model, self.assembler.network, image=pictures, **where)
+                report = verify(
+                    self.conversion(entry).model, self.assembler.network, image=pictures, **where.keywords()
+                )
                 entry.fails_verify = not report.passed
             except Dark2OnnxError as error:
                 entry.error, entry.fails_verify = error, True

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dark2onnx.conversion.assembly import Assembler
 from dark2onnx.compiler.passes.winograd import ConvShape
+from dark2onnx.conversion.assembly import Assembler
 from dark2onnx.model.options import Options
 from dark2onnx.model.options.tuning import CpuBlock
 from dark2onnx.model.tuning import Rewrites, Tile, Winograd

@@ -13,6 +13,8 @@ from dark2onnx.model.signature import check_options
 from dark2onnx.model.tuning import REDUCED_REWRITES, Rewrites, Tuning
 from dark2onnx.runtime.interface import Provider
 from dark2onnx.runtime.providers import all_providers, missing_for, provider_named, providers_to_try
+from dark2onnx.runtime.providers.openvino import openvino
+from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16
 
 # Each is tried on top of those before it that gained.
 _WHOLE_MODEL_REWRITES: list[tuple[str, Any]] = [
@@ -97,6 +99,8 @@ def _sketches(contest: Contest, options: Options, providers: list[Provider]) -> 
             try:
                 if precision == "bf16" and provider.name != "openvino":
                     raise OptionError("only --provider openvino computes in bfloat16 (install dark2onnx[openvino])")
+                if precision == "bf16" and options.precision == "auto" and not has_bfloat16(openvino().Core()):
+                    continue
                 entry.options.check_precision()
                 check_options(contest.assembler.network, entry.options)
             except OptionError:

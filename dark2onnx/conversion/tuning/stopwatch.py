@@ -93,7 +93,7 @@ def take_turns(turns: Sequence[Turn], patience: float, to_the_end: bool = False)
     rounds: list[Array] = []
     while not _is_settled(np.array(rounds), patience, to_the_end):
         seconds = np.empty(len(turns))
-        for index in np.roll(np.arange(len(turns)), len(rounds)):
+        for index in np.roll(np.arange(len(turns)), len(rounds)).tolist():
             seconds[index] = turns[index]()
         rounds.append(seconds)
     times = np.array(rounds)

@@ -12,6 +12,7 @@ import numpy as np
 
 from dark2onnx.base.types import Array
 from dark2onnx.runtime.interface import NodeTime, Provider, Request, Runner, installed_version
+from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16, use_bfloat16
 
 _TELEMETRY = "openvino_telemetry"
 # OpenVINO computes these with the channels last, so an input that only they read is best given in that order.
@@ -35,11 +36,14 @@ class CompiledModel(Runner):
         core = openvino().Core()
         core.set_property({"ENABLE_MMAP": False})  # the file may be replaced or removed while the model is open
         model = core.read_model(request.source)
+        self.features = ["bfloat16"] if use_bfloat16(core, model) else []
+        if request.info and request.info.options.precision == "bf16" and not has_bfloat16(core):
+            self.notes = ["this CPU has no bfloat16, so the model runs in float32"]
         if request.dims:
             model.reshape({tensor.name: _partial_shape(tensor.shape) for tensor in request.inputs})
         self.channels_last = _takes_channels_last(request)
-        self.features = ["channels-last input"] if self.channels_last else []
         if self.channels_last:
+            self.features = [*self.features, "channels-last input"]
             model = _with_channels_last_input(model, request.inputs[0].name)
         self._compiled = core.compile_model(model, "CPU", _settings(request))
         self._inputs = {tensor.name: self._compiled.input(tensor.name) for tensor in request.inputs}
