@@ -30,6 +30,12 @@ def test_it_verifies_in_float32(sample, options):
     assert report.layers_compared > 5
 
 
+@pytest.mark.parametrize("size", [None, "dynamic"])
+def test_it_runs_the_functions_that_a_file_defines(tmp_path, size):
+    network = network_of(tmp_path, conv(4) + "[cornerpool] direction=left" + conv(2), size=size)
+    assert dark2onnx.verify(dark2onnx.convert(network), network, provider="openvino", threads=1).passed
+
+
 def test_any_memory_order_gives_the_same_and_results_are_the_callers(tmp_path):
     model = dark2onnx.convert(network_of(tmp_path, conv(4, 3)))
     session, planar = Session(model, "openvino", threads=1), noise(1, 3, 12, 16)

@@ -9,8 +9,10 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
+from onnx.inliner import inline_local_functions
 
 from dark2onnx.base.types import Array
+from dark2onnx.model.file import read_model
 from dark2onnx.runtime.interface import NodeTime, Provider, Request, Runner, installed_version
 from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16, use_bfloat16
 
@@ -35,7 +37,7 @@ class CompiledModel(Runner):
     def __init__(self, request: Request) -> None:
         core = openvino().Core()
         core.set_property({"ENABLE_MMAP": False})  # the file may be replaced or removed while the model is open
-        model = core.read_model(request.source)
+        model = core.read_model(_without_functions(request))
         self.features = ["bfloat16"] if use_bfloat16(core, model) else []
         if request.info and request.info.options.precision == "bf16" and not has_bfloat16(core):
             self.notes = ["this CPU has no bfloat16, so the model runs in float32"]
@@ -97,6 +99,14 @@ class _Profile:
     def node_times(self) -> list[NodeTime]:
         totals = {node: mean * self._runs - self._first[node] for node, mean in self._mean.items()}
         return [NodeTime(*node, total / 1000 / (self._runs - 1)) for node, total in totals.items() if total > 0]
+
+
+def _without_functions(request: Request) -> str | bytes:
+    """OpenVINO does not read the functions that a file defines, such as CornerPool."""
+    if not any(node.domain for node in request.outline.node):
+        return request.source
+    inlined: bytes = inline_local_functions(read_model(request.source)).SerializeToString()
+    return inlined
 
 
 def _settings(request: Request) -> dict[str, object]:
