@@ -1,20 +1,18 @@
 """The search of `--tune auto` and `--tune cpu`: which candidates are worth timing, and in what order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from dark2onnx.base.errors import OptionError, ProviderError
+from dark2onnx.base.errors import ProviderError
 from dark2onnx.conversion.assembly import Assembler, Conversion
 from dark2onnx.conversion.tuning.contest import Contest, Entry, preferred
 from dark2onnx.conversion.tuning.layers import choose_forms, time_layers
 from dark2onnx.model.options import Options
-from dark2onnx.model.signature import check_options
+from dark2onnx.model.precisions import PRECISIONS, PrecisionName
 from dark2onnx.model.tuning import REDUCED_REWRITES, Rewrites, Tuning
 from dark2onnx.runtime.interface import Provider
-from dark2onnx.runtime.providers import all_providers, missing_for, provider_named, providers_to_try
-from dark2onnx.runtime.providers.openvino import openvino
-from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16
+from dark2onnx.runtime.providers import missing_for, provider_named, providers_to_try, usable_providers
 
 # Each is tried on top of those before it that gained.
 _WHOLE_MODEL_REWRITES: list[tuple[str, Any]] = [
@@ -29,6 +27,7 @@ _WHOLE_MODEL_REWRITES: list[tuple[str, Any]] = [
 _LEAST_AFTER_REWRITES, _LEAST_AFTER_WINOGRAD = 0.2, 0.5
 _TOO_QUICK_TO_TUNE = 100e-6  # seconds
 _PRICE_OF_DOUBLING = 0.01  # the share of the time that must be saved for each doubling of the weights
+_FIRST_INT8_OPSET = 13
 _ACCURATE_TILE = 4  # larger ones round three times as much
 
 
@@ -61,18 +60,13 @@ def _providers(options: Options) -> list[Provider]:
     named = "cpu" if options.tune == "cpu" else options.provider
     if named:
         return providers_to_try(named, options.device, None)[0]
-    device = options.device or 0
     usable = [
-        provider
-        for provider in all_providers()
-        if (provider.is_gpu or options.device is None)
-        and not provider.missing(device)
-        and not provider.is_emulated(device)
+        provider for provider in usable_providers(options.device or 0) if provider.is_gpu or options.device is None
     ]
     return usable or providers_to_try(None, options.device, None)[0]
 
 
-def _entry(options: Options, provider: Provider, precision: Any, checked: bool = True) -> Entry:
+def _entry(options: Options, provider: Provider, precision: PrecisionName, checked: bool = True) -> Entry:
     """The first candidate for a provider. A file from `--tune cpu` does not say where it must run."""
     own = replace(options, precision=precision, tune=provider.tune if provider.is_gpu else options.tune)
     rewrites = REDUCED_REWRITES if own.numbers.is_reduced and not provider.is_gpu else Rewrites()
@@ -92,27 +86,21 @@ def _could_lead(contest: Contest, seconds: float) -> bool:
     return leader is None or seconds < leader.seconds
 
 
-def _sketches(contest: Contest, options: Options, providers: list[Provider]) -> Iterator[Entry]:
-    for precision in ("int8", "bf16", "fp16") if options.precision == "auto" else (options.precision,):
-        for provider in providers:
-            entry = _entry(options, provider, precision, checked=False)
-            try:
-                if precision == "bf16" and provider.name != "openvino":
-                    raise OptionError("only --provider openvino computes in bfloat16 (install dark2onnx[openvino])")
-                if precision == "bf16" and options.precision == "auto" and not has_bfloat16(openvino().Core()):
-                    continue
-                entry.options.check_precision()
-                check_options(contest.assembler.network, entry.options)
-            except OptionError:
-                if options.precision != "auto" and len(providers) == 1:
-                    raise
-            else:
-                yield entry
+def _sketches(options: Options, providers: list[Provider]) -> list[Entry]:
+    """One for each reduced precision that the options allow, on each provider that has it."""
+    precisions = PRECISIONS.values() if options.precision == "auto" else [options.numbers]
+    return [
+        _entry(options, provider, precision.name, checked=False)
+        for precision in precisions
+        if precision.is_reduced and (options.opset >= _FIRST_INT8_OPSET or not precision.is_quantised)
+        for provider in providers
+        if provider.computes_in(precision.name)
+    ]
 
 
 def _try_precisions(contest: Contest, options: Options, providers: list[Provider]) -> None:
     """Checking a precision takes many runs, so that waits until a sketch of it has shown that it could win."""
-    sketches = [contest.enter(entry) for entry in _sketches(contest, options, providers)]
+    sketches = [contest.enter(entry) for entry in _sketches(options, providers)]
     for sketch in sorted(sketches, key=lambda entry: entry.seconds):
         leader = contest.leader()
         if sketch.error is None and (leader is None or preferred([leader, sketch]) is sketch):
@@ -152,4 +140,6 @@ def _verified_winner(contest: Contest) -> tuple[Entry, list[str]]:
     if ran := [entry for entry in rivals if entry.checked and entry.seconds < float("inf")]:
         return ran[0], ["no candidate passes verify, so the plainest was kept. Run verify to see where it differs"]
     errors = (entry.error for entry in rivals if entry.error)
-    raise next(errors, ProviderError("no provider here can run the model at this precision"))
+    raise next(
+        errors, ProviderError("none of the providers that were tried computes in this precision on this machine")
+    )

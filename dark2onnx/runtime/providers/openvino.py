@@ -13,6 +13,7 @@ from onnx.inliner import inline_local_functions
 
 from dark2onnx.base.types import Array
 from dark2onnx.model.file import read_model
+from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.runtime.interface import NodeTime, Provider, Request, Runner, installed_version
 from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16, use_bfloat16
 
@@ -30,7 +31,9 @@ def openvino() -> Any:
     that package obey an environment variable, so the package is hidden instead.
     """
     sys.modules.setdefault(_TELEMETRY, None)  # type: ignore[arg-type]
-    return import_module("openvino")
+    module = import_module("openvino")
+    module.Tensor(np.zeros(1, np.float32))  # its first use of NumPy deadlocks if two threads make it at once
+    return module
 
 
 class CompiledModel(Runner):
@@ -167,6 +170,9 @@ class OpenVino(Provider):
 
     def missing(self, device: int = 0) -> list[str]:
         return [] if installed_version("openvino") else ["the openvino package (install dark2onnx[openvino])"]
+
+    def computes_in(self, precision: PrecisionName) -> bool:
+        return precision != "bf16" or has_bfloat16(openvino().Core())
 
     def open(self, request: Request) -> Runner:
         return CompiledModel(request)
