@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import PICTURES, SAMPLE, assert_close, cli, conv, network_of, noise, run
+from other_families import invent_cornernet
 
 import dark2onnx
+from dark2onnx.frontends.cornernet.loader import SQUEEZE
 from dark2onnx.runtime.session import Session
 
 
@@ -30,10 +33,18 @@ def test_it_verifies_in_float32(sample, options):
     assert report.layers_compared > 5
 
 
-@pytest.mark.parametrize("size", [None, "dynamic"])
-def test_it_runs_the_functions_that_a_file_defines(tmp_path, size):
-    network = network_of(tmp_path, conv(4) + "[cornerpool] direction=left" + conv(2), size=size)
+def test_cornernet_with_its_function_and_its_ties():
+    network, _ = invent_cornernet(replace(SQUEEZE, stacks=1, widths=(256, 16), repeats=(1, 1)), (63, 31))
     assert dark2onnx.verify(dark2onnx.convert(network), network, provider="openvino", threads=1).passed
+    with pytest.raises(dark2onnx.Dark2OnnxError, match="fixed --size"):
+        Session(dark2onnx.convert(network, size="dynamic"), "openvino")
+
+
+def test_shapes_other_than_the_usual_ones(tmp_path):
+    model = dark2onnx.convert(network_of(tmp_path, conv(4, 3)), size="dynamic", batch="dynamic")
+    session = Session(model, "openvino", threads=1, usual_dims={"batch": 2, "height": 12, "width": 16})
+    for shape in ((2, 3, 12, 16), (1, 3, 12, 16), (2, 3, 20, 8), (2, 3, 12, 16)):
+        assert_close(session.run({"images": noise(*shape)})["output0"], run(model, noise(*shape))["output0"])
 
 
 def test_any_memory_order_gives_the_same_and_results_are_the_callers(tmp_path):

@@ -20,6 +20,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.ir.network import Network
 from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.tensors import inputs_of
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification.feeds import make_feeds
 
@@ -52,7 +53,16 @@ class Runnable:
     def turn(self, threads: int | None) -> Turn:
         if self._open is None or self._open[0] != threads:
             self._open = None  # first, to free its memory
-            session = Session(self._make(), self._provider, threads=self._threads or threads, device=self._device)
+            model = self._make()
+            usual_dims = {
+                dim: length
+                for tensor in inputs_of(model)
+                for dim, length in zip(tensor.shape, self._feed[tensor.name].shape, strict=True)
+                if isinstance(dim, str)
+            }
+            session = Session(
+                model, self._provider, threads=self._threads or threads, device=self._device, usual_dims=usual_dims
+            )
             clock = _CPU_CLOCK if threads == 1 and not session.is_gpu else time.perf_counter
             self._open = threads, _warmed_up(session, self._feed, clock)
         return self._open[1]

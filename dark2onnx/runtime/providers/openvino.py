@@ -1,9 +1,11 @@
 """OpenVINO on the CPU, from its own package. It needs no ONNX Runtime."""
 
 import sys
+import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -11,9 +13,11 @@ from typing import Any
 import numpy as np
 from onnx.inliner import inline_local_functions
 
+from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.types import Array
 from dark2onnx.model.file import read_model
 from dark2onnx.model.precisions import PrecisionName
+from dark2onnx.model.tensors import TensorSpec
 from dark2onnx.runtime.interface import NodeTime, Provider, Request, Runner, installed_version
 from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16, use_bfloat16
 
@@ -36,37 +40,66 @@ def openvino() -> Any:
     return module
 
 
-class CompiledModel(Runner):
+class OpenVinoRunner(Runner):
+    """A dynamic model is compiled for its usual shapes, which saves a fifth of a small one's time, and on demand."""
+
     def __init__(self, request: Request) -> None:
         core = openvino().Core()
         core.set_property({"ENABLE_MMAP": False})  # the file may be replaced or removed while the model is open
-        model = core.read_model(_without_functions(request))
+        model = _read(core, request)
         self.features = ["bfloat16"] if use_bfloat16(core, model) else []
         if request.info and request.info.options.precision == "bf16" and not has_bfloat16(core):
             self.notes = ["this CPU has no bfloat16, so the model runs in float32"]
-        if request.dims:
-            model.reshape({tensor.name: _partial_shape(tensor.shape) for tensor in request.inputs})
         self.channels_last = _takes_channels_last(request)
         if self.channels_last:
             self.features = [*self.features, "channels-last input"]
-            model = _with_channels_last_input(model, request.inputs[0].name)
-        self._compiled = core.compile_model(model, "CPU", _settings(request))
-        self._inputs = {tensor.name: self._compiled.input(tensor.name) for tensor in request.inputs}
-        self._outputs = [self._compiled.output(name) for name in request.output_names]
-        self._idle: SimpleQueue[Any] = SimpleQueue()  # an infer request serves one thread at a time
         self._profile = _Profile() if request.profile else None
+        self._names, self._lock = [tensor.name for tensor in request.inputs], threading.Lock()
+        compile_for = partial(_CompiledModel, core, model, replace(request, source=b""), self.channels_last)
+        usual = [tensor.with_dims(request.usual_dims) for tensor in request.inputs]
+        if usual != list(request.inputs) and all(tensor.is_fixed for tensor in usual):
+            self._usual_shapes = [tuple(tensor.shape) for tensor in usual]
+            self._for_other_shapes: Callable[[], _CompiledModel] | None = cache(partial(compile_for, request.inputs))
+            self._compiled = compile_for(usual)
+        else:
+            self._for_other_shapes, self._compiled = None, compile_for(request.inputs)
 
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
+        arrays, compiled = [feeds[name] for name in self._names], self._compiled
+        if self._for_other_shapes and [array.shape for array in arrays] != self._usual_shapes:
+            with self._lock:
+                compiled = self._for_other_shapes()
+        if self.channels_last:
+            arrays[0] = _channels_last(arrays[0])
+        return compiled.run(arrays, self._profile)
+
+    def node_times(self) -> list[NodeTime]:
+        return self._profile.node_times() if self._profile else super().node_times()
+
+
+class _CompiledModel:
+    def __init__(
+        self, core: Any, model: Any, request: Request, channels_last: bool, inputs: Sequence[TensorSpec]
+    ) -> None:
+        model = model.clone()  # which shares the weights
+        if model.is_dynamic():
+            model.reshape({tensor.name: _partial_shape(tensor.shape) for tensor in inputs})
+        if channels_last:
+            model = _with_channels_last_input(model, inputs[0].name)
+        self._compiled = core.compile_model(model, "CPU", _settings(request))
+        self._inputs = [self._compiled.input(tensor.name) for tensor in inputs]
+        self._outputs = [self._compiled.output(name) for name in request.output_names]
+        self._idle: SimpleQueue[Any] = SimpleQueue()  # an infer request serves one thread at a time
+
+    def run(self, inputs: Sequence[Array], profile: "_Profile | None") -> list[Array]:
+        """The inputs are read in place, and the outputs of a fixed shape are written in place."""
         try:
             inference = self._idle.get_nowait()
         except Empty:
             inference = self._compiled.create_infer_request()
-        arrays = [feeds[name] for name in self._inputs]
-        if self.channels_last:
-            arrays[0] = _channels_last(arrays[0])
-        # OpenVINO shares only memory that it could write to, and reads the inputs and writes the outputs in place.
-        arrays = [np.require(array, requirements=["C", "W"]) for array in arrays]
-        for port, array in zip(self._inputs.values(), arrays, strict=True):
+        # OpenVINO shares only memory that it could write to.
+        arrays = [np.require(array, requirements=["C", "W"]) for array in inputs]
+        for port, array in zip(self._inputs, arrays, strict=True):
             inference.set_tensor(port, openvino().Tensor(array, shared_memory=True))
         in_place = [_bind_new_array(inference, port) for port in self._outputs]
         inference.infer(share_outputs=True)
@@ -74,13 +107,10 @@ class CompiledModel(Runner):
             inference.get_tensor(port).data.copy() if array is None else array
             for port, array in zip(self._outputs, in_place, strict=True)
         ]
-        if self._profile:
-            self._profile.add(inference)
+        if profile:
+            profile.add(inference)
         self._idle.put(inference)
         return results
-
-    def node_times(self) -> list[NodeTime]:
-        return self._profile.node_times() if self._profile else super().node_times()
 
 
 class _Profile:
@@ -104,12 +134,20 @@ class _Profile:
         return [NodeTime(*node, total / 1000 / (self._runs - 1)) for node, total in totals.items() if total > 0]
 
 
-def _without_functions(request: Request) -> str | bytes:
-    """OpenVINO does not read the functions that a file defines, such as CornerPool."""
-    if not any(node.domain for node in request.outline.node):
-        return request.source
-    inlined: bytes = inline_local_functions(read_model(request.source)).SerializeToString()
-    return inlined
+def _read(core: Any, request: Request) -> Any:
+    """The model, corrected where OpenVINO departs from ONNX."""
+    source = request.source
+    if any(node.domain for node in request.outline.node):  # it does not read a file's functions, such as CornerPool
+        source = inline_local_functions(read_model(source)).SerializeToString()
+    model = core.read_model(source)
+    for operation in model.get_ops():
+        if operation.get_type_name() == "TopK":  # ONNX puts the first of equal values first
+            operation.set_attribute("stable", True)
+        elif operation.get_type_name() == "TensorIterator" and request.info:  # it fails, or gives other shapes
+            raise ProviderError(
+                "OpenVINO cannot run Scan, which corner pooling needs at a dynamic size. Convert with a fixed --size"
+            )
+    return model
 
 
 def _settings(request: Request) -> dict[str, object]:
@@ -175,7 +213,7 @@ class OpenVino(Provider):
         return precision != "bf16" or has_bfloat16(openvino().Core())
 
     def open(self, request: Request) -> Runner:
-        return CompiledModel(request)
+        return OpenVinoRunner(request)
 
 
 PROVIDER = OpenVino()
