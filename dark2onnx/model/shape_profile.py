@@ -45,10 +45,10 @@ class ShapeProfile:
             largest[name] = tuple(_grown(axis, limit, length, info) for axis, (limit, length) in pairs)
         return replace(self, min=smallest, max=largest)
 
-    def text(self, bound: str, quote: str = "") -> str:
+    def text(self, bound: str) -> str:
         """One of BOUNDS in TensorRT's notation, such as `images:1x3x416x416`."""
         shapes: Shapes = getattr(self, bound)
-        return ",".join(f"{quote}{name}{quote}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
+        return ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
 
 
 def usual_shapes(inputs: Sequence[TensorSpec], info: ModelInfo | None, lengths: Mapping[str, int]) -> Shapes | None:

@@ -4,18 +4,19 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.options import takes
 from dark2onnx.base.types import Array, PathLike, Size
-from dark2onnx.base.values import parse_size, whole_number
+from dark2onnx.base.values import as_path, parse_size
 from dark2onnx.model.file import read_model
 from dark2onnx.model.metadata import info_of, is_ours
-from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.options.running import BenchOptions, RunOptions
 from dark2onnx.model.tensors import TensorSpec, inputs_of
 from dark2onnx.runtime.interface import NodeTime
 from dark2onnx.runtime.session import Session
@@ -28,7 +29,7 @@ _PROFILED_RUNS = 6
 
 @dataclass(frozen=True)
 class Spread:
-    """Milliseconds per run."""
+    """Milliseconds per run: the median, and the 10th and 90th percentiles."""
 
     median: float
     p10: float
@@ -41,16 +42,38 @@ class Spread:
 
 @dataclass(frozen=True)
 class Timing:
+    """One model's result from `bench`.
+
+    Attributes:
+        model: Its path.
+        provider: Where it ran.
+        device: What computed, in words.
+        threads: CPU threads, or None for one per core.
+        batch: Pictures per run.
+        milliseconds: From host to host.
+        pictures_per_second: At the median time.
+        ratio: Time per picture over the first model's: the median of that ratio in each round.
+        device_milliseconds: On an NVIDIA GPU, without the copies to and from it.
+        features: How the provider was set up.
+        cpu_nodes: The nodes that a GPU provider left to the CPU.
+        notes: Each provider or faster set-up that was passed over, and why.
+        by_layer: With `profile`, milliseconds for each layer of the source, slowest first.
+        by_operator: The same, for each operator.
+    """
+
     model: str
     provider: str
+    device: str
+    threads: int | None
     batch: int
-    milliseconds: Spread  # host to host
+    milliseconds: Spread
     pictures_per_second: float
-    ratio: float  # time per picture over the first model's: the median of that ratio in each round
+    ratio: float
     device_milliseconds: Spread | None = None
     features: list[str] = field(default_factory=list)
     cpu_nodes: list[str] = field(default_factory=list)
-    by_layer: dict[str, float] | None = None  # milliseconds
+    notes: list[str] = field(default_factory=list)
+    by_layer: dict[str, float] | None = None
     by_operator: dict[str, float] | None = None
 
 
@@ -72,58 +95,75 @@ def interleave(actions: Sequence[Callable[[], object]], rounds: int) -> Array:
     return times
 
 
-def bench(
-    models: Sequence[PathLike],
-    *,
-    provider: ProviderName | None = None,
-    threads: int | None = None,
-    device: int | None = None,
-    batch: int | None = None,
-    size: str | Sequence[int] | None = None,
-    rounds: int = 20,
-    profile: bool = False,
-) -> list[Timing]:
-    """Time any ONNX files. `batch` and `size` fill in dynamic dimensions."""
-    rounds = whole_number("rounds", rounds, 1, 100_000)
-    batch = None if batch is None else whole_number("batch", batch, 1, 4096)
-    sides = parse_size(size)
-    prepared = [_feeds(Path(model), batch, None if sides == "dynamic" else sides) for model in models]
-    sessions: list[Session] = []
-    for model, (_, dims) in zip(models, prepared, strict=True):
-        sessions.append(
-            Session(model, sessions[0].provider if sessions else provider, threads=threads, device=device, dims=dims)
-        )
-    feeds = [feed for feed, _ in prepared]
-    host = interleave([partial(session.run, feed) for session, feed in zip(sessions, feeds, strict=True)], rounds)
-    pairs = list(zip(sessions, feeds, strict=True))
-    on_device = [[session.seconds_on_device(feed) for session, feed in pairs] for _ in range(rounds)]
-    seconds = None if None in on_device[0] else np.array(on_device)
+@takes(BenchOptions)
+def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
+    """Time ONNX files side by side, each where it was tuned to run unless `provider` is given.
+
+    Args:
+        models: Paths of any ONNX files. Ratios are to the first.
+    """
+    if isinstance(models, str | bytes) or not isinstance(models, Sequence) or not models:
+        raise OptionError("models must be a list of one or more paths")
+    size = parse_size(options.size)
+    if size == "dynamic":
+        raise OptionError("--size is the size to time, as WxH")
+    paths = [as_path("each model", model) for model in models]
+    prepared = [_feeds(path, options.batch, size) for path in paths]
+    open_model: Callable[..., Session] = partial(Session, **options.keywords(RunOptions))
+    sessions = [open_model(path, dims=dims) for path, (_, dims) in zip(paths, prepared, strict=True)]
+    feeds = [_as_preferred(feed, session) for session, (feed, _) in zip(sessions, prepared, strict=True)]
+    runs = list(zip(sessions, feeds, strict=True))
+    host = interleave([partial(session.run, feed) for session, feed in runs], options.rounds)
+    on_device = [[session.seconds_on_device(feed) for session, feed in runs] for _ in range(options.rounds)]
     batches = [len(np.atleast_1d(next(iter(feed.values())))) for feed in feeds]
     per_picture, timings = host / batches, []
-    for index, (model, session) in enumerate(zip(models, sessions, strict=True)):
-        profiles = _profile(model, session.provider, threads, *prepared[index]) if profile else (None, None)
-        timings.append(
-            Timing(
-                str(model),
-                session.provider,
-                batches[index],
-                Spread.of(host[:, index]),
-                float(1 / np.median(per_picture[:, index])),
-                float(np.median(per_picture[:, index] / per_picture[:, 0])),
-                None if seconds is None else Spread.of(seconds[:, index]),
-                session.features,
-                session.cpu_nodes(),
-                *profiles,
-            )
+    for index, session in enumerate(sessions):
+        seconds = [times[index] for times in on_device]
+        timing = Timing(
+            model=str(models[index]),
+            provider=session.provider,
+            device=session.device_name,
+            threads=session.threads,
+            batch=batches[index],
+            milliseconds=Spread.of(host[:, index]),
+            pictures_per_second=float(1 / np.median(per_picture[:, index])),
+            ratio=float(np.median(per_picture[:, index] / per_picture[:, 0])),
+            device_milliseconds=None if None in seconds else Spread.of(np.array(seconds)),
+            features=session.features,
+            cpu_nodes=session.cpu_nodes(),
+            notes=session.notes,
         )
+        if options.profile:
+            profiled = open_model(paths[index], provider=session.provider, dims=prepared[index][1], profile=True)
+            by_layer, by_operator = _profile(profiled, feeds[index])
+            timing = replace(timing, by_layer=by_layer, by_operator=by_operator)
+        timings.append(timing)
     return timings
+
+
+def _as_preferred(feed: dict[str, Array], session: Session) -> dict[str, Array]:
+    """Pictures in the memory order that `Detector` would give this session."""
+    if not session.channels_last:
+        return feed
+    return {
+        name: np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2) if _is_planar(x) else x
+        for name, x in feed.items()
+    }
+
+
+def _is_planar(x: Array) -> bool:
+    return x.ndim == 4 and x.shape[1] <= 4 and x.dtype.kind == "f"
 
 
 def _feeds(path: Path, batch: int | None, size: Size | None) -> tuple[dict[str, Array], dict[str, int]]:
     """Inputs for a model, and the lengths chosen for its named dimensions."""
     model = read_model(path)
-    if is_ours(model) and len((info := info_of(model)).input_shape) == 3:
-        size = size if size and info.options.input == "picture" else info.checked_size(size)
+    if is_ours(model):
+        info = info_of(model)
+        batch = info.options.checked_batch(batch)
+        takes_any_picture = size and info.options.input == "picture"
+        if len(info.input_shape) == 3 and not takes_any_picture:
+            size = info.checked_size(size)
     feeds: dict[str, Array] = {}
     dims: dict[str, int] = {}
     for tensor in inputs_of(model):
@@ -138,7 +178,7 @@ def _concrete_shape(path: Path, tensor: TensorSpec, batch: int | None, size: Siz
         return []
     first, *rest = tensor.shape
     if batch and isinstance(first, int) and first != batch:
-        raise OptionError(f"{path} has a fixed batch of {first}. Convert it with --batch {batch} or --batch dynamic")
+        raise OptionError(f"{path}: its input {tensor.name} is {tensor}, which cannot take --batch {batch}")
     free = [dim for dim in rest if isinstance(dim, str)]
     if free and (size is None or len(free) != 2):
         raise OptionError(
@@ -159,10 +199,7 @@ def _plausible_values(shape: list[int], tensor: TensorSpec) -> Array:
     return np.ascontiguousarray(pictures / 255 if tensor.dtype.kind == "f" else pictures)
 
 
-def _profile(
-    model: PathLike, provider: ProviderName, threads: int | None, feed: dict[str, Array], dims: dict[str, int]
-) -> tuple[dict[str, float], dict[str, float]]:
-    session = Session(model, provider, threads=threads, dims=dims, profile=True)
+def _profile(session: Session, feed: dict[str, Array]) -> tuple[dict[str, float], dict[str, float]]:
     for _ in range(_PROFILED_RUNS):
         session.run(feed)
     by_layer: defaultdict[str, float] = defaultdict(float)

@@ -8,8 +8,10 @@ from pathlib import Path
 from dark2onnx.base.errors import FileError
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes], overwrite: bool, model_file: str, rivals: str = "") -> None:
-    """`rivals` is a glob for files that the target would load in place of `model_file`."""
+def write_folder(
+    folder: Path, files: Mapping[str, bytes], overwrite: bool, model_file: str, overriding: str = ""
+) -> None:
+    """`overriding` is a glob for files that the target would load in place of `model_file`."""
     try:
         if folder.exists() and not folder.is_dir():
             raise FileError(f"{folder}: exists and is not a folder")
@@ -17,18 +19,18 @@ def write_folder(folder: Path, files: Mapping[str, bytes], overwrite: bool, mode
             raise FileError(
                 f"{folder} is not empty. Choose another --output, or add --overwrite to replace the bundle's own files"
             )
-        if rivals:
-            _check_rivals(folder / model_file, files[model_file], sorted(folder.glob(rivals)))
+        if overriding:
+            _check_not_overridden(folder / model_file, files[model_file], sorted(folder.glob(overriding)))
         _replace_all({folder / name: data for name, data in files.items()})
     except OSError as error:
         raise FileError(f"{folder}: cannot be written: {error.strerror}") from error
 
 
-def _check_rivals(model: Path, data: bytes, found: list[Path]) -> None:
-    rivals = [path for path in found if path != model]
-    if rivals and not (model.is_file() and model.read_bytes() == data):
+def _check_not_overridden(model: Path, data: bytes, found: list[Path]) -> None:
+    others = [path for path in found if path != model]
+    if others and not (model.is_file() and model.read_bytes() == data):
         raise FileError(
-            f"{rivals[0]} comes from another model, and would be loaded in place of this one. "
+            f"{others[0]} comes from another model, and would be loaded in place of this one. "
             "Remove it, or choose another --output"
         )
 

@@ -6,14 +6,18 @@ from math import isqrt
 from pathlib import PurePosixPath
 
 from dark2onnx.ir.rules import OBJECTNESS
-from dark2onnx.targets.planning import Job, Plan, check_path, text_file, unsuited
+from dark2onnx.targets.options import BundleOptions, absolute_remote_path
+from dark2onnx.targets.planning import Job, Plan, text_file, unsuited
+
+OPTIONS = ("container_path",)
 
 _NAME = "Frigate"
+_HIGHEST_OPSET = 18
 # Not config.yml, so that a bundle written into Frigate's own folder cannot replace the user's.
 _CONFIG = "frigate-model.yml"
 
 
-def plan(job: Job, container_path: str | None = None) -> Plan:
+def plan(job: Job, options: BundleOptions) -> Plan:
     info = job.info
     job.check_is_picture_detector(_NAME, [3])
     if info.output_kind != "candidates":
@@ -22,12 +26,14 @@ def plan(job: Job, container_path: str | None = None) -> Plan:
         raise unsuited(_NAME, "a tree detector's scores mean nothing without its second output")
     job.demand(_NAME, dict(_changes(job)))
     usual = f"/config/model_cache/{job.folder.resolve().name}"
-    home = PurePosixPath(check_path("container-path", usual if container_path is None else container_path, True))
+    home = PurePosixPath(options.container_path or absolute_remote_path("container-path", usual))
     labels, is_float = job.labels(_NAME), info.options.input == "float"
     config = [
         "detectors:",
         "  onnx:",
         "    type: onnx",
+        # On NVIDIA, Frigate captures a CUDA graph, and fails to load a model that has any node on the CPU.
+        *(["    device: CPU"] if job.is_unsigned_int8 else []),
         "model:",
         "  model_type: yolo-generic",
         f"  path: {_quoted(str(home / 'model.onnx'))}",
@@ -55,16 +61,22 @@ def plan(job: Job, container_path: str | None = None) -> Plan:
 
 def _changes(job: Job) -> Iterator[tuple[str, str]]:
     info, options = job.info, job.info.options
-    if options.layout != "default":
+    has_candidates = any(output.measure == "candidates" for output in info.layout.outputs)
+    if not has_candidates:
         yield "--layout default", "it reads centres, sizes and a score per class"
     if options.input == "picture":
         yield "--input uint8", "it resizes pictures itself"
     if options.batch != 1:
         yield "--batch 1", "it sends one picture at a time, and on CUDA needs fixed shapes"
+    if options.opset > _HIGHEST_OPSET:
+        yield (
+            "--opset 17",
+            f"its ONNX Runtime lacks CUDA kernels for opsets above {_HIGHEST_OPSET}, and then fails to load",
+        )
     count, rows = job.outputs[0].shape[-1], 4 + len(info.names)
     if info.dynamic_size:
         yield "--size {}x{}".format(*info.size), "it needs a fixed size"
-    elif options.layout == "default" and isinstance(count, int) and count <= rows:
+    elif has_candidates and isinstance(count, int) and count <= rows:
         factor = isqrt(rows // count) + 1  # candidates grow with the area
         reason = f"it takes the longer axis for the boxes, and there are {count} boxes of {rows} values"
         yield f"--size {info.size[0] * factor}x{info.size[1] * factor}", reason
@@ -77,6 +89,8 @@ def _quoted(text: str) -> str:
 
 
 def _notes(job: Job) -> Iterator[str]:
+    if job.is_unsigned_int8:
+        yield "this INT8 model is for a CPU, so the config keeps it there. For a GPU, convert with `--precision fp16`"
     width, height = job.info.size
     if width != height:
         side = max(width, height)

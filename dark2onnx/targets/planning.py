@@ -1,18 +1,18 @@
 """What every target starts from, and what it hands back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
-from dark2onnx.base import limits
-from dark2onnx.base.errors import ModelError, OptionError
-from dark2onnx.base.values import whole_number
+from dark2onnx.base.errors import ModelError
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of
 from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
+from dark2onnx.runtime.providers import provider_named
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,32 @@ class Job:
         # The config comes from the metadata, which other tools copy unchanged when they edit a graph.
         if not _agrees(info, inputs[0], outputs):
             raise ModelError("this model's inputs or outputs were changed after convert wrote it. Convert it again")
-        stem = "model" if isinstance(model, onnx.ModelProto | bytes) else Path(model).stem
+        # The targets run on ONNX Runtime or TensorRT.
+        if not any(provider_named(name).computes_in(info.options.numbers.name) for name in ("cpu", "tensorrt")):
+            raise ModelError(
+                f"no target of a bundle computes in {info.options.precision}. Convert it again with `--precision fp32` "
+                "for a CPU or `--precision fp16` for a GPU"
+            )
+        stem = Path(model).stem if isinstance(model, str | os.PathLike) else "model"
         return cls(proto, info, inputs, outputs, stem, folder)
 
-    def batch(self, asked: int | None, usual: int) -> int:
-        chosen = None if asked is None else whole_number("batch", asked, 1, limits.BATCH)
-        return self.info.options.checked_batch(chosen, usual)
+    @property
+    def is_unsigned_int8(self) -> bool:
+        """INT8 as CPUs want it. TensorRT cannot read it, and the CUDA provider leaves some of it to the CPU."""
+        unsigned = {
+            tensor.name for tensor in self.model.graph.initializer if tensor.data_type == onnx.TensorProto.UINT8
+        }
+        return any(node.op_type == "QuantizeLinear" and node.input[-1] in unsigned for node in self.model.graph.node)
+
+    def nms_notes(self) -> Iterator[str]:
+        if self.info.layout.suppresses and not self.info.has_exact_nms:
+            yield (
+                "this network's NMS measures distances in the picture, whose shape a letterboxed input hides from the "
+                "model, so crowded boxes can differ from those of detect"
+            )
 
     def check_is_picture_detector(self, target: str, channels: Sequence[int]) -> None:
-        """The faults that no option mends."""
+        """Refuse a network that no option of `convert` can adapt."""
         if self.info.task != "detect":
             raise unsuited(target, "it is not a detector")
         if len(self.inputs) > 1:
@@ -81,19 +98,11 @@ class Plan:
     model_file: str
     notes: Sequence[str]
     next_step: str
-    rivals: str = ""  # a glob for what the target would load in place of the model
+    overriding: str = ""  # a glob for what the target would load in place of the model
 
 
 def unsuited(target: str, reason: str) -> ModelError:
     return ModelError(f"this model does not suit {target}: {reason}. No convert option changes that; Triton serves it")
-
-
-def check_path(option: str, value: object, absolute: bool) -> str:
-    """A path on the machine that the bundle goes to."""
-    text = value.as_posix() if isinstance(value, Path) else value
-    if not isinstance(text, str) or not text or not text.isprintable() or (absolute and not text.startswith("/")):
-        raise OptionError(f"--{option} must be {'an absolute' if absolute else 'a'} path on one line, not {value!r}")
-    return text
 
 
 def text_file(lines: Iterable[str]) -> bytes:
@@ -101,15 +110,11 @@ def text_file(lines: Iterable[str]) -> bytes:
 
 
 def _agrees(info: ModelInfo, fed: TensorSpec, outputs: Sequence[TensorSpec]) -> bool:
-    options = info.options
-    channels, *sides = info.input_shape
-    free = info.dynamic_size or options.input == "picture"
-    lengths = [None] * len(sides) if free else list(sides)
-    batch = options.batch if isinstance(options.batch, int) else None
-    shape = [batch, channels, *lengths] if options.input == "float" else [batch, *lengths, channels]
+    """What `info_of` lets pass and a config depends on: which dimensions are free, and the outputs' order."""
+    has_free_size = info.dynamic_size or info.options.input == "picture"
     return (
-        (fed.name, fed.dtype.name) == (options.input_name, "float32" if options.input == "float" else "uint8")
-        and [dim if isinstance(dim, int) else None for dim in fed.shape] == shape
+        isinstance(fed.shape[0], str) == (info.options.batch == "dynamic")
+        and any(isinstance(dim, str) for dim in fed.shape[1:]) == has_free_size
         and [tensor.name for tensor in outputs] == list(info.outputs.values())
     )
 

@@ -1,8 +1,7 @@
-"""A model repository for Triton Inference Server's ONNX Runtime backend."""
+"""A model repository for Triton Inference Server."""
 
 import hashlib
 import json
-import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -10,45 +9,74 @@ from pathlib import PurePosixPath
 
 from google.protobuf.text_encoding import CEscape
 
-from dark2onnx.base.errors import ModelError, OptionError
+from dark2onnx.base.errors import OptionError
+from dark2onnx.base.options import flag_of
+from dark2onnx.base.types import Size
+from dark2onnx.base.values import parse_size
+from dark2onnx.model.layouts import TRUNCATED
 from dark2onnx.model.metadata import ultralytics_keys
-from dark2onnx.model.shape_profile import BOUNDS, ShapeProfile, usual_shapes
 from dark2onnx.model.tensors import TensorSpec
-from dark2onnx.targets.planning import Job, Plan, check_path, text_file
+from dark2onnx.runtime.providers import made_for, provider_named
+from dark2onnx.targets import trtexec
+from dark2onnx.targets.options import BundleOptions, triton_name
+from dark2onnx.targets.planning import Job, Plan, text_file
+
+OPTIONS = ("batch", "name", "size", "engine_cache")
 
 _USUAL_BATCH = 8
 _TYPES = {"float32": "TYPE_FP32", "uint8": "TYPE_UINT8"}
-_DEVICES = {"cpu": "KIND_CPU", "cuda": "KIND_GPU", "tensorrt": "KIND_GPU"}
 
 
-def plan(job: Job, batch: int | None = None, name: str | None = None, engine_cache: str | None = None) -> Plan:
-    options = job.info.options
-    name = job.stem if name is None else name
-    # It becomes a folder and part of every request's URL.
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII):
-        raise OptionError(f"{name!r} cannot name a Triton model. Give a --name of ASCII letters, digits, _, - and .")
-    if engine_cache is not None and options.tune != "tensorrt":
-        raise OptionError("--engine-cache is for a model converted with `--tune tensorrt`")
-    data, largest = job.model.SerializeToString(), job.batch(batch, _USUAL_BATCH)
-    is_batched = options.batch == "dynamic"
-    config = [f"name: {_quoted(name)}", 'backend: "onnxruntime"', f"max_batch_size: {largest if is_batched else 0}"]
+def plan(job: Job, options: BundleOptions) -> Plan:
+    converted = job.info.options
+    name = options.name or triton_name("name", job.stem)
+    providers = list(map(provider_named, made_for(job.info)))
+    on_tensorrt = any(provider.tune == "tensorrt" for provider in providers)
+    if not on_tensorrt and (unused := options.changed() & {"engine_cache", "size"}):
+        raise OptionError(f"--{flag_of(min(unused))} is for a model converted with `--tune tensorrt`")
+    model_file, largest = f"{name}/1/model.onnx", converted.checked_batch(options.batch, _USUAL_BATCH)
+    files = {model_file: job.model.SerializeToString()}
+    next_step = shlex.join(["tritonserver", f"--model-repository={job.folder.absolute()}"])
+
+    backend = ['backend: "onnxruntime"']
+    if on_tensorrt:
+        profile = trtexec.shape_profile(job, largest, _largest_size(job, options))
+        cache = PurePosixPath(options.engine_cache or "/var/tmp")
+        # Triton never compares an engine with the weights, so a retrained model must not meet an old one.
+        key = hashlib.sha256(hashlib.sha256(files[model_file]).digest() + repr(profile).encode()).hexdigest()[:24]
+        if converted.numbers.is_reduced:
+            # ONNX Runtime's backend has no setting that gives a strongly typed engine in every version.
+            engine, script = f"model-{key}.plan", f"{name}/{trtexec.SCRIPT}"
+            timings = f"--timingCacheFile={cache / 'dark2onnx.timings'}"
+            files[script] = trtexec.script("1/model.onnx", f"1/{engine}", profile, [timings])
+            backend = ['backend: "tensorrt"', f"default_model_filename: {_quoted(engine)}"]
+            next_step = f"{shlex.join(['sh', str(job.folder.absolute() / script)])} && {next_step}"
+        else:
+            backend += _accelerator(profile, cache / f"dark2onnx-{key}")
+
+    is_batched = converted.batch == "dynamic"
+    config = [f"name: {_quoted(name)}", *backend, f"max_batch_size: {largest if is_batched else 0}"]
     config += _tensors(job, is_batched)
     if is_batched:
         config.append("dynamic_batching { max_queue_delay_microseconds: 100 }")
-    if options.tune in _DEVICES:
-        config.append(f"instance_group {{ kind: {_DEVICES[options.tune]} }}")
-    if options.tune == "tensorrt":
-        cache = check_path("engine-cache", "/var/tmp" if engine_cache is None else engine_cache, absolute=True)
-        config += _accelerator(job, data, largest, cache)
-    for key, value in _client_facts(job).items():
-        config.append(f"parameters {{ key: {_quoted(key)} value {{ string_value: {_quoted(value)} }} }}")
-    model_file = f"{name}/1/model.onnx"
-    files = {model_file: data, f"{name}/config.pbtxt": text_file(config)}
+    if any(provider.is_gpu for provider in providers):
+        config.append("instance_group { kind: KIND_GPU }")
+    elif providers or converted.tune == "cpu" or job.is_unsigned_int8:
+        config.append("instance_group { kind: KIND_CPU }")
+    for fact, value in _client_facts(job).items():
+        config.append(f"parameters {{ key: {_quoted(fact)} value {{ string_value: {_quoted(value)} }} }}")
+    files[f"{name}/config.pbtxt"] = text_file(config)
     if job.info.names:
         files[f"{name}/labels.txt"] = text_file(job.labels("Triton"))
-    serve = shlex.join(["tritonserver", f"--model-repository={job.folder.absolute()}"])
     # Triton serves the highest version.
-    return Plan(files, model_file, list(_notes(job)), serve, rivals=f"{name}/[1-9]*/model.onnx")
+    return Plan(files, model_file, list(_notes(job)), next_step, overriding=f"{name}/[1-9]*/model.onnx")
+
+
+def _largest_size(job: Job, options: BundleOptions) -> Size | None:
+    size = parse_size(options.size)
+    if size == "dynamic":
+        raise OptionError("--size is the largest size to serve, as WxH")
+    return size if size is None or job.info.options.input == "picture" else job.info.checked_size(size)
 
 
 def _quoted(text: str) -> str:
@@ -69,14 +97,13 @@ def _tensors(job: Job, is_batched: bool) -> Iterator[str]:
         yield f"output {{ {fields(tensor)}{labels} }}"
 
 
-def _accelerator(job: Job, data: bytes, batch: int, cache: str) -> list[str]:
-    # FP32 sets no precision flag, so TensorRT obeys the graph. FP16 would let it decode boxes in float16 too.
-    settings = {"precision_mode": "FP32", **_profile(job, batch)}
-    # ONNX Runtime knows an engine by the graph's names, not its weights: a retrained model must not meet an old one.
-    key = hashlib.sha256(hashlib.sha256(data).digest() + repr(settings).encode()).hexdigest()[:24]
-    settings |= {
+def _accelerator(profile: dict[str, str], cache: PurePosixPath) -> list[str]:
+    """For float32. Without a profile, each new batch size stops the server to build another engine."""
+    settings = {
+        "precision_mode": "FP32",
+        **{f"trt_profile_{bound}_shapes": shapes for bound, shapes in profile.items()},
         "trt_engine_cache_enable": "true",
-        "trt_engine_cache_path": str(PurePosixPath(cache, f"dark2onnx-{key}")),
+        "trt_engine_cache_path": str(cache),
     }
     return [
         "optimization { execution_accelerators { gpu_execution_accelerator {",
@@ -84,21 +111,6 @@ def _accelerator(job: Job, data: bytes, batch: int, cache: str) -> list[str]:
         *(f"  parameters {{ key: {_quoted(key)} value: {_quoted(value)} }}" for key, value in settings.items()),
         "} } }",
     ]
-
-
-def _profile(job: Job, batch: int) -> dict[str, str]:
-    """One engine for every shape. Without this, each new batch size stops the server to build another."""
-    if all(tensor.is_fixed for tensor in job.inputs):
-        return {}
-    if set(job.inputs[0].name) & set(",:"):
-        raise ModelError(
-            f"TensorRT's shape profile cannot hold the input name {job.inputs[0].name!r}. "
-            "Convert it again with `--input-name images`, keeping your other options"
-        )
-    usual = usual_shapes(job.inputs, job.info, {"batch": batch})
-    assert usual
-    profile = ShapeProfile.around(job.inputs, job.info, usual)
-    return {f"trt_profile_{bound}_shapes": profile.text(bound) for bound in BOUNDS}
 
 
 def _client_facts(job: Job) -> dict[str, str]:
@@ -122,3 +134,6 @@ def _notes(job: Job) -> Iterator[str]:
         yield "this model's batch is fixed, so Triton cannot join requests. For that, convert with `--batch dynamic`"
     if len(job.inputs) > 1:
         yield "this model is recurrent: the client sends zeros as each state_<k>, and from then on state_<k>_out"
+    if TRUNCATED in job.info.outputs:
+        yield f"a client should also read `{TRUNCATED}`, which is 0 unless the model's NMS ran out of room"
+    yield from job.nms_notes()

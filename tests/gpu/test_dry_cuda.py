@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -294,3 +295,22 @@ def test_onnx_runtime_hands_our_engine_to_tensorrt_and_each_batch_has_its_own(tm
 def test_this_runtime_can_calibrate(sample, precision):
     model = dark2onnx.convert(sample, precision=precision, calibration=PICTURES)
     assert dark2onnx.verify(model, sample, provider="cpu", image=PICTURES).passed
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"input": "uint8", "opset": 11},
+        {"opset": 18, "precision": "fp16"},
+        {"tune": "cpu", "cpu_block": 8},
+        {"precision": "int8", "calibration": PICTURES, "tune": "tensorrt"},
+        {"precision": "int8", "calibration": PICTURES},
+    ],
+    ids=str,
+)
+def test_a_frigate_bundle_loads_with_a_cuda_graph_or_asks_for_the_cpu(options, tmp_path):
+    dark2onnx.bundle(convert(**{"tune": "portable"} | options), target="frigate", output=tmp_path)
+    asks_for_the_cpu = "device: CPU" in (tmp_path / "frigate-model.yml").read_text()
+    as_frigate = [(driver.CUDA, {"enable_cuda_graph": "1"})]
+    with pytest.raises(Exception, match="graph capture") if asks_for_the_cpu else nullcontext():
+        ort.onnxruntime().InferenceSession(tmp_path / "model.onnx", None, as_frigate, enable_fallback=0)

@@ -3,7 +3,9 @@
 import ast
 import configparser
 import json
+import os
 import re
+import subprocess
 from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -11,15 +13,16 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import onnx
 import pytest
+from helpers import cli
+from other_families import invent_cornernet
 
 import dark2onnx
 from dark2onnx.base.errors import FileError, ModelError, OptionError
-from dark2onnx.cli import main
+from dark2onnx.frontends.cornernet.loader import SQUEEZE
 from dark2onnx.ir.rules import NmsRule
-from dark2onnx.model.metadata import properties_of, read_info, stamp
 from dark2onnx.oracle.boxes import iou, suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
-from dark2onnx.runtime.providers import onnxruntime
+from dark2onnx.runtime.ort import onnxruntime
 from dark2onnx.targets import bundle
 from dark2onnx.vision.pictures import read_picture
 
@@ -56,12 +59,6 @@ def make(target, folder, network=None, convert=None, **options):
     return bundle(model, target=target, output=folder, **options)
 
 
-def cli(capsys, *arguments):
-    with pytest.raises(SystemExit) as stopped:
-        main(list(map(str, arguments)))
-    return stopped.value.code or 0, *capsys.readouterr()
-
-
 def contents(folder):
     return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
@@ -91,21 +88,21 @@ def check_found(found, expected):
 def greedy(rows, overlap, by_class):
     kept = rows[:0]
     for row in rows[np.argsort(-rows[:, 4])]:
-        rivals = kept[kept[:, 5] == row[5]] if by_class else kept
-        if not (iou(row[:4], rivals[:, :4]) > overlap).any():
+        earlier = kept[kept[:, 5] == row[5]] if by_class else kept
+        if not (iou(row[:4], earlier[:, :4]) > overlap).any():
             kept = np.vstack([kept, row])
     return kept
 
 
 def run_file(path, fed):
     session = onnxruntime().InferenceSession(path, providers=["CPUExecutionProvider"])
-    output, *_ = session.run(None, {session.get_inputs()[0].name: fed})
+    (output,) = session.run(None, {session.get_inputs()[0].name: fed})
     return output
 
 
-def deepstream_config(folder):
+def deepstream_config(folder, name="config_infer_primary.txt"):
     config = configparser.ConfigParser(interpolation=None)
-    config.read(folder / "config_infer_primary.txt", "utf-8")
+    config.read(folder / name, "utf-8")
     return config["property"], config["class-attrs-all"]
 
 
@@ -142,6 +139,12 @@ def frigate_labels(path):
     return {int(line.partition(" ")[0]): line.partition(" ")[2].strip() for line in lines}
 
 
+def frigate_nms(rows):
+    """Frigate 0.18 gives corners to OpenCV's NMSBoxes, which reads the second corner as a width and a height."""
+    misread = np.column_stack([rows[:, :2], rows[:, :2] + rows[:, 2:4], rows[:, 4], np.arange(len(rows))])
+    return rows[greedy(misread, 0.4, False)[:20, 5].astype(int)]
+
+
 def as_frigate(folder, mounted_at, picture):
     """The yolo-generic detector on one region, told nothing but the config."""
     model, tracked = frigate_config(folder)
@@ -155,7 +158,7 @@ def as_frigate(folder, mounted_at, picture):
     table = table.T if table.shape[0] < table.shape[1] else table
     rows = np.column_stack([to_corners(table[:, :4]), table[:, 4:].max(axis=1), table[:, 4:].argmax(axis=1)])
     labels = frigate_labels(label_file)
-    found = [(row[:4], row[4], labels[int(row[5])]) for row in greedy(rows[rows[:, 4] > 0.4], 0.4, False)[:20]]
+    found = [(row[:4], row[4], labels[int(row[5])]) for row in frigate_nms(rows[rows[:, 4] > 0.4])]
     return [item for item in found if item[2] in tracked]
 
 
@@ -198,15 +201,52 @@ def test_deepstream_config_follows_the_model(convert, options, expected, tmp_pat
     assert {key: {**main, **classes}[key] for key in expected} == expected
 
 
-@pytest.mark.parametrize(("precision", "mode"), [("fp16", "2"), ("int8", "1")])
-def test_precision_reaches_the_configs(precision, mode, tmp_path):
-    options = {"layout": "deepstream", "tune": "tensorrt", "precision": precision}
-    model = dark2onnx.convert(shapes(), **options, calibration=MODELS / "pictures")
-    bundle(model, target="deepstream", output=tmp_path / "a")
-    main, _ = deepstream_config(tmp_path / "a")
-    assert (main["network-mode"], main["model-engine-file"]) == (mode, f"model_b1_gpu0_{precision}.engine")
-    bundle(model, target="triton", output=tmp_path / "b")
-    assert 'key: "precision_mode" value: "FP32"' in triton_config(tmp_path / "b")
+def run_script(script, tmp_path):
+    """Gives trtexec's options, and the files that they name."""
+    stand_in = tmp_path / "trtexec"
+    stand_in.write_text('#!/bin/sh\nprintf "%s\\n" "$PWD" "$@"\n')
+    stand_in.chmod(0o755)
+    folder, *words = subprocess.check_output(
+        ["sh", script], env=os.environ | {"TRTEXEC": str(stand_in)}, text=True
+    ).splitlines()
+    options = {word.partition("=")[0]: word.partition("=")[2] for word in words}
+    assert "--stronglyTyped" in options and not {"--fp16", "--int8"} & options.keys()
+    return options, Path(folder, options["--onnx"]), Path(folder, options["--saveEngine"])
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_reduced_precision_gets_a_strongly_typed_engine(precision, tmp_path):
+    options = {"layout": "deepstream", "tune": "tensorrt", "precision": precision, "batch": "dynamic"}
+    model = dark2onnx.convert(shapes(), **options, input_name="$(a) b", calibration=MODELS / "pictures")
+
+    folder = bundle(model, target="deepstream", output=tmp_path / "a b", batch=3).folder
+    main, _ = deepstream_config(folder)
+    given, source, engine = run_script(folder / "build_engine.sh", tmp_path)
+    assert (main["network-mode"], main["strongly-typed"]) == ("0", "1") and "engine-create-func-name" not in main
+    assert (source, engine) == (folder / main["onnx-file"], folder / main["model-engine-file"])
+    assert (given["--minShapes"], given["--maxShapes"]) == ("$(a) b:1x3x160x192", "$(a) b:3x3x160x192")
+
+    made = bundle(model, target="triton", output=tmp_path / "c")
+    _, source, engine = run_script(made.folder / "model/build_engine.sh", tmp_path)
+    assert source.is_file() and engine.parent == made.folder / "model/1" and "build_engine.sh" in made.next_step
+    assert f'backend: "tensorrt"\ndefault_model_filename: "{engine.name}"' in triton_config(made.folder)
+
+
+def test_older_deepstream_pins_the_decoding_to_float32(tmp_path):
+    make("deepstream", tmp_path, convert={"precision": "fp16", "tune": "tensorrt"})
+    main, _ = deepstream_config(tmp_path, "config_infer_primary_tensorrt8.txt")
+    pinned = {pin.removesuffix(":fp32:gpu") for pin in main["layer-device-precision"].split(";")}
+    nodes = onnx.load(tmp_path / "model.onnx").graph.node
+    last_convolution = max(index for index, node in enumerate(nodes) if node.op_type == "Conv")
+    decoding = {node.name for node in nodes[last_convolution:] if node.op_type in ("Exp", "Sigmoid", "Mul", "Add")}
+    assert main["network-mode"] == "2" and decoding and decoding <= pinned
+    assert not pinned & {node.name for node in nodes if node.op_type == "Conv"}
+
+
+def test_deepstream_s_copy_of_an_nms_model_has_one_output_and_still_verifies(tmp_path):
+    made = make("deepstream", tmp_path, convert={"layout": "nms", "tune": "tensorrt"})
+    assert [value.name for value in onnx.load(tmp_path / "model.onnx").graph.output] == ["output0"]
+    assert "truncated" in made.notes[0] and dark2onnx.verify(tmp_path / "model.onnx", shapes(), provider="cpu").passed
 
 
 def test_deepstream_takes_a_grey_network(tmp_path):
@@ -214,13 +254,38 @@ def test_deepstream_takes_a_grey_network(tmp_path):
     assert deepstream_config(tmp_path / "out")[0]["model-color-format"] == "2"
 
 
-@pytest.mark.parametrize("convert", [{}, {"input": "uint8"}, {"tune": "cpu", "input_name": "frame"}])
+@pytest.mark.parametrize("convert", [{}, {"input": "uint8"}, {"tune": "cpu", "cpu_block": 8, "input_name": "frame"}])
 def test_frigate_finds_what_the_oracle_finds(convert, tmp_path):
     made = make("frigate", tmp_path / "shapes", convert=convert)
     assert "--size 192x192" in made.notes[0]
     for frame in frames():
         found = as_frigate(made.folder, "/config/model_cache/shapes", frame)
-        check_found(found, oracle(frame, NmsRule(best_class_only=True), 0.4, 0.4))
+        check_found(found, frigate_nms(oracle(frame, NmsRule(best_class_only=True), 0.4, 1)))
+
+
+def test_frigate_suppresses_a_neighbour_that_does_not_overlap():
+    """As docs/bundles.md says."""
+    rows = np.array([[100, 100, 120, 120, 0.9, 0], [125, 100, 145, 120, 0.8, 1]])
+    assert len(frigate_nms(rows)) == 1 and len(greedy(rows, 0.4, False)) == 2
+
+
+@pytest.mark.parametrize("tune", ["portable", "tensorrt"])
+def test_int8_for_a_cpu_is_kept_off_the_gpu(tune, tmp_path):
+    """tests/gpu shows that Frigate's CUDA graph refuses it."""
+    model = dark2onnx.convert(shapes(), tune=tune, precision="int8", calibration=MODELS / "pictures")
+    bundle(model, target="frigate", output=tmp_path / "a")
+    bundle(model, target="triton", output=tmp_path / "b")
+    config = (tmp_path / "a/frigate-model.yml").read_text()
+    assert (
+        ("    type: onnx\n    device: CPU\n" in config)
+        == ("KIND_CPU" in triton_config(tmp_path / "b"))
+        == (tune == "portable")
+    )
+
+
+def test_bfloat16_is_refused(tmp_path):
+    with pytest.raises(ModelError, match="--precision fp32"):
+        make("triton", tmp_path, convert={"precision": "bf16"})
 
 
 def test_frigate_reads_odd_names_and_paths_back(tmp_path):
@@ -241,9 +306,10 @@ def triton_config(folder):
         ({}, ["max_batch_size: 0", "TYPE_FP32 dims: [1, 3, 160, 192]", "dims: [1, 7, {boxes}]"]),
         ({"batch": "dynamic"}, ["max_batch_size: 8", "dims: [3, 160, 192]", "dims: [7, {boxes}]"]),
         ({"batch": "dynamic", "input": "picture", "layout": "nms"}, ["TYPE_UINT8 dims: [-1, -1, 3]", "dims: [300, 6]"]),
+        ({"batch": "dynamic", "layout": "nms"}, ['"truncated" data_type: TYPE_FP32 dims: [1]']),
         ({"size": "dynamic"}, ["dims: [1, 3, -1, -1]", "dims: [1, 7, -1]"]),
         ({"layout": "boxes-confs", "output_names": "a,b"}, ['"a" data_type: TYPE_FP32 dims: [1, {boxes}, 1, 4]']),
-        ({"tune": "cpu"}, ["KIND_CPU"]),
+        ({"tune": "cpu", "cpu_block": 8}, ["KIND_CPU"]),
         ({"tune": "cuda"}, ["KIND_GPU"]),
         ({"tune": "tensorrt", "batch": "dynamic"}, ['"images:1x3x160x192"', '"images:8x3x160x192"']),
         ({"tune": "tensorrt", "batch": "dynamic", "input": "picture"}, ['"images:1x1x1x3"', '"images:8x160x192x3"']),
@@ -255,9 +321,16 @@ def test_triton_config_follows_the_model(convert, lines, tmp_path):
     config, is_dynamic = triton_config(tmp_path), convert.get("batch") == "dynamic"
     for line in lines:
         assert line.format(boxes=shapes().shapes[shapes().output][-1]) in config
-    assert ("dynamic_batching" in config, bool(made.notes)) == (is_dynamic, not is_dynamic)
+    assert ("dynamic_batching" in config, "batch is fixed" in str(made.notes)) == (is_dynamic, not is_dynamic)
     assert ("trt_engine_cache_enable" in config) == (convert.get("tune") == "tensorrt")
     assert "label_filename" not in config
+
+
+def test_a_triton_engine_is_built_for_the_size_in_use(tmp_path):
+    for size, largest in ((None, "2x3x160x192"), ("384x320", "2x3x320x384")):
+        convert = {"tune": "tensorrt", "batch": "dynamic", "size": "dynamic"}
+        make("triton", tmp_path, convert=convert, batch=2, size=size, overwrite=True)
+        assert f'"trt_profile_max_shapes" value: "images:{largest}"' in triton_config(tmp_path)
 
 
 def test_triton_engines_are_kept_apart_by_model_and_batch(tmp_path):
@@ -299,13 +372,12 @@ def test_networks_that_no_option_suits(target, kind, words, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("target", "views"), [("frigate", "mirrored"), ("deepstream", "saccade")])
-def test_cornernet_is_refused(target, views, tmp_path):
-    model = dark2onnx.convert(shapes())
-    info = read_info(properties_of(model))
-    stamp(model, replace(info, output_kind="detections", resize=replace(info.resize, views=views)))
-    with pytest.raises(ModelError, match=r"ranked detections|crops"):
-        bundle(model, target=target, output=tmp_path)
+def test_cornernet_is_refused(tmp_path):
+    network = invent_cornernet(SQUEEZE, (127, 127))[0]
+    model = dark2onnx.convert(replace(network, resize=replace(network.resize, views="saccade")), tune="none")
+    for target, words in (("frigate", "ranked detections"), ("deepstream", "crops")):
+        with pytest.raises(ModelError, match=words):
+            bundle(model, target=target, output=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -318,6 +390,7 @@ def test_cornernet_is_refused(target, views, tmp_path):
         ("deepstream", "--input uint8 --size dynamic", "with `--layout deepstream --input float --size 192x160`"),
         ("frigate", "--layout nms --batch dynamic --input picture", "with `--layout default --input uint8 --batch 1`"),
         ("frigate", "--layout boxes-confs --output-names a,b", "with `--layout default` and without `--output-names`"),
+        ("frigate", "--opset 19", "with `--opset 17`"),
         ("frigate", "--size dynamic", "with `--size 192x160`"),
     ],
 )
@@ -363,6 +436,7 @@ def test_a_name_that_a_label_file_cannot_hold_is_refused(target, name, tmp_path)
         ("triton", {"batch": "dynamic"}, {"batch": 0}, "--batch must"),
         ("triton", {}, {"engine_cache": "/engines"}, "--tune tensorrt"),
         ("triton", {"tune": "tensorrt"}, {"engine_cache": "engines"}, "absolute"),
+        ("triton", {"tune": "tensorrt"}, {"size": 320}, "--size dynamic"),
         ("triton", {}, {"score_threshold": 0.5}, "no use for --score-threshold"),
         ("frigate", {}, {"name": "a", "batch": 1}, "no use for --batch, --name"),
         ("frigate", {}, {"container_path": "plus://a"}, "absolute"),
@@ -392,7 +466,7 @@ def test_an_input_name_that_tensorrts_profile_cannot_hold_is_refused(tmp_path):
     [
         (lambda model: model.ClearField("metadata_props"), "no dark2onnx metadata"),
         (lambda model: setattr(model.graph.output[0], "name", "other"), "no longer has output0"),
-        (lambda model: setattr(model.graph.input[0].type.tensor_type.shape.dim[2], "dim_value", 320), "were changed"),
+        (lambda model: setattr(model.graph.input[0].type.tensor_type.shape.dim[2], "dim_value", 320), "changed"),
         (lambda model: setattr(model.graph.initializer[0], "data_location", onnx.TensorProto.EXTERNAL), "another file"),
     ],
 )
@@ -438,12 +512,17 @@ def test_overwrite_does_not_write_through_a_link(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "rival"), [("deepstream", "model_b1_gpu0_fp32.engine"), ("triton", "model/2/model.onnx")]
+    ("target", "other"),
+    [
+        ("deepstream", "model_b1_gpu0_fp32.engine"),
+        ("deepstream", "model.onnx_b1_gpu0_fp32.engine"),
+        ("triton", "model/2/model.onnx"),
+    ],
 )
-def test_what_would_be_loaded_in_place_of_a_new_model_stops_it(target, rival, tmp_path):
+def test_what_would_be_loaded_in_place_of_a_new_model_stops_it(target, other, tmp_path):
     make(target, tmp_path)
-    (tmp_path / rival).parent.mkdir(exist_ok=True)
-    (tmp_path / rival).write_text("old")
+    (tmp_path / other).parent.mkdir(exist_ok=True)
+    (tmp_path / other).write_text("old")
     make(target, tmp_path, overwrite=True)  # the same model again is harmless
     before = contents(tmp_path)
     with pytest.raises(FileError, match="in place of this one"):

@@ -6,7 +6,7 @@ from typing import Literal
 from dark2onnx.base import limits
 from dark2onnx.base.options import OptionSet, option
 from dark2onnx.base.types import SizeOption
-from dark2onnx.base.values import between, input_size, one_of
+from dark2onnx.base.values import between, input_size, one_of, switch
 
 ProviderName = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx", "webgpu", "openvino"]
 
@@ -30,3 +30,9 @@ class ShapeOptions(OptionSet):
 
     batch: int | None = option(None, between(1, limits.BATCH), "Pictures per run, for a dynamic batch.", RUNNING)
     size: SizeOption = option(None, input_size, "Input size, for a dynamic size.", RUNNING, "WxH")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions(ShapeOptions, RunOptions):
+    rounds: int = option(20, between(1, 100_000), "Timed turns for each model, after a warm-up.", "Options")
+    profile: bool = option(False, switch, "Also show the time by source layer and by operator.", "Options")

@@ -62,7 +62,7 @@ def providers_to_try(asked: str | None, device: int | None, info: ModelInfo | No
             raise ProviderError(f"--provider {asked} cannot run here. Missing: {'; '.join(missing)}")
         return [provider], []
 
-    preferred = _made_for(info)
+    preferred = made_for(info)
     candidates = [provider_named(name) for name in dict.fromkeys([*preferred, *_DEFAULTS])]
     candidates = [provider for provider in candidates if provider.is_gpu or device is None]
     lacks = {provider.name: _lacks_as_a_default(provider, index) for provider in candidates}
@@ -79,7 +79,7 @@ def providers_to_try(asked: str | None, device: int | None, info: ModelInfo | No
     return usable, []
 
 
-def _made_for(info: ModelInfo | None) -> list[ProviderName]:
+def made_for(info: ModelInfo | None) -> list[ProviderName]:
     """The providers that a model asks for, best first."""
     if info and info.tuning and info.tuning.provider:
         return [info.tuning.provider]
