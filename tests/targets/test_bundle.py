@@ -50,7 +50,7 @@ def tiny(kind, folder):
     (folder / "tiny.cfg").write_text(f"[net]\nbatch=1\nsubdivisions=1\nwidth=32\nheight=32\n{TINY[kind]}")
     (folder / "tiny.tree").write_text("animal -1\ndog 0\n")
     weights = np.random.default_rng(0).uniform(0.1, 0.5, 1000).astype("<f4")
-    (folder / "tiny.weights").write_bytes(np.array([0, 2, 5, 0, 0], "<i4").tobytes() + weights.tobytes())
+    (folder / "tiny.weights").write_bytes(np.array([0, 2, 5, 64, 0], "<i4").tobytes() + weights.tobytes())
     return dark2onnx.load(folder / "tiny.cfg", allow_extra_weights=True)
 
 
