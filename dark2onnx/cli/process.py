@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TextIO
 
 # `timeout` and other launchers deliver one signal twice, and the second must not cut the cleaning up short.
@@ -60,8 +61,9 @@ def uninterrupted() -> Iterator[None]:
 class _Stream:
     """A standard stream that discards what is printed once its reader has gone, so that the work is still done."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream, self.has_reader = stream, True
+    def __init__(self, stream: TextIO | None) -> None:
+        self.has_reader = stream is not None  # Python gives None for one that was closed at the start
+        self._stream = stream or Path(os.devnull).open("w")  # noqa: SIM115
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -95,7 +97,7 @@ def has_reader() -> bool:
 
 @contextmanager
 def as_program() -> Iterator[None]:
-    """The frame around a command."""
+    """Run a command with signals as exceptions, and with standard streams that survive a closed pipe."""
     _signals.first_at = _signals.postponed = None
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():

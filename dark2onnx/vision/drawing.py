@@ -5,10 +5,11 @@ import math
 import os
 import threading
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import ParamSpec
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -18,6 +19,7 @@ from dark2onnx.base.files import writing
 from dark2onnx.base.types import Array, PathLike
 from dark2onnx.vision.fonts import BUILT_IN, find_font, load_font
 
+Arguments = ParamSpec("Arguments")
 Colour = tuple[int, int, int]
 
 RIGHT, WRONG, MISSED = (60, 200, 90), (235, 50, 50), (255, 215, 0)
@@ -44,35 +46,6 @@ class _Caption:
         return _render(self.text, self.font, self.colour, size)
 
 
-def annotate(
-    pixels: Array,
-    boxes: Array | None,
-    scores: Array,
-    class_ids: Array,
-    names: Sequence[str],
-    *,
-    truths: Array | None = None,
-    wrong: Array | None = None,
-    missed: Array | None = None,
-    font: PathLike | None = None,
-) -> Image.Image:
-    """A copy of a picture with its detections drawn on it.
-
-    Args:
-        pixels: RGB or grey bytes.
-        boxes: Rows of x1, y1, x2, y2 in pixels, best first. With None, the classes are listed down the left edge.
-        scores: One for each detection.
-        class_ids: One for each detection.
-        names: The model's class names.
-        truths: Rows of x1, y1, x2, y2 and class, drawn as dashed white boxes.
-        wrong: For each detection, whether it is wrong. Colours then show the verdict and not the class.
-        missed: For each truth, whether it was missed. Only those that were then get a caption.
-        font: A font file for the captions. Default: an installed font that has the letters.
-    """
-    drawn = draw(pixels, boxes, scores, class_ids, names, truths=truths, wrong=wrong, missed=missed, font=font)
-    return Image.fromarray(drawn)
-
-
 def draw(
     pixels: Array,
     boxes: Array | None,
@@ -85,9 +58,20 @@ def draw(
     missed: Array | None = None,
     font: PathLike | None = None,
 ) -> Array:
-    """As `annotate`, but it gives an RGB array."""
-    channels = np.atleast_3d(pixels)
-    canvas = channels[..., :3].copy() if channels.shape[2] >= 3 else channels[..., :1].repeat(3, axis=2)
+    """An RGB copy of a picture with its detections drawn on it.
+
+    Args:
+        pixels: RGB or grey bytes.
+        boxes: Rows of x1, y1, x2, y2 in pixels, best first. With None, the classes are listed down the left edge.
+        scores: One for each detection.
+        class_ids: One for each detection.
+        names: The model's class names.
+        truths: Rows of x1, y1, x2, y2 and class, drawn as dashed white boxes.
+        wrong: For each detection, whether it is wrong. Colours then show the verdict and not the class.
+        missed: For each truth, whether it was missed. Only those that were then get a caption.
+        font: A font file for the captions. Default: an installed font that has the letters.
+    """
+    canvas = _rgb_copy(pixels)
     scale = max(1.0, sum(canvas.shape[:2]) / 1100)
     stroke = round(2 * scale)
     mistakes, others = list[_Caption](), list[_Caption]()
@@ -117,6 +101,13 @@ def draw(
     return canvas
 
 
+def _giving_image(function: Callable[Arguments, Array]) -> Callable[Arguments, Image.Image]:
+    return lambda *arguments, **keywords: Image.fromarray(function(*arguments, **keywords))
+
+
+annotate = _giving_image(draw)  # as a Pillow image
+
+
 def readable_name(name: str, class_id: int, font: PathLike | None = None) -> tuple[str, str]:
     """What a caption calls a class, and in which font file. Where no font has the letters, it is the number."""
     words = " ".join(unicodedata.normalize("NFC", name).split())
@@ -142,6 +133,17 @@ def save_picture(image: Image.Image, path: Path) -> None:
             image.save(file, name, **(_JPEG_SETTINGS if name == "JPEG" else {}))
         except ValueError as error:  # too large for the format
             raise OSError(str(error)) from error
+
+
+def _rgb_copy(pixels: Array) -> Array:
+    channels = np.atleast_3d(pixels)
+    if channels.shape[2] == 3 and channels.strides[1:] == (3, 1):
+        return channels.copy()
+    # For a turned or mirrored view, a plane at a time is several times faster than a pixel at a time.
+    canvas = np.empty((*channels.shape[:2], 3), np.uint8)
+    for index in range(3):
+        canvas[..., index] = channels[..., index if channels.shape[2] >= 3 else 0]
+    return canvas
 
 
 @lru_cache(maxsize=1024)

@@ -20,13 +20,15 @@ class DamageCheck:
         self._format = container.format.name.split(",")[0]
         self._frames = self._packets = 0
         self._damaged_at: int | None = None
-        self._ends_in_broken_packet = self._skipped_bytes = False
+        self._ends_in_broken_packet = self._skipped_bytes = self._starts_with_key_frame = False
         self._next_byte: int | None = None
         self._end = self._video_end = 0.0
         self._last_packet_pts = self._last_frame_pts = -float("inf")
 
     def mark(self) -> None:
-        if self._damaged_at is None:
+        # A recording of a stream starts anywhere, and nothing before its first key frame can be decoded.
+        is_lead_in = not self._frames and not self._starts_with_key_frame
+        if self._damaged_at is None and not is_lead_in:
             self._damaged_at = self._frames
 
     def see_frame(self, image: av.VideoFrame) -> None:
@@ -45,6 +47,8 @@ class DamageCheck:
             self._follow_bytes(packet)
         if packet.stream_index != self._video.index:
             return
+        if not self._packets:
+            self._starts_with_key_frame = packet.is_keyframe
         # A gap in time alone is a variable frame rate. With a gap in the bytes, the reader has jumped over damage.
         if self._skipped_bytes and self._packets and start > self._video_end + self._frame_seconds / 2:
             self.mark()

@@ -25,8 +25,9 @@ class _Format:
     has_timestamps: bool = True
 
 
-_H264 = {"preset": "veryfast", "crf": "20"}
-FORMATS = {
+# With B-frames and a variable frame rate, an MP4 records too short a duration.
+_H264 = {"preset": "veryfast", "crf": "20", "bf": "0"}
+_FORMATS = {
     ".mp4": _Format("mp4", "h264", _H264),
     ".m4v": _Format("mp4", "h264", _H264),
     ".mov": _Format("mov", "h264", _H264),
@@ -44,7 +45,7 @@ def writing_video(path: Path, timing: Timing) -> Iterator[Callable[[Array, float
 
     An exception in the block keeps the frames so far, in a finished file. One in the writing itself keeps nothing.
     """
-    kind, interruption = FORMATS[path.suffix.lower()], None
+    kind, interruption = _FORMATS[path.suffix.lower()], None
     with writing(path) as file:
         try:
             with av.open(file, "w", kind.container) as container:
@@ -69,14 +70,20 @@ class _Encoder:
         stream = container.add_stream(kind.codec, timing.rate, kind.options, time_base=self._tick)
         assert isinstance(stream, av.VideoStream)
         self._stream, self._reformatter, self._pts = stream, VideoReformatter(), -1
-        self.is_playable = self._has_failed = False
+        self._has_failed = False
+
+    @property
+    def is_playable(self) -> bool:
+        return self._pts >= 0 and not self._has_failed
 
     def add(self, pixels: Array, seconds: float) -> None:
         if self._has_failed:  # frames that were already queued
             return
-        self.is_playable, self._has_failed = False, True
-        self._encode(pixels, seconds)
-        self.is_playable, self._has_failed = True, False
+        try:
+            self._encode(pixels, seconds)
+        except BaseException:
+            self._has_failed = True
+            raise
 
     def _encode(self, pixels: Array, seconds: float) -> None:
         # Players want 4:2:0 colour, which needs even sides.

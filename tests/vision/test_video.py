@@ -113,6 +113,8 @@ def test_a_copy_keeps_the_timing_and_colours_and_pads_odd_sides(tmp_path, suffix
     frames = moving_scene(4, (191, 119))
     copy = played(copy_of(write_video(tmp_path / "a.mkv", frames, times=times), tmp_path / f"copy{suffix}"))
     assert [round(seconds * 1000) for seconds, _ in copy] == times
+    with av.open(tmp_path / f"copy{suffix}") as container:
+        assert container.duration == (times[-1] + 40) * 1000
     assert copy[0][1].shape == (120, 192, 3) and np.abs(copy[0][1][:119, :191] - frames[0].astype(int)).mean() < 4
 
 
@@ -126,6 +128,14 @@ def test_colours_follow_the_matrix_and_range_in_the_file(tmp_path, matrix, full_
         stream.colorspace, stream.color_range = frame.colorspace, frame.color_range
         container.mux([*stream.encode(frame), *stream.encode()])
     assert np.abs(next(read_video(tmp_path / "a.mkv")).pixels - colour.astype(int)).max() <= 3
+
+
+def test_a_recording_may_start_between_key_frames(tmp_path):
+    path = write_video(tmp_path / "a.ts", SCENE, "h264", "yuv420p")
+    with av.open(path) as container:
+        start = list(container.demux())[4].pos
+    path.write_bytes(path.read_bytes()[start:])
+    assert len(list(read_video(path))) == 24
 
 
 def test_times_rise_in_joined_recordings(tmp_path):
