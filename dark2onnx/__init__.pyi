@@ -16,6 +16,7 @@ from .base.errors import ProviderError as ProviderError
 from .base.errors import ShapeError as ShapeError
 from .base.errors import SourceError as SourceError
 from .base.errors import VideoError as VideoError
+from .conversion.converter import Candidate as Candidate
 from .conversion.converter import Conversion as Conversion
 from .conversion.converter import build as build
 from .conversion.converter import convert as convert
@@ -32,6 +33,7 @@ from .inspection import summarise as summarise
 from .inspection import summarise_model as summarise_model
 from .ir.network import Network as Network
 from .model.file import save as save
+from .model.tuning import Tuning as Tuning
 from .oracle.evaluation import evaluate as evaluate
 from .runtime.benchmark import Timing as Timing
 from .runtime.benchmark import bench as bench

@@ -52,6 +52,9 @@ def _inspect_model(path: Path, json: bool) -> None:
         for kind, digest in summary.source.hashes.items():
             out.fact(kind, f"SHA-256 {digest[:16]}…")
         out.fact("options", summary.command_options or "the defaults")
+    if summary.tuning and summary.tuning.provider:
+        threads = f", with {out.count(summary.tuning.threads, 'thread')}" if summary.tuning.threads else ""
+        out.fact("runs on", f"{summary.tuning.provider}{threads}")
 
 
 def _inspect_source(source: Path, reading: SourceOptions, json: bool) -> None:

@@ -52,6 +52,8 @@ def print_report(report: "Report") -> None:
         out.fact("inside", f"{report.layers_compared} layers  {_describe(report.layer_error)}")
     if report.weight_error is not None:
         out.fact("weights", f"by layer  {_describe(report.weight_error)}")
+    if report.single_layer_error is not None:
+        out.fact("layers", f"each by itself  {_describe(report.single_layer_error)}")
     if report.decoding_error is not None:
         out.fact("decoding", f"by itself  {_describe(report.decoding_error)}")
     for fault in report.faults:

@@ -9,6 +9,7 @@ from dark2onnx.ir.network import HeadDecoding
 from dark2onnx.ir.rules import NmsRule, ResizeRule
 from dark2onnx.ir.source import Source
 from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.tuning import Tuning
 
 if TYPE_CHECKING:
     from dark2onnx.model.file import Model
@@ -41,6 +42,7 @@ class ModelSummary:
     nms: NmsRule | None = None
     heads: tuple[HeadDecoding, ...] = ()
     source: Source | None = None
+    tuning: Tuning | None = None
     options: dict[str, Any] = field(default_factory=dict)  # of convert
     command_options: str = ""  # those that are not the defaults, as convert takes them
 
@@ -81,6 +83,7 @@ def summarise_model(model: "Model") -> ModelSummary:
         nms=info.nms if info.task == "detect" else None,
         heads=info.heads,
         source=info.source,
+        tuning=info.tuning,
         options=info.options.stored(),
         command_options=_command_options(info),
     )

@@ -1,5 +1,7 @@
 """The comparisons of a model's outputs and inner layers with the oracle's."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from dark2onnx.base.types import Array
@@ -9,7 +11,6 @@ from dark2onnx.model.options import LOWEST_SCORE
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.verification import layers
-from dark2onnx.verification.int8_weights import weight_errors
 from dark2onnx.verification.subject import Arrays, Subject
 
 
@@ -26,7 +27,7 @@ class Checks:
         self.inputs = 0
         self._layers = layers.checked_values(network) & subject.tensors.keys()
         has_candidates = network.output_kind == "candidates" and network.output in subject.tensors
-        self._skips_background = has_candidates and precision.weight_tolerance is not None
+        self._skips_background = has_candidates and precision.single_layer_tolerance is not None
         self._watched = subject.decisive | ({network.output} if self._skips_background else set())
         self._watching_session = subject.exposing(self._watched) if self._watched else None
         # The feed whose outputs were furthest off, and the oracle's layers for its last picture.
@@ -82,12 +83,9 @@ class Checks:
                 got = subject.value_in(exposed, value, (batch, *want.shape[1:]))[-1:]
                 self._note_inner(value, subject.layer_error(got, want))
 
-    def weight_errors(self) -> dict[str, float]:
-        """What each layer's rounded weights cause by themselves."""
-        subject = self._subject
-        inputs, _ = subject.oracle_inputs(self.worst_feed)
-        tensors = {value: subject.tensors[value] for value in self._worst_layers}
-        return weight_errors(subject.model, subject.network, tensors, self.worst_feed, inputs, subject.open_session)
+    @property
+    def compared_layers(self) -> Collection[str]:
+        return self._worst_layers.keys()
 
     def rounding_noise(self) -> float:
         """How far the oracle's own results move when its input changes in the last bit, in units of the tolerance."""

@@ -27,6 +27,7 @@ from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.verification.foreign import recognise
 from dark2onnx.verification.options import VerifyOptions
 from dark2onnx.verification.rules import rule_differences, with_chosen_rules
+from dark2onnx.verification.single_layers import single_layer_errors, weight_errors
 from dark2onnx.verification.subject import Subject
 from dark2onnx.vision.pictures import Picture, expand
 
@@ -47,7 +48,8 @@ class Report:
     layers_compared: int
     layer_error: float  # the largest of them
     decoding_error: float | None  # of the steps after the heads, where they were also checked by themselves
-    weight_error: float | None  # at INT8 and bfloat16: the largest that one layer's weights cause
+    weight_error: float | None  # at INT8: the largest that one layer's weights cause
+    single_layer_error: float | None  # at INT8 and bfloat16: the largest that one layer causes as it runs
     first_difference: layers.Difference | None
     faults: list[str]  # what fails it besides the errors: a rule unlike the source's, or too little room for NMS
     notes: list[str]
@@ -94,18 +96,22 @@ def _run_checks(
     provider, session_notes = session.provider, session.notes
     subject = Subject(model, info, network, partial(opener, provider=provider))
     checks = Checks(subject, tolerance)
-    for feed in make_feeds(network, info.options, pictures):
-        checks.compare_outputs(feed, session.run(feed))
+    for inputs in make_feeds(network, info.options, pictures):
+        checks.compare_outputs(inputs, session.run(inputs))
     del session
     checks.compare_layers()
-    decoding_error = max(decoding_errors(subject, checks.worst_feed), default=None)
-    weight_errors, wrong_weights = {}, None
-    if precision.weight_tolerance is not None:
-        weight_errors, limit = checks.weight_errors(), precision.weight_tolerance * tolerance / precision.tolerance
-        wrong_weights = layers.first_difference(network, weight_errors, limit)
+    feed = checks.worst_feed
+    decoding_error = max(decoding_errors(subject, feed), default=None)
+    by_weights = weight_errors(subject, checks.compared_layers, feed) if precision.weight_tolerance else {}
+    by_layer = single_layer_errors(subject, checks.compared_layers, feed) if precision.single_layer_tolerance else {}
+    scale = tolerance / precision.tolerance
+    wrong_layer = layers.first_difference(network, by_weights, scale * (precision.weight_tolerance or 0))
+    wrong_layer = wrong_layer or layers.first_difference(
+        network, by_layer, scale * (precision.single_layer_tolerance or 0)
+    )
     layer_error = max(checks.inner_errors.values(), default=0.0)
     numbers_agree = (
-        wrong_weights is None
+        wrong_layer is None
         and max(checks.output_errors.values()) <= tolerance
         and layer_error <= checks.layer_limit
         and (decoding_error or 0) <= (_FLOAT32_CEILING if precision.is_reduced else tolerance)
@@ -117,9 +123,7 @@ def _run_checks(
             faults.append(f"NMS in the model leaves out detections in these pictures. Convert it with a larger {flags}")
         else:
             notes.append(f"the synthetic pictures need a larger {flags}, so only their best detections were compared")
-    if not numbers_agree and precision.is_quantised and not pictures and not wrong_weights:
-        notes.append("synthetic pictures can exceed the ranges that INT8 was calibrated on: try --image with your own")
-    difference = wrong_weights or layers.first_difference(network, checks.inner_errors, tolerance)
+    difference = wrong_layer or layers.first_difference(network, checks.inner_errors, tolerance)
     report = Report(
         passed=numbers_agree and not faults,
         tolerance=tolerance,
@@ -129,7 +133,8 @@ def _run_checks(
         layers_compared=len(checks.inner_errors),
         layer_error=layer_error,
         decoding_error=decoding_error,
-        weight_error=max(weight_errors.values(), default=None),
+        weight_error=max(by_weights.values(), default=None),
+        single_layer_error=max(by_layer.values(), default=None),
         first_difference=None if numbers_agree else difference,
         faults=faults,
         notes=notes,

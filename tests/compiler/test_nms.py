@@ -145,7 +145,10 @@ def wide_head(section, entries, activation="linear"):
     ("layers", "options"),
     [
         (head(32) + "[route] layers=0 [maxpool] size=2 stride=2" + head(32), {"batch": "dynamic", "size": "dynamic"}),
-        (wide_head("[yolo] new_coords=1 scale_x_y=2", 5, "logistic"), {"input": "picture", "tune": "cpu"}),
+        (
+            wide_head("[yolo] new_coords=1 scale_x_y=2", 5, "logistic"),
+            {"input": "picture", "tune": "cpu", "cpu_block": 8},
+        ),
         (wide_head("[Gaussian_yolo]", 9), {"batch": 2}),
         (wide_head("[region] softmax=1", 5), {"score_threshold": 0.02}),
     ],

@@ -119,10 +119,10 @@ def test_the_same_bytes_in_another_process_and_the_network_is_unchanged(sample, 
     x = noise(1, 3, 160, 192)
     before = dark2onnx.evaluate(sample, x)["output0"]
     for name, options in {
-        "a": {"tune": "cpu", "layout": "nms"},
+        "a": {"tune": "cpu", "cpu_block": 8, "layout": "nms"},
         "b": {"precision": "int8", "calibration": PICTURES},
     }.items():
-        flags = [word for key, value in options.items() for word in (f"--{key}", value)]
+        flags = [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", str(value))]
         subprocess.run(
             [sys.executable, "-m", "dark2onnx", "convert", SAMPLE, "-o", tmp_path / name, *flags], check=True
         )

@@ -26,7 +26,7 @@ def of_layer(index):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"tune": "cpu"}, {"tune": "none"}, {"layout": "raw"}, {"layout": "nms", "batch": 2}]
+    "options", [{}, {"tune": "cpu", "cpu_block": 8}, {"tune": "none"}, {"layout": "raw"}, {"layout": "nms", "batch": 2}]
 )
 def test_a_kernel_changed_by_2_percent_is_traced_to_its_layer(sample, options):
     convolutions = [layer for layer in sample.layers if layer.kind == "convolutional"]
