@@ -13,7 +13,7 @@ from helpers import PICTURES, SAMPLE, assert_close, cli, conv, network_of, noise
 from other_families import invent_cornernet
 
 import dark2onnx
-from dark2onnx.frontends.cornernet.loader import SQUEEZE
+from dark2onnx.frontends.cornernet.loader import SACCADE
 from dark2onnx.runtime.session import Session
 
 
@@ -33,8 +33,8 @@ def test_it_verifies_in_float32(sample, options):
     assert report.layers_compared > 5
 
 
-def test_cornernet_with_its_function_and_its_ties():
-    network, _ = invent_cornernet(replace(SQUEEZE, stacks=1, widths=(256, 16), repeats=(1, 1)), (63, 31))
+def test_cornernet_with_its_function_ties_and_border_rule():
+    network, _ = invent_cornernet(replace(SACCADE, stacks=1, widths=(256, 16, 16, 16), repeats=(1,) * 4), (63, 31))
     assert dark2onnx.verify(dark2onnx.convert(network), network, provider="openvino", threads=1).passed
     with pytest.raises(dark2onnx.Dark2OnnxError, match="fixed --size"):
         Session(dark2onnx.convert(network, size="dynamic"), "openvino")

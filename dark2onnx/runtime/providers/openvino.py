@@ -140,10 +140,17 @@ def _read(core: Any, request: Request) -> Any:
     if any(node.domain for node in request.outline.node):  # it does not read a file's functions, such as CornerPool
         source = inline_local_functions(read_model(source)).SerializeToString()
     model = core.read_model(source)
+    opset = openvino().opset13
     for operation in model.get_ops():
-        if operation.get_type_name() == "TopK":  # ONNX puts the first of equal values first
+        kind = operation.get_type_name()
+        if kind == "TopK":  # ONNX puts the first of equal values first
             operation.set_attribute("stable", True)
-        elif operation.get_type_name() == "TensorIterator" and request.info:  # it fails, or gives other shapes
+        elif kind == "ReduceMin" and operation.input_value(0).get_node().get_type_name() == "Unsqueeze":
+            # Its optimiser swaps these two, and gets the axes wrong. The negations keep them apart.
+            values, axes = operation.input_values()
+            largest = opset.reduce_max(opset.negative(values), axes, operation.get_attributes()["keep_dims"])
+            operation.output(0).replace(opset.negative(largest).output(0))
+        elif kind == "TensorIterator" and request.info:  # it fails, or gives other shapes
             raise ProviderError(
                 "OpenVINO cannot run Scan, which corner pooling needs at a dynamic size. Convert with a fixed --size"
             )
