@@ -52,7 +52,9 @@ def pair_corners(emit: Emitter, op: ops.PairCorners, *inputs: Tensor) -> Tensor:
         emit("Less", least(emit("Sub", second.point, first.point)), 0.0),
     ]
     if op.no_border:
-        faults += [emit("Less", least(first.cell), 0.5), emit("Less", least(emit("Sub", cells, second.cell)), 1.5)]
+        # OpenVINO miscompiles a ReduceMin that reads an Unsqueeze, so both start with a subtraction.
+        margins = (emit("Sub", first.cell, 0.5), emit("Sub", emit("Sub", cells, 1.5), second.cell))
+        faults += [emit("Less", least(margin), 0.0) for margin in margins]
     rejected = faults[0]
     for fault in faults[1:]:
         rejected = emit("Or", rejected, fault)
