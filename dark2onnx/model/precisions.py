@@ -18,19 +18,17 @@ class Precision:
     is_reduced: bool = True
     is_quantised: bool = False  # it has Q/DQ pairs, whose ranges come from calibration pictures
     lowest_opset: int = 11
-    deepstream_mode: int | None = None  # nvinfer's network-mode, if it has one
 
 
 PRECISIONS: dict[str, Precision] = {
     precision.name: precision
     for precision in (
-        Precision(name="fp32", tolerance=1e-4, layer_allowance=2, is_reduced=False, deepstream_mode=0),
-        Precision(name="fp16", tolerance=3e-2, layer_allowance=1, deepstream_mode=2),
+        Precision(name="fp32", tolerance=1e-4, layer_allowance=2, is_reduced=False),
+        Precision(name="fp16", tolerance=3e-2, layer_allowance=1),
         Precision(
             name="bf16",
             tolerance=0.15,
             layer_allowance=3,
-            weight_tolerance=0.02,
             single_layer_tolerance=0.03,
             lowest_opset=13,
         ),
@@ -42,7 +40,6 @@ PRECISIONS: dict[str, Precision] = {
             single_layer_tolerance=0.3,
             is_quantised=True,
             lowest_opset=13,
-            deepstream_mode=1,
         ),
     )
 }

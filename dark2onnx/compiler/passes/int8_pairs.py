@@ -24,18 +24,17 @@ class Statistics:
     highs: Array
     means: Array
     bounds: Range | None = None  # where they are known, as they are for a picture
+    clips: bool = True  # whether the range leaves out rare large values, for finer steps
 
     @property
     def range(self) -> Range:
-        """What a byte should span: the mean of the pictures' extremes, widened more the fewer pictures there are.
-
-        Clipping the rare larger value costs less than coarser steps for all.
-        """
+        """What a byte should span. It is widened more the fewer pictures there are."""
         if self.bounds:
             return self.bounds
-        headroom = 1 + 0.5 / len(self.lows)
-        low, high = float(self.lows.min(axis=1).mean()), float(self.highs.max(axis=1).mean())
-        return min(low, 0) * headroom, max(high, 0) * headroom
+        lows, highs = self.lows.min(axis=1), self.highs.max(axis=1)
+        low, high = (lows.mean(), highs.mean()) if self.clips else (lows.min(), highs.max())
+        headroom = 1 + 0.5 / len(lows)
+        return min(float(low), 0) * headroom, max(float(high), 0) * headroom
 
     @property
     def peak(self) -> float:
@@ -43,7 +42,7 @@ class Statistics:
 
     def times(self, factors: Array) -> "Statistics":
         """Those of the tensor with each channel multiplied by a positive factor."""
-        return Statistics(self.lows * factors, self.highs * factors, self.means * factors)
+        return Statistics(self.lows * factors, self.highs * factors, self.means * factors, clips=self.clips)
 
 
 class Pairs:

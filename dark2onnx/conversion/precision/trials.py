@@ -9,7 +9,7 @@ import onnx_graphsurgeon as gs
 from dark2onnx.base.types import Array
 from dark2onnx.compiler.export import export
 from dark2onnx.compiler.passes.mish_without_softplus import mish_without_softplus
-from dark2onnx.compiler.surgery import is_constant, nodes_of, scope_of, tidy
+from dark2onnx.compiler.surgery import scope_of, tidy
 from dark2onnx.conversion.precision.agreement import Values
 from dark2onnx.conversion.precision.inputs import Feed, Inputs
 from dark2onnx.ir.network import INPUT, Network
@@ -52,8 +52,7 @@ class Trials:
         """
         network, options = self.network, self.info.options
         tidy(variant)
-        has_weights = all(is_constant(conv.inputs[1]) for conv in nodes_of(variant, "Conv"))
-        if self.provider == "cpu" and has_weights and mish_without_softplus(variant):
+        if self.provider == "cpu" and mish_without_softplus(variant):
             tidy(variant)
         model = export(variant, options)
         tensors = tensors_by_value(model, network, self.info)
@@ -75,7 +74,9 @@ class Trials:
     def most_that_pass(
         self, rewrite: Rewrite, nodes: Sequence[gs.Node], loss: Callable[[set[str]], float], limit: float
     ) -> tuple[set[str], float]:
-        """The names of the nodes to convert, and the loss then. The most damaging layers are left out first.
+        """Where all nodes together fail: the names of those to convert, and the loss then.
+
+        The most damaging layers are left out first.
 
         Args:
             rewrite: Converts nodes, for ranking them.
@@ -83,9 +84,6 @@ class Trials:
             loss: Measures a choice of names.
             limit: The largest loss that passes.
         """
-        everything = {node.name for node in nodes}
-        if (whole_loss := loss(everything)) <= limit:
-            return everything, whole_loss
         groups, best = self._least_damaging_first(rewrite, nodes), (set[str](), 0.0)
         # Usually few layers are at fault, so this steps back by doubling strides before it bisects.
         passing, failing, stride = 0, len(groups), 1
