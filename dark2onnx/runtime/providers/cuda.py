@@ -10,6 +10,9 @@ from dark2onnx.runtime.interface import Request
 from dark2onnx.runtime.nvidia import driver
 from dark2onnx.runtime.nvidia.runner import NvidiaProvider, Plan, Setup
 
+# cuDNN adds the bias inside the convolution only with both of these.
+CHANNELS_LAST = {"prefer_nhwc": "1", "fuse_conv_bias": "1"}
+
 
 class Cuda(NvidiaProvider):
     name = "cuda"
@@ -40,8 +43,7 @@ class Cuda(NvidiaProvider):
                 if isinstance(dim, str)
             }
             request = replace(request, dims={**request.dims, **lengths})
-            # cuDNN adds the bias inside the convolution only with both of these.
-            variants["channels-last", "fused bias"] = {"prefer_nhwc": "1", "fuse_conv_bias": "1"}
+            variants["channels-last", "fused bias"] = CHANNELS_LAST
         return [
             Setup(features, partial(ort.OrtSession, request, [(driver.CUDA, options | more)]))
             for features, more in variants.items()

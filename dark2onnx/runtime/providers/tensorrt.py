@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import onnx
 
@@ -84,9 +84,10 @@ def build_engine(request: Request, profile: ShapeProfile, timings: Path) -> onnx
     measured = config.create_timing_cache(timings.read_bytes() if timings.is_file() else b"")
     config.set_timing_cache(measured, ignore_mismatch=False)
 
+    _logger().errors.clear()
     engine = builder.build_serialized_network(network, config)
     if engine is None:
-        raise ProviderError("TensorRT could not build an engine, and has printed why")
+        raise ProviderError(f"TensorRT could not build an engine: {' '.join(_logger().errors)}")
     with writing(timings) as file:
         file.write(bytes(measured.serialize()))
     outputs = {tensor.name: tensor for tensor in map(network.get_output, range(network.num_outputs))}
@@ -95,16 +96,30 @@ def build_engine(request: Request, profile: ShapeProfile, timings: Path) -> onnx
 
 @cache
 def _logger() -> Any:
-    """TensorRT keeps the first one that it is given, for as long as the process lives."""
-    return tensorrt().Logger(tensorrt().Logger.ERROR)
+    """Keeps the errors that TensorRT would print. There is one, as TensorRT holds on to the first that it is given."""
+    base = tensorrt().ILogger
+
+    class ErrorLog(base):  # type: ignore[misc,valid-type]
+        errors: ClassVar[list[str]] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if severity in (base.ERROR, base.INTERNAL_ERROR):
+                self.errors.append(message)
+
+    return ErrorLog()
 
 
 def _with_typed_outputs(data: bytes) -> bytes:
     """An exposed tensor is declared by its name alone, and TensorRT's parser needs its element type."""
     model = onnx.load_model_from_string(data)
-    if all(output.HasField("type") for output in model.graph.output):
+    exposed = {output.name for output in model.graph.output if not output.HasField("type")}
+    if not exposed:
         return data
-    return bytes(onnx.shape_inference.infer_shapes(model).SerializeToString())
+    del model.graph.output[-len(exposed) :]
+    model.graph.output.extend(
+        value for value in onnx.shape_inference.infer_shapes(model).graph.value_info if value.name in exposed
+    )
+    return bytes(model.SerializeToString())
 
 
 def _as_model(engine: bytes, inputs: Sequence[Any], outputs: Sequence[Any]) -> onnx.ModelProto:
