@@ -41,7 +41,7 @@ def build(monkeypatch, tmp_path):
     monkeypatch.setattr(provider.TensorRt, "open", only_build)
 
     def build(model, **settings):
-        with pytest.raises(ProviderError, match="built$"):
+        with pytest.raises(ProviderError, match=r"built$"):
             Session(model, "tensorrt", **settings)
         return built[-1], flags[-1]
 
