@@ -1,0 +1,1 @@
+"""The parts of `eval`. detection/evaluation.py puts them together."""

@@ -1,0 +1,202 @@
+"""Running the models of a comparison over a dataset, as many at a time as memory allows."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dark2onnx.base.errors import (
+    Dark2OnnxError,
+    DivergedError,
+    FileError,
+    ModelError,
+    OptionError,
+    SourceError,
+)
+from dark2onnx.detection.accuracy.candidates import list_candidates
+from dark2onnx.detection.accuracy.dataset_reader import DatasetReader
+from dark2onnx.detection.accuracy.figures import Comparison, ModelResult
+from dark2onnx.detection.accuracy.options import EvalOptions
+from dark2onnx.detection.accuracy.tally import Tally
+from dark2onnx.detection.cluster import stream_on_ray
+from dark2onnx.detection.detector import Detector, stream_together
+from dark2onnx.detection.opening import keep_model
+from dark2onnx.detection.options import DetectOptions
+from dark2onnx.detection.results import Result
+from dark2onnx.ir.network import Network
+from dark2onnx.model.file import Model
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.metadata import info_of
+from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE, Options
+from dark2onnx.model.options.running import RunOptions
+from dark2onnx.model.readable import readable
+
+if TYPE_CHECKING:
+    from dark2onnx.detection.accuracy.report import Report
+
+# Models share a pass over the pictures until their weights reach this. With larger ones, reading the pictures again
+# is a small part of the time.
+GROUP_BYTES = 512 << 20
+_LEAST_MODEL_BYTES = 16 << 20  # a small model's activations outweigh its weights
+_NO_LIMIT = 10**9
+
+
+@dataclass
+class _Runner:
+    """An open model, and what it has found so far."""
+
+    index: int
+    source: Detector | Iterator[Result]  # or the results from a Ray cluster
+    provider: str
+    tally: Tally
+    notes: list[str]
+    bytes: int
+
+
+class Evaluation:
+    """One run of `eval`. Making it checks all that can be checked without a model."""
+
+    def __init__(self, models: Sequence[Model | Network], dataset: Path, options: EvalOptions) -> None:
+        self._options, self._reader = options, DatasetReader(dataset, options)
+        self.candidates, self._notes = list_candidates(models, options, self._reader.data)
+        if options.coco:
+            _require("faster_coco_eval", "--coco", "coco")
+        self._report: Report | None = None
+        if options.output:
+            _require("matplotlib", "--output", "plot")
+            from dark2onnx.detection.accuracy import report
+
+            self._report = report.Report(Path(options.output), dataset, options)
+        elif unused := options.changed() & {"overwrite", "font"}:
+            raise OptionError(f"--{min(unused)} is for the files of --output, which was not given")
+        self._results: dict[int, ModelResult] = {}
+        self._errors: dict[int, Dark2OnnxError] = {}
+        self._best: tuple[ModelResult, Tally] | None = None
+
+    def run(self) -> Comparison:
+        """Measure every candidate, and write the report if one was asked for."""
+        start = time.perf_counter()
+        group: list[_Runner] = []
+        for index in range(len(self.candidates)):
+            group += self._open(index)
+            sizes = [runner.bytes for runner in group]
+            is_last = index == len(self.candidates) - 1
+            if group and (is_last or self._options.ray or sum(sizes) + sizes[-1] > GROUP_BYTES):
+                self._measure(group)
+                group.clear()
+        self._raise_unless_measured()
+        assert self._best
+        best, tally = self._best
+        results = [self._results[index] for index in range(len(self.candidates))]
+        comparison = Comparison(models=results, best=best, seconds=time.perf_counter() - start, notes=self._notes)
+        return self._report.write(comparison, tally) if self._report else comparison
+
+    def _open(self, index: int) -> list[_Runner]:
+        """The candidate ready to run, or nothing if it is a checkpoint that cannot be used."""
+        candidate, options = self.candidates[index], self._options
+        try:
+            model = candidate.read()
+        except (SourceError, FileError) as error:
+            if not candidate.is_checkpoint:
+                raise
+            self._fail(index, error)
+            return []
+        info = ModelInfo.of(model, Options()) if isinstance(model, Network) else info_of(model)
+        if info.task != "detect":
+            raise ModelError(f"eval needs a detector, and {candidate.name} gives no boxes")
+        dataset = self._reader.for_model(candidate.name, info.names)
+        if isinstance(model, Network):
+            notes, weight_bytes = list(model.notes), model.weights_bytes
+        else:
+            model = readable(model, keep_nms=False)
+            notes, weight_bytes = [], sum(tensor.ByteSize() for tensor in model.graph.initializer)
+        settings = self._detector_settings(info)
+        source: Detector | Iterator[Result]
+        if options.ray:
+            pictures = [sample.picture for sample in dataset.samples]
+            source, provider = stream_on_ray(
+                keep_model(model, DetectOptions(**settings)).as_bytes(), pictures, options.ray, **settings
+            )
+        else:
+            source = Detector(model, **settings)
+            provider, notes = source.provider, source.notes
+        tally = Tally(dataset, options, info)
+        return [_Runner(index, source, provider, tally, notes, max(_LEAST_MODEL_BYTES, weight_bytes))]
+
+    def _detector_settings(self, info: ModelInfo) -> dict[str, Any]:
+        """The thresholds and limit given to `convert` are for use. Accuracy is measured without them."""
+        options = self._options
+        usual_iou = IOU_THRESHOLD if info.nms.soft_sigma is None else None
+        return options.keywords(RunOptions) | {
+            "batch": options.batch,
+            "size": options.size,
+            "score_threshold": LOWEST_SCORE,
+            "iou_threshold": usual_iou if options.iou_threshold is None else options.iou_threshold,
+            "max_detections": options.max_detections or info.nms.limit or _NO_LIMIT,
+        }
+
+    def _measure(self, group: list[_Runner]) -> None:
+        samples, progress = group[0].tally.dataset.samples, self._options.progress
+        rows = _results_by_picture(group, [sample.picture for sample in samples])
+        for sample, results in zip(samples, progress(rows, len(samples)) if progress else rows, strict=True):
+            for runner, result in zip(group, results, strict=True):
+                if isinstance(result, Result):
+                    runner.tally.add(sample, result)
+                elif isinstance(result, DivergedError) and self.candidates[runner.index].is_checkpoint:
+                    self._fail(runner.index, result)
+                else:
+                    raise result
+            if all(runner.index in self._errors for runner in group):
+                break
+        for runner in group:
+            if runner.index not in self._errors:
+                self._finish(runner)
+
+    def _finish(self, runner: _Runner) -> None:
+        candidate = self.candidates[runner.index]
+        accuracy = runner.tally.accuracy(runner.provider, runner.notes)
+        result = ModelResult(model=candidate.name, accuracy=accuracy, convert_arguments=candidate.convert_arguments())
+        self._results[runner.index] = result
+        if self._best is None or _rank(result) > _rank(self._best[0]):
+            self._best = result, runner.tally
+
+    def _fail(self, index: int, error: Dark2OnnxError) -> None:
+        # Without its traceback, which would keep the weights in memory.
+        self._errors[index] = error.with_traceback(None)
+        diverged = isinstance(error, DivergedError)
+        self._results[index] = ModelResult(model=self.candidates[index].name, error=str(error), diverged=diverged)
+
+    def _raise_unless_measured(self) -> None:
+        """If none of a cfg's checkpoints could even be read, the fault is the cfg's or an option's."""
+        read = [self.candidates[index].model for index, result in self._results.items() if result.status != "unusable"]
+        for index, error in sorted(self._errors.items()):
+            if self._best is None or self.candidates[index].model not in read:
+                raise error
+
+
+def _results_by_picture(group: list[_Runner], pictures: list[Path]) -> Iterable[Sequence[Result | Dark2OnnxError]]:
+    first = group[0].source
+    if not isinstance(first, Detector):
+        return _until_diverged(first)
+    return stream_together([runner.source for runner in group if isinstance(runner.source, Detector)], pictures)
+
+
+def _until_diverged(results: Iterator[Result]) -> Iterator[Sequence[Result | Dark2OnnxError]]:
+    try:
+        yield from ([result] for result in results)
+    except DivergedError as error:
+        yield [error]
+
+
+def _rank(result: ModelResult) -> tuple[float, float, float]:
+    """On an easy set several models reach the same mAP. Then F1 decides, and then how closely the boxes fit."""
+    accuracy = result.accuracy
+    assert accuracy
+    return round(accuracy.map, 12), accuracy.f1, accuracy.average_iou
+
+
+def _require(module: str, flag: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise OptionError(f"{flag} needs {module.replace('_', '-')}. Install the extra dark2onnx[{extra}]")

@@ -1,0 +1,193 @@
+"""Pictures with Darknet label files: a folder, a list file, or the `valid` list of a .data file.
+
+Each picture gets one truth, and no label file is passed over.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from dark2onnx.base.errors import PictureError
+from dark2onnx.base.files import find_written_path, read_lines, real_path
+from dark2onnx.base.types import Array
+from dark2onnx.detection.accuracy.class_names import check_same_order
+from dark2onnx.detection.accuracy.dataset import NO_BOXES, Dataset, Sample, from_here
+from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder, holds_labels, read_labels
+from dark2onnx.frontends.data_file import DataFile
+from dark2onnx.vision.boxes import to_corners
+from dark2onnx.vision.finding import find_pictures, read_list
+from dark2onnx.vision.formats import is_picture
+
+_TOOL_NAMES = "classes.txt"  # labelImg and others write it among the labels
+_SAME_BOX = 1e-5  # tools write five or six decimals
+
+
+def read_folder(folder: Path, names: tuple[str, ...]) -> Dataset:
+    """The pictures in and below a folder."""
+    finder = LabelFinder()
+    pictures = list(find_pictures([folder]))
+    files = _label_files(folder, pictures, finder)
+    _check_all_labels_used(folder, files, finder)
+    _check_each_folder_labelled(files)
+    _check_tool_names(files, names)
+    return _dataset(folder, files, names, {}, [])
+
+
+def read_listed(path: Path, names: tuple[str, ...], data: DataFile | None = None) -> Dataset:
+    """The pictures of a list file. `data` is the .data file that named it."""
+    if is_picture(path):
+        raise PictureError(f"{path} is one picture. Give a folder of labelled pictures, or a file that lists them")
+    pictures = []
+    for listed in read_list(path):
+        if listed.error:
+            raise PictureError(listed.error)
+        pictures.append(listed.path)
+    files = _label_files(path, pictures, LabelFinder())
+    repeats = len(pictures) - len(files)
+    notes = [f"{path} repeats a picture on {repeats:,} of its lines. Each picture counts once"] if repeats else []
+    if not (data and data.names):
+        _check_tool_names(files, names)
+    difficult = _read_difficult(data.difficult, pictures, len(names)) if data and data.difficult else {}
+    return _dataset(path, files, names, difficult, notes)
+
+
+def _label_files(dataset: Path, pictures: Sequence[Path], finder: LabelFinder) -> dict[Path, list[Path]]:
+    """The label files of each picture. A picture that comes twice, by whatever path, is kept once."""
+    real_folder = cache(real_path)
+    distinct: dict[tuple[Path, str], Path] = {}
+    for picture in pictures:
+        distinct.setdefault((real_folder(picture.parent), picture.name), picture)
+    files = {picture: finder.files_of(picture) for picture in distinct.values()}
+    owners: dict[tuple[Path, str], Path] = {}
+    for picture, found in files.items():
+        for file in found:
+            owner = owners.setdefault((real_folder(file.parent), file.name), picture)
+            if owner is not picture:
+                raise PictureError(
+                    f"{owner} and {picture} would share the label file {from_here(file)}. Rename or remove one of them"
+                )
+    return files
+
+
+def _check_all_labels_used(folder: Path, files: dict[Path, list[Path]], finder: LabelFinder) -> None:
+    real_folder = cache(real_path)
+    used = {(real_folder(file.parent), file.name) for found in files.values() for file in found}
+    label_folders = {place for place, _ in used}
+    unused = []
+    for place, name in _text_files(finder.folders_of(folder)):
+        if (real_folder(place), name) not in used and name.lower() != _TOOL_NAMES:
+            holds = holds_labels(place / name)
+            # An empty file among labels is that of a picture with no objects.
+            if holds or (holds is None and real_folder(place) in label_folders):
+                unused.append(place / name)
+    if not unused:
+        return
+    first = unused[0]
+    namesake = next((file for file in folder.rglob("*") if file.stem == first.stem and _is_unread(file)), None)
+    cause = f"{namesake} is not in a picture format that can be read" if namesake else "there is no such picture"
+    others = f" {len(unused) - 1:,} more label files have no picture." if unused[1:] else ""
+    raise PictureError(
+        f"{from_here(first)} is a label file, but {cause}.{others} "
+        "Add the picture or remove its labels; or, to score only some pictures, give a file that lists them"
+    )
+
+
+def _is_unread(file: Path) -> bool:
+    return file.is_file() and file.suffix.lower() not in (LABEL_SUFFIX, ".xml", ".json") and not is_picture(file)
+
+
+def _text_files(tops: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+    """Folder and name of the text files in and below some folders. Like pictures, hidden ones are left out."""
+    entered = set()
+    for top in tops:
+        for folder, subfolders, names in os.walk(top, followlinks=True):
+            place = Path(folder)
+            if real_path(place) in entered:
+                subfolders.clear()
+                continue
+            entered.add(real_path(place))
+            subfolders[:] = sorted(name for name in subfolders if name[0] != ".")
+            yield from (
+                (place, name) for name in sorted(names) if name[0] != "." and name.lower().endswith(LABEL_SUFFIX)
+            )
+
+
+def _check_each_folder_labelled(files: dict[Path, list[Path]]) -> None:
+    """A picture without labels among labelled ones is a background. A folder of them is usually a test set."""
+    labelled = {picture.parent for picture, found in files.items() if found}
+    stray = next((picture for picture in files if picture.parent not in labelled), None)
+    if labelled and stray:
+        raise PictureError(
+            f"no picture in {stray.parent} has a label file. If they show no objects, say so with an empty "
+            f"{stray.stem}{LABEL_SUFFIX}. Otherwise give only the labelled folder, or a file that lists the pictures"
+        )
+
+
+def _check_tool_names(files: dict[Path, list[Path]], names: tuple[str, ...]) -> None:
+    for folder in dict.fromkeys(file.parent for found in files.values() for file in found):
+        path = folder / _TOOL_NAMES
+        if path.is_file():
+            check_same_order(names, "the model", read_lines(path, errors="replace"), from_here(path))
+
+
+def _read_difficult(path: Path, pictures: Sequence[Path], classes: int) -> dict[Path, Array]:
+    """Line by line beside `valid`, this list names pictures that need not exist, for the sake of their label files."""
+    lines = [line.strip().replace("\\", "/") for line in read_lines(path) if line.strip()]
+    if len(lines) != len(pictures):
+        raise PictureError(
+            f"{path} has {len(lines):,} lines, but must have one for each of the {len(pictures):,} pictures"
+        )
+    finder, boxes = LabelFinder(), {}
+    for picture, line in zip(pictures, lines, strict=True):
+        stand_in = Path(line)
+        beside = find_written_path(str(stand_in.with_name(stand_in.stem + LABEL_SUFFIX)), path)
+        files = finder.files_of(picture.with_name(stand_in.name)) or ([beside] if beside else [])
+        if not files:
+            raise PictureError(f"{path}: there is no label file for {line[:200]}")
+        boxes[picture] = _true_boxes(stand_in, files, classes)
+    return boxes
+
+
+def _dataset(
+    path: Path, files: dict[Path, list[Path]], names: tuple[str, ...], difficult: dict[Path, Array], notes: list[str]
+) -> Dataset:
+    unlabelled = [picture for picture, found in files.items() if not found]
+    if len(unlabelled) == len(files):
+        raise PictureError(f"{path}: no picture has a Darknet label file beside it, or in a labels folder")
+    if unlabelled:
+        notes = [*notes, f"pictures with no label file count as empty: {len(unlabelled):,}, from {unlabelled[0]}"]
+    samples = [
+        Sample(picture, image_id, _true_boxes(picture, found, len(names)), difficult.get(picture, NO_BOXES), NO_BOXES)
+        for (picture, found), image_id in zip(files.items(), _image_ids(list(files)), strict=True)
+    ]
+    return Dataset(samples, names, range(len(names)), unlabelled=len(unlabelled), notes=notes)
+
+
+def _true_boxes(picture: Path, files: Sequence[Path], classes: int) -> Array:
+    if not files:
+        return NO_BOXES
+    rows = read_labels(files[0], classes)
+    for other in files[1:]:
+        if not _agree(rows, read_labels(other, classes)):
+            raise PictureError(
+                f"{picture} has two label files that disagree: {from_here(files[0])} and {from_here(other)}. "
+                "Remove the one that is not the truth"
+            )
+    return np.concatenate([to_corners(rows[:, 1:]), rows[:, :1]], axis=1)
+
+
+def _agree(first: Array, second: Array) -> bool:
+    """Whether two files hold the same boxes, in any order."""
+    if len(first) != len(second):
+        return False
+    same = (np.abs(first[:, None] - second) <= _SAME_BOX).all(axis=2)
+    return bool(same.any(axis=0).all() and same.any(axis=1).all())
+
+
+def _image_ids(pictures: Sequence[Path]) -> Sequence[int]:
+    """As in COCO, the numbers that the pictures are named by, where they are. Otherwise their places from 1."""
+    numbers = [int(picture.stem) for picture in pictures if picture.stem.isdecimal() and len(picture.stem) < 16]
+    return numbers if len(set(numbers)) == len(pictures) else range(1, len(pictures) + 1)

@@ -1,0 +1,108 @@
+"""Adding up one model's results, picture by picture."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from dark2onnx.base.errors import PictureError
+from dark2onnx.detection.accuracy.dataset import Dataset, Sample
+from dark2onnx.detection.accuracy.figures import Accuracy, ClassResult
+from dark2onnx.detection.accuracy.mistakes import Mistakes
+from dark2onnx.detection.accuracy.options import MATCH_IOU, EvalOptions
+from dark2onnx.detection.accuracy.scoring import Scoreboard
+from dark2onnx.detection.results import Result
+from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.options import NMS_ROWS
+
+if TYPE_CHECKING:
+    from dark2onnx.detection.accuracy.coco import CocoRun
+
+
+class Tally:
+    """All that is kept of one model's pass over a dataset."""
+
+    def __init__(self, dataset: Dataset, options: EvalOptions, info: ModelInfo) -> None:
+        self.dataset, self._options, self._info = dataset, options, info
+        self._most_found = 0  # in one picture, above the model's own score threshold
+        self.board = Scoreboard(len(dataset.names), options.iou)
+        self._board50 = self.board if options.iou == MATCH_IOU else Scoreboard(len(dataset.names), MATCH_IOU)
+        self.mistakes = Mistakes(options.score_threshold, options.iou) if options.output else None
+        self.coco: CocoRun | None = None
+        if options.coco:
+            from dark2onnx.detection.accuracy import coco  # it needs an extra
+
+            self.coco = coco.CocoRun(dataset)
+
+    def add(self, sample: Sample, result: Result) -> None:
+        """Count the next picture."""
+        if result.error:
+            raise PictureError(result.error)
+        if result.frame is not None:
+            raise PictureError(f"{sample.picture} has several frames, and labels can be for only one. Save it alone")
+        size, detections = (result.width, result.height), result.as_array()
+        labels, difficult = sample.in_pixels(sample.labels, size), sample.in_pixels(sample.difficult, size)
+        self._most_found = max(self._most_found, int((detections[:, 4] > self._info.options.score_threshold).sum()))
+        matches = self.board.add(detections, labels, difficult)
+        if self._board50 is not self.board:
+            self._board50.add(detections, labels, difficult)
+        if self.mistakes:
+            self.mistakes.add(sample, detections, labels, matches.claims)
+        if self.coco:
+            self.coco.add(detections, size)
+
+    def accuracy(self, provider: str, notes: Sequence[str]) -> Accuracy:
+        """The figures, once every picture is counted."""
+        dataset, options = self.dataset, self._options
+        curves = self.board.by_class()
+        curves50 = curves if self._board50 is self.board else self._board50.by_class()
+        classes = [
+            ClassResult(
+                **asdict(curve.counts(options.score_threshold)),
+                class_id=class_id,
+                name=name,
+                truths=curve.truths,
+                ap=curve.average_precision(options.points),
+                ap50=curve50.average_precision(options.points),
+                best_f1=curve.best_f1(),
+            )
+            for class_id, (name, curve, curve50) in enumerate(zip(dataset.names, curves, curves50, strict=True))
+        ]
+        labelled = [item for item in classes if item.truths]
+        overall = self.board.overall()
+        return Accuracy(
+            **asdict(overall.counts(options.score_threshold)),
+            map50=fmean(item.ap50 for item in classes),
+            map50_labelled=fmean(item.ap50 for item in labelled),
+            map=fmean(item.ap for item in classes),
+            map_labelled=fmean(item.ap for item in labelled),
+            iou=options.iou,
+            points=options.points,
+            best_f1=overall.best_f1(),
+            coco=self.coco.scores() if self.coco else None,
+            classes=classes,
+            pictures=len(dataset.samples),
+            unlabelled_pictures=dataset.unlabelled,
+            truths=overall.truths,
+            detections=len(overall.scores),
+            provider=provider,
+            notes=[*dataset.notes, *notes, *self._settings_left_out()],
+        )
+
+    def _settings_left_out(self) -> list[str]:
+        """Notes on where the model, as it will be used, finds less than was measured."""
+        info, own, notes = self._info, self._info.options, []
+        if info.layout.suppresses:
+            notes.append(
+                f"measured without the model's own NMS, which keeps scores above {own.score_threshold:g} at IoU "
+                f"{own.iou_threshold:g}, so that the figures are comparable"
+            )
+        room = info.detection_limit or (NMS_ROWS if info.layout.suppresses else self._most_found)
+        if self._most_found > room:
+            notes.append(
+                f"in use the model gives at most {room:,} detections, and a picture here has {self._most_found:,}, "
+                f"which all count. Convert it with a larger --max-detections, or measure with --max-detections {room}"
+            )
+        elif own.max_detections and not self._options.max_detections:
+            notes.append(f"measured without the model's limit of {own.max_detections:,} detections")
+        return notes
