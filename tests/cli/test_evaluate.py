@@ -116,7 +116,10 @@ def test_the_checkpoints_of_another_cfg_are_left_out(capsys, training):
 def test_pictures_are_read_once_and_large_models_take_turns(training, monkeypatch):
     opened, alive, most_alive = [], weakref.WeakSet(), []
     real_open = Path.open
-    monkeypatch.setattr(Path, "open", lambda path, *rest: opened.append(path.suffix) or real_open(path, *rest))
+
+    def counted_open(path, *given, **named):
+        opened.append(path.suffix)
+        return real_open(path, *given, **named)
 
     class Counted(comparison.Detector):
         def __init__(self, *given, **named):
@@ -124,6 +127,7 @@ def test_pictures_are_read_once_and_large_models_take_turns(training, monkeypatc
             alive.add(self)
             most_alive.append(len(alive))
 
+    monkeypatch.setattr(Path, "open", counted_open)
     monkeypatch.setattr(comparison, "Detector", Counted)
     together = compare_models(training[:1], training[1])
     assert (opened.count(".jpg"), most_alive) == (4, [1, 2, 3])
