@@ -96,6 +96,10 @@ class Provider(ABC):
     def open(self, request: Request) -> Runner:
         """Load the model. Any exception means that it could not."""
 
+    def is_expected(self) -> bool:
+        """Whether its device and its packages are both here, so that the user should hear why it cannot run."""
+        return False
+
     def computes_in(self, precision: PrecisionName) -> bool:
         """Whether it has arithmetic of its own for a precision here, so that tuning should try it."""
         return precision != "bf16"

@@ -157,7 +157,8 @@ def _source(model: Model, proto: onnx.ModelProto, exposed: Sequence[str]) -> Abs
     """The model in the form that costs an engine the fewest copies of the weights: a file, where one can be had."""
     if not exposed and isinstance(model, bytes):
         return nullcontext(model)
-    if not exposed and isinstance(model, str | os.PathLike) and _engines_can_open(model):
+    had_external_weights = any(tensor.HasField("data_location") for tensor in proto.graph.initializer)
+    if isinstance(model, str | os.PathLike) and _engines_can_open(model) and not (exposed or had_external_weights):
         return nullcontext(os.fspath(model))
     # Protobuf merges messages that are joined end to end, so this adds outputs without changing the model.
     outputs = [onnx.ValueInfoProto(name=name) for name in exposed]

@@ -242,6 +242,22 @@ def test_device_chooses_the_gpu(sample_file, opened, capsys):
         Session(sample_file, "cuda", device=2)
 
 
+def test_a_card_that_is_passed_over_is_noted(machine, sample_file):
+    with machine(driver=11080):
+        session = Session(sample_file)
+    assert session.provider == "cpu" and "cuda cannot run here. Missing: a driver" in session.notes[0]
+
+
+def test_int8_for_a_cpu_stays_there():
+    assert Session(convert(tune="portable", precision="int8", calibration=PICTURES)).provider == "cpu"
+
+
+def test_external_weights_reach_a_session_that_opens_later(tmp_path):
+    onnx.save(convert(batch="dynamic"), tmp_path / "m.onnx", save_as_external_data=True)
+    session = Session(tmp_path / "m.onnx", "cuda", usual_dims={"batch": 2})
+    assert len(session.run(IMAGES)["output0"]) == 1
+
+
 def test_an_old_driver_or_card_names_the_remedy(machine):
     with machine(major=6, minor=1):
         assert [("gpu-cuda12" in text) for text in missing_for("cuda")] == ([True] if IS_CUDA_13 else [])

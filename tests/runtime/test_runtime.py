@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from helpers import SAMPLE, assert_close, noise, run
 
 import dark2onnx
 from dark2onnx.base.errors import OptionError, ProviderError
+from dark2onnx.model.metadata import info_of, stamp
+from dark2onnx.model.tuning import Tuning
 from dark2onnx.runtime import ort, providers
 from dark2onnx.runtime import session as session_module
 from dark2onnx.runtime.nvidia import driver
@@ -69,6 +72,33 @@ def test_a_file_opens_whatever_its_name(sample_file, tmp_path, provider, name):
     images = noise(1, 3, 160, 192)
     got = Session(tmp_path / name, provider).run({"images": images})
     assert_close(got["output0"], run(sample_file, images)["output0"], 1e-3)
+
+
+def test_a_model_runs_where_it_was_tuned_or_says_why_not(sample, monkeypatch):
+    model = dark2onnx.convert(sample)
+    stamp(model, replace(info_of(model), tuning=Tuning(provider="tensorrt", threads=3)))
+    for provider in providers.all_providers():
+        if provider.is_gpu:
+            monkeypatch.setattr(provider, "missing", lambda device: ["a card"])
+    session = Session(model)
+    assert (session.provider, session.threads, Session(model, threads=1).threads) == ("cpu", 3, 1)
+    assert session.notes == ["this model was tuned for tensorrt, and may be slower on cpu. Missing: a card"]
+
+    def fail(request):
+        raise RuntimeError(f"/src/call.cc:154 void onnxruntime::Call(int) [with T = {'x' * 900}] the cause {'y' * 900}")
+
+    monkeypatch.setattr(providers.provider_named("tensorrt"), "missing", lambda device: [])
+    monkeypatch.setattr(providers.provider_named("tensorrt"), "open", fail)
+    (note,) = Session(model).notes
+    assert note.startswith("could not load the model on tensorrt: the cause y") and len(note) < 700
+
+
+@pytest.mark.parametrize(
+    ("models", "options"), [("m.onnx", {}), ([], {}), ([1], {}), (None, {"size": "dynamic"}), (None, {"batch": 2})]
+)
+def test_bench_refuses_bad_arguments(sample_file, models, options):
+    with pytest.raises(OptionError):
+        dark2onnx.bench([sample_file] if models is None else models, **options)
 
 
 def test_the_runtime_is_loaded_with_its_telemetry_off(monkeypatch):

@@ -51,32 +51,41 @@ def for_cluster(has_gpus: bool) -> ProviderName:
 def providers_to_try(asked: str | None, device: int | None, info: ModelInfo | None) -> tuple[list[Provider], list[str]]:
     """The provider that was asked for and no other, or else those that work here, best first.
 
-    The second value holds a note if the model was made for a provider that is missing.
+    The second value has a note on any provider that the user has reason to expect, and that is missing.
     """
-    index = device or 0
     if asked is not None:
-        provider = provider_named(asked)
-        if device is not None and not provider.is_gpu:
-            raise OptionError(f"--device chooses a GPU, and --provider {asked} runs on the CPU")
-        if missing := provider.missing(index):
-            raise ProviderError(f"--provider {asked} cannot run here. Missing: {'; '.join(missing)}")
-        return [provider], []
-
-    preferred = made_for(info)
-    candidates = [provider_named(name) for name in dict.fromkeys([*preferred, *_DEFAULTS])]
-    candidates = [provider for provider in candidates if provider.is_gpu or device is None]
-    lacks = {provider.name: _lacks_as_a_default(provider, index) for provider in candidates}
+        return [_checked(provider_named(asked), device)], []
+    preferred, candidates = made_for(info), _candidates(device, info)
+    lacks = {provider.name: "; ".join(_lacks_as_a_default(provider, device or 0)) for provider in candidates}
     usable = [provider for provider in candidates if not lacks[provider.name]]
     if not usable and device is None:
-        raise ProviderError(f"running a model needs {'; '.join(lacks[candidates[-1].name])}")
+        raise ProviderError(f"running a model needs {lacks['cpu']}")
     if not usable:
-        reasons = ". ".join(f"{name} lacks {'; '.join(missing)}" for name, missing in lacks.items())
+        reasons = ". ".join(f"{name} lacks {missing}" for name, missing in lacks.items())
         raise ProviderError(f"--device {device} names no GPU that can run here: {reasons}")
-    if preferred and all(lacks.get(name) for name in preferred):
-        missing = lacks[preferred[0]]
+    if preferred and usable[0].name not in preferred and preferred[0] in lacks:
         note = f"this model was tuned for {preferred[0]}, and may be slower on {usable[0].name}"
-        return usable, [f"{note}. Missing: {'; '.join(missing)}"]
-    return usable, []
+        return usable, [f"{note}. Missing: {lacks[preferred[0]]}"]
+    passed_over = [provider for provider in candidates[: candidates.index(usable[0])] if provider.is_expected()]
+    return usable, [f"{provider.name} cannot run here. Missing: {lacks[provider.name]}" for provider in passed_over]
+
+
+def _checked(provider: Provider, device: int | None) -> Provider:
+    if device is not None and not provider.is_gpu:
+        raise OptionError(f"--device chooses a GPU, and --provider {provider.name} runs on the CPU")
+    if missing := provider.missing(device or 0):
+        raise ProviderError(f"--provider {provider.name} cannot run here. Missing: {'; '.join(missing)}")
+    return provider
+
+
+def _candidates(device: int | None, info: ModelInfo | None) -> list[Provider]:
+    ranked = [provider_named(name) for name in dict.fromkeys([*made_for(info), *_DEFAULTS])]
+    if device is not None:
+        return [provider for provider in ranked if provider.is_gpu]
+    if info is None or info.options.for_gpu:
+        return ranked
+    # A GPU would only imitate a precision that was made for a CPU.
+    return [provider for provider in ranked if not provider.is_gpu or provider.computes_in(info.options.numbers.name)]
 
 
 def made_for(info: ModelInfo | None) -> list[ProviderName]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import Request
+from dark2onnx.runtime.interface import Request, installed_version
 from dark2onnx.runtime.nvidia import driver
 from dark2onnx.runtime.nvidia.runner import NvidiaProvider, Plan, Setup
 
@@ -21,6 +21,9 @@ class Cuda(NvidiaProvider):
 
     def missing(self, device: int = 0) -> list[str]:
         return driver.missing(device, "gpu")
+
+    def is_expected(self) -> bool:
+        return bool(driver.gpus() and installed_version("onnxruntime-gpu"))
 
     def computes_in(self, precision: PrecisionName) -> bool:
         return precision in ("fp32", "fp16")
