@@ -10,7 +10,7 @@ import dark2onnx
 from dark2onnx import Dark2OnnxError
 from dark2onnx.model.metadata import properties_of, read_info
 from dark2onnx.model.tensors import inputs_of, outputs_of
-from dark2onnx.runtime.providers import onnxruntime
+from dark2onnx.runtime.ort import onnxruntime
 
 
 def shapes(tensors):
