@@ -8,9 +8,9 @@ import onnx_graphsurgeon as gs
 
 from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError
+from dark2onnx.compiler.compatibility import make_compatible
 from dark2onnx.compiler.lowering.corner_pool import define_corner_pool
 from dark2onnx.compiler.opsets import has_functions, translate
-from dark2onnx.compiler.splits import drop_split_sizes
 from dark2onnx.compiler.surgery import constant_bytes, is_constant
 from dark2onnx.model.options import Options
 
@@ -18,8 +18,7 @@ from dark2onnx.model.options import Options
 def export(graph: gs.Graph, options: Options) -> onnx.ModelProto:
     """Uses the graph up: its constants are moved out one by one, as graphsurgeon's own export holds three copies."""
     define_corner_pool(graph, options if has_functions(options.opset) else replace(options, inline_functions=True))
-    if not options.for_gpu:  # there, each Slice would be one more kernel launch
-        drop_split_sizes(graph)
+    make_compatible(graph, options)
     translate(graph, options.opset)
     if (size := constant_bytes(graph)) > limits.MODEL_BYTES - (16 << 20):
         raise LimitError(f"the model would take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB")

@@ -142,8 +142,8 @@ def _constant(emit: Emitter, node: gs.Node, target: _Target) -> None:
 _SAME_IN_EVERY_OPSET = """
     Abs Add And ArgMax AveragePool BatchNormalization Cast Clip Concat Conv ConvTranspose DepthToSpace Div Elu Equal Exp
     Expand Floor Gather GatherElements Gemm GlobalAveragePool Greater HardSigmoid Identity LeakyRelu Less Loop MatMul
-    MaxPool Mul Neg Not Or Pad Pow Range Relu Reshape Round Scan Shape Sigmoid Slice Softplus SpaceToDepth Sqrt Sub Tanh
-    TopK Transpose Where
+    MaxPool Mul Neg NonZero Not Or Pad Pow Range Relu Reshape Round Scan Shape Sigmoid Slice Softplus SpaceToDepth Sqrt
+    Sub Tanh TopK Transpose Where
 """
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_SAME_IN_EVERY_OPSET.split(), _unchanged),

@@ -130,10 +130,11 @@ def test_an_operator_without_a_rule_is_not_passed_through():
 
 @pytest.mark.parametrize("tune", ["none", "portable", "cpu"])
 @pytest.mark.parametrize("layout", ["default", "opencv", "boxes-confs"])
-def test_no_split_has_its_sizes_as_an_input(sample, tune, layout):
+def test_no_split_is_uneven(sample, tune, layout):
     model = dark2onnx.convert(sample, tune=tune, layout=layout)
     assert "Slice" in operators(model)
-    assert all(len(node.input) == 1 for node in model.graph.node if node.op_type == "Split")
+    sizes = {node.input[1] for node in model.graph.node if node.op_type == "Split" and node.input[1:]}
+    assert all(len(set(onnx.numpy_helper.to_array(x))) == 1 for x in model.graph.initializer if x.name in sizes)
 
 
 def test_even_groups_stay_a_split(tmp_path):

@@ -5,5 +5,5 @@ import sys
 import numpy as np
 import onnxruntime
 
-session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+session = onnxruntime.InferenceSession(sys.argv[1])
 np.save(sys.argv[3], np.concatenate([session.run(None, {"images": fed})[0] for fed in np.load(sys.argv[2])]))

@@ -11,6 +11,7 @@ for start in range(0, len(pixels), batch):
     pictures = [np.ascontiguousarray(item[..., ::-1]) for item in pixels[start : start + batch]]  # it takes BGR
     results = model.predict(pictures, conf=0.25, iou=0.45, device="cpu", verbose=False)
     found += [result.boxes.data.numpy() for result in results]
-    outputs.append(model.predictor.model(model.predictor.preprocess(pictures)).numpy().copy())
+    output = model.predictor.model(model.predictor.preprocess(pictures))
+    outputs.append((output[0] if isinstance(output, list) else output).numpy().copy())
 names = [results[0].names[index] for index in range(len(results[0].names))]
 np.savez(sys.argv[4], *found, output0=np.concatenate(outputs), names=names)

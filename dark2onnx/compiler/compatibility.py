@@ -1,0 +1,148 @@
+"""Rewrites the operators of a finished graph that old OpenCV or ncnn's converter, pnnx, misread.
+
+Every tensor keeps its name and its value. tests/consumers runs each of these forms in the real thing.
+"""
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from dark2onnx.compiler.emitter import Emitter, replace_nodes
+from dark2onnx.compiler.surgery import Tensor, is_constant, is_static
+from dark2onnx.model.layouts import LAYOUTS
+from dark2onnx.model.options import Options
+
+Rule = Callable[[Emitter, gs.Node], list[Tensor] | None]
+
+_MOST_SLICES = 16  # in place of one Gather
+
+
+def make_compatible(graph: gs.Graph, options: Options) -> None:
+    is_float32 = options.precision == "fp32"
+    if is_float32 and LAYOUTS["candidates", options.layout].for_opencv:
+        rules = _RULES | {"Clip": _clip}
+    elif options.for_gpu:  # each added node would be one more kernel launch
+        return
+    else:  # a reduced precision's fast kernels depend on the forms that its pass chose
+        rules = _RULES if is_float32 else {"Split": _split}
+    replace_nodes(graph, lambda emit, node: rules[node.op](emit, node) if node.op in rules else None)
+
+
+def _has_fixed_size(tensor: Tensor) -> bool:
+    return bool(tensor.shape) and is_static(tensor.shape[1:])
+
+
+def _split(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
+    """OpenCV up to 4.7 ignores sizes that are an input, and splits evenly. pnnx needs even sizes spelt out."""
+    sizes = node.inputs[1].values.tolist() if len(node.inputs) > 1 else []
+    if len(set(sizes)) <= 1:
+        return None
+    edges = pairwise(accumulate(sizes, initial=0))
+    return [emit("Slice", node.inputs[0], [start], [stop], [node.attrs["axis"]]) for start, stop in edges]
+
+
+def _gather(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
+    """OpenCV up to 4.6 and pnnx take only one index. YOLOv1 repeats its class scores, which is a few whole ranges."""
+    (x, indices), axis = node.inputs, node.attrs.get("axis", 0)
+    if not _has_fixed_size(x) or len(x.shape) < 2 or not is_constant(indices) or indices.values.ndim != 1:
+        return None
+    positions = indices.values % x.shape[axis]
+    breaks = np.flatnonzero(np.diff(positions) != 1) + 1
+    if not 0 < len(breaks) < _MOST_SLICES:
+        return None
+    parts = [emit("Slice", x, [int(run[0])], [int(run[-1]) + 1], [axis]) for run in np.split(positions, breaks)]
+    return [emit("Concat", *parts, axis=axis)]
+
+
+def _greater(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
+    """OpenCV up to 4.6 takes a constant for the second operand, and folds it into a convolution as if a factor."""
+    a, b = node.inputs
+    if is_constant(a):
+        return [emit("Less", b, a)]
+    if is_constant(b) and len(a.shape or ()) == 4 and b.values.min() >= 0:
+        node.inputs[0] = emit("Relu", a)  # which changes no outcome, and keeps the two apart
+    return None
+
+
+def _reduce(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
+    """Over the channels of a map, or over a stack of maps.
+
+    OpenCV up to 4.6 cannot load axes that are an input, so a sum becomes a mean. 4.8 and 4.9 get five dimensions wrong.
+    """
+    x, y = node.inputs[0], node.outputs[0]
+    if not x.shape or not y.shape or len(x.shape) < 4 or y.shape[1:] != [1, *x.shape[2:]]:
+        return None
+    is_sum, is_stack = node.op == "ReduceSum", len(x.shape) == 5 and _has_fixed_size(x)
+    if not is_sum and not is_stack:
+        return None
+    source = emit("Reshape", x, [0, 0, 0, -1]) if is_stack else x
+    reduced = emit("ReduceMean" if is_sum else node.op, source, axes=[1])
+    if is_sum:
+        reduced = emit("Mul", reduced, float(x.shape[1]))
+    return [emit("Reshape", reduced, [0, *y.shape[1:]]) if is_stack else reduced]
+
+
+def _space_to_depth(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
+    """YOLOv2 has it. OpenCV 4.5.5 lacks it, and pnnx puts its channels in another order."""
+    (x,), block = node.inputs, node.attrs["blocksize"]
+    if not _has_fixed_size(x):
+        return None
+    channels, height, width = x.shape[1], x.shape[2] // block, x.shape[3] // block
+    blocks = emit("Reshape", x, [0, channels * height, block, width, block])
+    return [emit("Reshape", emit("Transpose", blocks, perm=[0, 2, 4, 1, 3]), [0, -1, height, width])]
+
+
+def _depth_to_space(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
+    """OpenCV 4.5.5 and pnnx lack it."""
+    (x,), block = node.inputs, node.attrs["blocksize"]
+    if not _has_fixed_size(x):
+        return None
+    height, width = x.shape[2:]
+    blocks = emit("Reshape", x, [0, block, block, -1, width])
+    return [emit("Reshape", emit("Transpose", blocks, perm=[0, 3, 1, 4, 2]), [0, -1, height * block, width * block])]
+
+
+def _max_pool(emit: Emitter, node: gs.Node) -> None:
+    """Darknet pads more after a map than before it, and pnnx then gives a map of another size."""
+    x, before, after = node.inputs[0], [*node.attrs["pads"][:2]], [*node.attrs["pads"][2:]]
+    if before == after or not _has_fixed_size(x):
+        return
+    strides = np.array(node.attrs.get("strides", (1, 1)))
+    room = np.array(x.shape[2:]) - node.attrs["kernel_shape"] + before
+    steps, even_steps = (room + after) // strides, (room + before) / strides
+    if np.array_equal(np.floor(even_steps), steps):
+        node.attrs["pads"] = before * 2
+    elif np.array_equal(np.ceil(even_steps), steps):
+        node.attrs.update(pads=before * 2, ceil_mode=1)
+    elif any(before) or strides.max() > 1:  # pnnx reads the rest rightly, such as the last pool of YOLOv3-tiny
+        node.inputs[0] = emit("Pad", x, [0, 0, *before, 0, 0, *after], np.finfo(np.float32).min, mode="constant")
+        node.attrs["pads"] = [0] * 4
+
+
+def _pad(emit: Emitter, node: gs.Node) -> None:
+    """pnnx does not know the default."""
+    node.attrs.setdefault("mode", "constant")
+
+
+def _clip(emit: Emitter, node: gs.Node) -> list[Tensor]:
+    """OpenCV up to 4.6 cannot load bounds that are inputs. Other runtimes fuse only a Clip into a convolution."""
+    x, low, high = node.inputs[0], *(bound.values for bound in node.inputs[1:])
+    span = high - low
+    fraction = emit("HardSigmoid", x, alpha=1 / float(span), beta=-float(low) / float(span))
+    scaled = emit("Mul", fraction, np.asarray(span))
+    return [emit("Add", scaled, low) if low else scaled]
+
+
+_RULES: dict[str, Rule] = {
+    "Split": _split,
+    "Gather": _gather,
+    "Greater": _greater,
+    "ReduceMax": _reduce,
+    "ReduceSum": _reduce,
+    "SpaceToDepth": _space_to_depth,
+    "DepthToSpace": _depth_to_space,
+    "MaxPool": _max_pool,
+    "Pad": _pad,
+}
