@@ -89,6 +89,11 @@ class _CompiledModel:
         self._compiled = core.compile_model(model, "CPU", _settings(request))
         self._inputs = [self._compiled.input(tensor.name) for tensor in inputs]
         self._outputs = [self._compiled.output(name) for name in request.output_names]
+        self._fixed_outputs = {
+            index: (tuple(port.get_shape()), port.get_element_type().to_dtype())
+            for index, port in enumerate(self._outputs)
+            if port.get_partial_shape().is_static
+        }
         self._idle: SimpleQueue[Any] = SimpleQueue()  # an infer request serves one thread at a time
 
     def run(self, inputs: Sequence[Array], profile: "_Profile | None") -> list[Array]:
@@ -101,11 +106,13 @@ class _CompiledModel:
         arrays = [np.require(array, requirements=["C", "W"]) for array in inputs]
         for port, array in zip(self._inputs, arrays, strict=True):
             inference.set_tensor(port, openvino().Tensor(array, shared_memory=True))
-        in_place = [_bind_new_array(inference, port) for port in self._outputs]
+        written = {index: np.empty(*spec) for index, spec in self._fixed_outputs.items()}
+        for index, array in written.items():
+            inference.set_tensor(self._outputs[index], openvino().Tensor(array, shared_memory=True))
         inference.infer(share_outputs=True)
         results = [
-            inference.get_tensor(port).data.copy() if array is None else array
-            for port, array in zip(self._outputs, in_place, strict=True)
+            written[index] if index in written else inference.get_tensor(port).data.copy()
+            for index, port in enumerate(self._outputs)
         ]
         if profile:
             profile.add(inference)
@@ -197,15 +204,6 @@ def _channels_last(images: Array) -> Array:
     if view.flags.c_contiguous:
         return view
     return np.stack(list(images.swapaxes(0, 1)), axis=-1)  # plane by plane is several times as fast as one copy
-
-
-def _bind_new_array(inference: Any, port: Any) -> Array | None:
-    """An array that the next run writes an output into, or None where only the run can tell its shape."""
-    if port.get_partial_shape().is_dynamic:
-        return None
-    array: Array = np.empty(tuple(port.get_shape()), port.get_element_type().to_dtype())
-    inference.set_tensor(port, openvino().Tensor(array, shared_memory=True))
-    return array
 
 
 class OpenVino(Provider):
