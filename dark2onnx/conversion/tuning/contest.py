@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from math import inf
 
 import onnx
 
@@ -16,11 +17,13 @@ from dark2onnx.runtime.providers import provider_named
 from dark2onnx.verification.verifier import verify
 from dark2onnx.vision.finding import find_pictures
 
+TOO_QUICK_TO_TUNE = 200e-6  # seconds
 # Times are close within the first share for a smaller file, and within the second for one that was tried earlier.
 _CLOSE, _SAME = 0.03, 0.015
 _SAME_SECONDS = 20e-6
 _SAME_SIZE = 0.05
-_PATIENCE_SECONDS, _PATIENCE_ROUNDS = 1.5, 7
+_FINALISTS, _NEAR = 4, 1.12
+_PATIENCE_SECONDS, _PATIENCE_ROUNDS = 0.75, 7  # for each model in a race, whichever is longer
 _WORTH_FEWER_THREADS = 0.9
 _VERIFIED_PICTURES = 2
 
@@ -34,7 +37,7 @@ class Entry:
     provider: ProviderName
     checked: bool = True  # False for a sketch of a reduced precision, which is timed to see if checking could pay
     competes: bool = True
-    seconds: float = float("inf")
+    seconds: float = inf
     size: int = 0
     loss: float | None = None
     error: Dark2OnnxError | None = None  # that kept it from being made or run
@@ -53,21 +56,29 @@ class Contest:
     def __init__(self, assembler: Assembler, options: Options, progress: Callable[[str], None]) -> None:
         self.assembler, self.stopwatch, self.progress = assembler, Stopwatch(options.threads), progress
         self.entries: list[Entry] = []
+        self.method = self.stopwatch.method()  # by which the entries' seconds were measured
         self._options, self._feed = options, typical_feed(assembler.network, options)
 
     def enter(self, entry: Entry, rival: Entry | None = None) -> Entry:
         """Time an entry against a rival, by default the leader. If it cannot be made or run, it gets an `error`."""
         rival = rival or self.leader() or next((other for other in self.entries if other.error is None), None)
-        for other in self.entries:
-            if other is not rival and other is not self.leader():
-                other.runnable = other.conversion = None
+        self._free_all_but(rival, self.leader())
         self.progress(f"{entry.provider}, {entry.options.precision}: {describe(entry)}")
         try:
-            entry.seconds = self._time(entry, rival)
+            self._race([rival, entry] if rival else [entry])
         except Dark2OnnxError as error:
             entry.error, entry.runnable, entry.conversion = error, None, None
         self.entries.append(entry)
         return entry
+
+    def play_off(self) -> None:
+        """Errors add up along a chain of pairs, so the best few meet directly if they are near one another."""
+        entries = sorted((entry for entry in self.entries if entry.can_win), key=lambda entry: entry.seconds)
+        finalists = [entry for entry in entries[:_FINALISTS] if entry.seconds < entries[0].seconds * _NEAR]
+        if len(finalists) > 1 and entries[0].seconds > TOO_QUICK_TO_TUNE:
+            self.progress(f"the best {len(finalists)} against one another")
+            self._free_all_but(*finalists)
+            self._race(finalists)
 
     def leader(self) -> Entry | None:
         entries = [entry for entry in self.entries if entry.can_win]
@@ -76,6 +87,8 @@ class Contest:
     def passes_verify(self, entry: Entry) -> bool:
         if entry.fails_verify is None:
             self.progress(f"{entry.provider}, {entry.options.precision}: verifying")
+            self._free_all_but(entry)
+            entry.runnable = None  # verify opens the model twice more
             calibration = self._options.calibration
             pictures = list(find_pictures([calibration]))[:_VERIFIED_PICTURES] if calibration else []
             where = RunOptions(provider=entry.provider, threads=self.stopwatch.threads, device=self._device(entry))
@@ -94,7 +107,7 @@ class Contest:
         while threads and self.stopwatch.threads is None:
             self.progress(f"{entry.provider}, {entry.options.precision}: threads {threads}")
             fewer = Runnable(lambda: conversion.model, self._feed, entry.provider, threads=threads)
-            before, after = self.stopwatch.race([self._runnable(entry), fewer], _PATIENCE_SECONDS)
+            before, after = self.stopwatch.race([self._runnable(entry), fewer], 2 * _PATIENCE_SECONDS)
             if self.stopwatch.is_busy or after > _WORTH_FEWER_THREADS * before:
                 return
             entry.tuning, entry.runnable = replace(entry.tuning, threads=threads), fewer
@@ -106,22 +119,19 @@ class Contest:
     def conversion(self, entry: Entry) -> Conversion:
         if entry.conversion is None:
             entry.conversion = self.assembler.assemble(entry.options, entry.tuning, checked=entry.checked)
-            entry.size = sum(tensor.ByteSize() for tensor in entry.conversion.model.graph.initializer) + sum(
-                node.ByteSize() for node in entry.conversion.model.graph.node
-            )
+            graph = entry.conversion.model.graph  # measured in parts, as measuring the whole would copy it
+            entry.size = sum(part.ByteSize() for part in (*graph.initializer, *graph.node, *graph.value_info))
             entry.loss = entry.conversion.loss if entry.checked else None
         return entry.conversion
 
     def candidates(self, winner: Entry) -> list[Candidate]:
-        """The table. The winner is timed once more, since the stopwatch may have changed its method on the way."""
-        (seconds,) = self.stopwatch.race([self._runnable(winner)], _PATIENCE_SECONDS)
-        milliseconds = 1000 * seconds / winner.seconds
+        """The table, fastest first."""
         return [
             Candidate(
                 provider=entry.provider,
                 precision=entry.options.numbers.name,
                 rewrites=describe(entry),
-                milliseconds=entry.seconds * milliseconds if entry.seconds < float("inf") else None,
+                milliseconds=entry.seconds * 1000 if entry.seconds < inf else None,
                 megabytes=entry.size / 1e6 or None,
                 loss=entry.loss,
                 chosen=entry is winner,
@@ -130,14 +140,25 @@ class Contest:
             for entry in sorted(self.entries, key=lambda entry: entry.seconds)
         ]
 
-    def _time(self, entry: Entry, rival: Entry | None) -> float:
-        if rival is None:
-            return self.stopwatch.race([self._runnable(entry)], 0)[0]
-        patience = max(_PATIENCE_SECONDS, 2 * _PATIENCE_ROUNDS * rival.seconds)
-        if rival.seconds < 10 * _SAME_SECONDS:
+    def _race(self, entries: list[Entry]) -> None:
+        """Time entries together. The first links them to all the others, whose times are scaled to match."""
+        first = entries[0]
+        is_timed = first.seconds < inf
+        patience = len(entries) * max(_PATIENCE_SECONDS, _PATIENCE_ROUNDS * first.seconds) if is_timed else 0
+        if first.seconds < TOO_QUICK_TO_TUNE:
             patience = 0
-        theirs, own = self.stopwatch.race([self._runnable(rival), self._runnable(entry)], patience)
-        return rival.seconds * own / theirs
+        times = self.stopwatch.race([self._runnable(entry) for entry in entries], patience)
+        self.method = self.stopwatch.method()
+        scale = times[0] / first.seconds if is_timed else 1
+        for entry in self.entries:
+            entry.seconds *= scale
+        for entry, seconds in zip(entries, times, strict=True):
+            entry.seconds = seconds
+
+    def _free_all_but(self, *kept: Entry | None) -> None:
+        for entry in self.entries:
+            if entry not in kept:
+                entry.runnable = entry.conversion = None
 
     def _runnable(self, entry: Entry) -> Runnable:
         def model() -> onnx.ModelProto:

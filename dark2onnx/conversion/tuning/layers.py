@@ -82,10 +82,13 @@ def _time_forms(shape: ConvShape, provider: ProviderName, stopwatch: Stopwatch) 
 
     def fastest(forms: Iterable[Winograd]) -> tuple[Winograd, float]:
         """And the seconds of the direct convolution."""
+        nonlocal models
         rivals = list(dict.fromkeys(forms))
-        for form in (None, *rivals):
-            models.setdefault(form, Runnable(partial(_layer_alone, shape, form), feed, provider))
-        direct, *seconds = stopwatch.race([models[form] for form in (None, *rivals)], _PATIENCE)
+        models = {
+            form: models.get(form) or Runnable(partial(_layer_alone, shape, form), feed, provider)
+            for form in (None, *rivals)
+        }
+        direct, *seconds = stopwatch.race(list(models.values()), _PATIENCE)
         ratios.update({form: taken / direct for form, taken in zip(rivals, seconds, strict=True)})
         return min(rivals, key=ratios.__getitem__), direct
 

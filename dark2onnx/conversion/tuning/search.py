@@ -6,7 +6,7 @@ from typing import Any
 
 from dark2onnx.base.errors import ProviderError
 from dark2onnx.conversion.assembly import Assembler, Conversion
-from dark2onnx.conversion.tuning.contest import Contest, Entry, preferred
+from dark2onnx.conversion.tuning.contest import TOO_QUICK_TO_TUNE, Contest, Entry, preferred
 from dark2onnx.conversion.tuning.layers import choose_forms, time_layers
 from dark2onnx.model.options import Options
 from dark2onnx.model.precisions import PRECISIONS, PrecisionName
@@ -25,7 +25,6 @@ _WHOLE_MODEL_REWRITES: list[tuple[str, Any]] = [
 # The least share of a model's time that all the rewrites leave, and that Winograd alone does. A provider that would
 # lose even then is not searched further.
 _LEAST_AFTER_REWRITES, _LEAST_AFTER_WINOGRAD = 0.2, 0.5
-_TOO_QUICK_TO_TUNE = 100e-6  # seconds
 _PRICE_OF_DOUBLING = 0.01  # the share of the time that must be saved for each doubling of the weights
 _FIRST_INT8_OPSET = 13
 _ACCURATE_TILE = 4  # larger ones round three times as much
@@ -40,8 +39,9 @@ def search(assembler: Assembler, options: Options, progress: Callable[[str], Non
     on_cpu = [entry for entry, provider in zip(plain, providers, strict=True) if entry.can_win and not provider.is_gpu]
     for entry in sorted(on_cpu, key=lambda entry: entry.seconds):
         _try_rewrites(contest, entry)
+    contest.play_off()
     winner, notes = _verified_winner(contest)
-    if options.tune == "auto" and not provider_named(winner.provider).is_gpu and winner.seconds > _TOO_QUICK_TO_TUNE:
+    if options.tune == "auto" and not provider_named(winner.provider).is_gpu and winner.seconds > TOO_QUICK_TO_TUNE:
         contest.try_fewer_threads(winner)
     if (
         options.tune == "auto"
@@ -51,7 +51,7 @@ def search(assembler: Assembler, options: Options, progress: Callable[[str], Non
     ):
         notes.append(f"OpenVINO, which is often fastest on a CPU, was not tried. Missing: {'; '.join(missing)}")
     candidates, conversion = contest.candidates(winner), contest.conversion(winner)
-    findings = conversion.findings | {"timed": contest.stopwatch.method()}
+    findings = conversion.findings | {"timed": contest.method}
     return replace(conversion, findings=findings, notes=[*conversion.notes, *notes], candidates=candidates)
 
 
@@ -111,7 +111,7 @@ def _try_precisions(contest: Contest, options: Options, providers: list[Provider
 
 
 def _try_rewrites(contest: Contest, best: Entry) -> None:
-    if best.seconds < _TOO_QUICK_TO_TUNE or not _could_lead(contest, best.seconds * _LEAST_AFTER_REWRITES):
+    if best.seconds < TOO_QUICK_TO_TUNE or not _could_lead(contest, best.seconds * _LEAST_AFTER_REWRITES):
         return
     for name, value in _WHOLE_MODEL_REWRITES:
         entry = _with_rewrites(best, **{name: value})
