@@ -26,7 +26,6 @@ _WHOLE_MODEL_REWRITES: list[tuple[str, Any]] = [
 # lose even then is not searched further.
 _LEAST_AFTER_REWRITES, _LEAST_AFTER_WINOGRAD = 0.2, 0.5
 _PRICE_OF_DOUBLING = 0.01  # the share of the time that must be saved for each doubling of the weights
-_FIRST_INT8_OPSET = 13
 _ACCURATE_TILE = 4  # larger ones round three times as much
 
 
@@ -92,7 +91,7 @@ def _sketches(options: Options, providers: list[Provider]) -> list[Entry]:
     return [
         _entry(options, provider, precision.name, checked=False)
         for precision in precisions
-        if precision.is_reduced and (options.opset >= _FIRST_INT8_OPSET or not precision.is_quantised)
+        if precision.is_reduced and options.opset >= precision.lowest_opset
         for provider in providers
         if provider.computes_in(precision.name)
     ]
