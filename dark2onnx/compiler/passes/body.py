@@ -22,11 +22,11 @@ def body_nodes(graph: gs.Graph) -> list[gs.Node]:
     ]
 
 
-def inner_layers(graph: gs.Graph) -> list[gs.Node]:
-    """The weighted layers that feed another. Boxes and scores are decoded from what the others give."""
+def inner_convs(graph: gs.Graph) -> list[gs.Node]:
+    """The convolutions that feed another weighted layer. Boxes and scores are decoded from what the others give."""
     body = body_nodes(graph)
     inside = {node.name for node in body}
-    return [node for node in body if node.op in LINEAR_OPS and any(x.name in inside for x in node.outputs[0].outputs)]
+    return [node for node in body if node.op == "Conv" and any(x.name in inside for x in node.outputs[0].outputs)]
 
 
 def data_inputs(node: gs.Node) -> list[int]:

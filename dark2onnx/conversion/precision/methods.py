@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import onnx_graphsurgeon as gs
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.compiler.passes.body import body_nodes, inner_layers
+from dark2onnx.compiler.passes.body import body_nodes, inner_convs
 from dark2onnx.compiler.passes.int8_pairs import Statistics
+from dark2onnx.compiler.passes.linear import LINEAR_OPS
 from dark2onnx.compiler.passes.runner import bound
 from dark2onnx.compiler.passes.to_bfloat16 import round_to_bfloat16, to_bfloat16
 from dark2onnx.compiler.passes.to_float16 import half_nodes, round_to_float16, to_float16
@@ -48,15 +49,14 @@ def methods_for(graph: gs.Graph, options: Options, provider: ProviderName, calib
 
 
 def _bfloat16(graph: gs.Graph) -> Method:
-    if not (layers := inner_layers(graph)):
-        raise OptionError("nothing here can be bfloat16: only layers that feed another weighted layer can. Use fp16")
+    layers = list(nodes_of(graph, *LINEAR_OPS))
     openvino = provider_named("openvino")
     is_native = not openvino.missing() and openvino.computes_in("bf16")
     return Method(layers, to_bfloat16, round_to_bfloat16, openvino.name if is_native else None)
 
 
 def _int8(graph: gs.Graph, options: Options, provider: ProviderName, calibrate: Calibrate) -> list[Method]:
-    if not (convs := [node for node in inner_layers(graph) if node.op == "Conv"]):
+    if not (convs := inner_convs(graph)):
         raise OptionError("nothing here can be INT8: only convolutions that feed another weighted layer can. Use fp16")
     checked_on = None
     if options.for_gpu:

@@ -42,7 +42,8 @@ def use_bfloat16(core: Any, model: Any) -> bool:
             is_reduced = operation in layers
         else:
             data = [_writer(port) for port in typed_ports if _writer(port) in computed]
-            follows = kind in _ARITHMETIC | _ONE_INPUT and operation in before_weights
+            is_bias = kind == "Add" and len(data) == 1 and data[0] in layers
+            follows = is_bias or (kind in _ARITHMETIC | _ONE_INPUT and operation in before_weights)
             is_reduced = follows and bool(data) and all(writer in reduced for writer in data)
         if is_reduced:
             reduced.add(operation)
