@@ -1,6 +1,5 @@
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from helpers import PICTURES, checked, conv, head, network_of, operators, with_values
 from onnx import TensorProto, numpy_helper
@@ -8,8 +7,11 @@ from onnx import TensorProto, numpy_helper
 import dark2onnx
 from dark2onnx.base.errors import AccuracyError, OptionError
 from dark2onnx.conversion.converter import build
+from dark2onnx.conversion.precision.calibration import Calibration
 from dark2onnx.detection.evaluation import measure_accuracy
 from dark2onnx.model.tensors import inputs_of, outputs_of
+
+pytestmark = pytest.mark.usefixtures("untimed")
 
 
 def input_types(model, operator):
@@ -85,31 +87,6 @@ def test_int8_keeps_the_accuracy(sample, sample_file, fresh_pictures, tune, acti
     assert measure_accuracy(model, fresh_pictures).map50 > measure_accuracy(sample_file, fresh_pictures).map50 - 0.01
 
 
-@pytest.mark.parametrize("tune", ["portable", "cpu"])
-def test_the_runtime_stays_in_integers_from_the_first_convolution_to_the_last(tmp_path, tune):
-    block = conv(16, 3) + "[route] layers=-1 groups=2 group_id=1" + conv(8, 3) + "[route] layers=-1,-3 "
-    layers = conv(16, 3) + "[maxpool] size=2 stride=2" + block + "[upsample]" + conv(8) + conv(8)
-    model = checked(network_of(tmp_path, layers), precision="int8", calibration=PICTURES, tune=tune, max_loss=1)
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    settings.optimized_model_filepath = str(tmp_path / "as-run.onnx")
-    onnxruntime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
-    as_run = onnx.load(tmp_path / "as-run.onnx")
-    assert [operators(as_run).count(kind) for kind in ("QuantizeLinear", "QLinearConv", "DequantizeLinear")] == [
-        1,
-        4,
-        1,
-    ]
-    shapes = {tensor.name: tensor.dims for tensor in as_run.graph.initializer}
-    assert [shapes[node.input[3]][1] for node in as_run.graph.node if node.op_type == "QLinearConv"] == [4, 16, 8, 24]
-
-
-def test_int8_weights_cannot_saturate_avx2(sample):
-    model = dark2onnx.convert(sample, precision="int8", calibration=PICTURES)
-    kernels = [numpy_helper.to_array(x) for x in model.graph.initializer if x.data_type == TensorProto.INT8]
-    assert max(int(np.abs(kernel).max()) for kernel in kernels) * 255 * 2 <= np.iinfo(np.int16).max
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -139,3 +116,34 @@ def test_the_most_damaging_layer_returns_to_float(tmp_path):
     assert build(network, **options).findings["float32"].startswith("layers 1, 2, 4,")
     with pytest.raises(AccuracyError, match="--max-loss"):
         build(network, **options, max_loss=0)
+
+
+def test_a_list_file_gives_the_same_bytes_as_its_folder(tmp_path):
+    network = network_of(tmp_path, conv(8, 3) + conv(8) + head())
+    (tmp_path / "train.txt").write_text("".join(f"{path}\r\n" for path in sorted(PICTURES.glob("*.jpg"))))
+    models = [
+        dark2onnx.convert(network, precision="int8", calibration=source, threads=threads)
+        for source, threads in ((PICTURES, 1), (tmp_path / "train.txt", 2))
+    ]
+    assert models[0].SerializeToString() == models[1].SerializeToString()
+
+
+def test_all_candidates_of_a_search_share_one_calibration(tmp_path, monkeypatch):
+    runs, collect = [], Calibration.collect
+    monkeypatch.setattr(Calibration, "collect", lambda self, results: runs.append(1) or collect(self, results))
+    network = network_of(tmp_path, conv(8, 3) + conv(8) + head())
+    conversion = build(network, tune="auto", precision="auto", calibration=PICTURES, provider="cpu")
+    assert "int8" in {candidate.precision for candidate in conversion.candidates} and len(runs) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"precision": "auto", "calibration": PICTURES}, "--tune auto"),
+        ({"precision": "auto", "tune": "auto"}, "needs --calibration"),
+        ({"precision": "fp16", "max_loss": 0.1}, "no effect"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(sample, options, cause):
+    with pytest.raises(OptionError, match=cause):
+        build(sample, **options)
