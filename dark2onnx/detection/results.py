@@ -112,7 +112,6 @@ class Result:
         return hash((self.path, self.frame, self.detections))
 
     def __repr__(self) -> str:
-        where = [self.path, None if self.frame is None else f"frame {self.frame}"]
         if self.error:
             return f"<Result: unreadable: {self.error}>"
         if self.has_boxes:
@@ -120,7 +119,8 @@ class Result:
             found = [f"{count} {self.names[class_id]}" for class_id, count in zip(class_ids, counts, strict=True)]
         else:
             found = [f"{item.name} {item.score:.2f}" for item in self]
-        picture = " ".join(filter(None, [*where, f"{self.width}×{self.height}"]))
+        frame = None if self.frame is None else f"frame {self.frame}"
+        picture = " ".join(filter(None, [self.path, frame, f"{self.width}×{self.height}"]))
         return f"<Result {picture}: {', '.join(found) or 'nothing found'}>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,15 +150,16 @@ class Result:
         if self.error:
             raise PictureError(self.error)
         if self._decoded and (frame := self._decoded()):
-            return with_channels(frame.pixels, 3)
-        if self._read_again is None:
+            pixels = frame.pixels
+        elif self._read_again:
+            pixels = self._read_again()
+        else:
             raise PictureError(
                 "this result no longer has its picture. Draw it before asking for the next result, or pass the picture"
             )
-        pixels = self._read_again()
         if pixels.shape[:2] != (self.height, self.width):
             raise PictureError(f"{self.path}: has changed since it was read")
-        return with_channels(pixels, 3)
+        return np.ascontiguousarray(with_channels(pixels, 3))
 
     def draw(self, picture: Picture | None = None, *, font: PathLike | None = None) -> Image.Image:
         """A copy of the picture with boxes and captions, as a Pillow image.
@@ -188,9 +189,8 @@ class Result:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, as `detect --json` prints them."""
-        where = {"path": self.path} | {
-            key: value for key, value in (("frame", self.frame), ("time", self.time)) if value is not None
-        }
+        place = {"frame": self.frame, "time": self.time}
+        where = {"path": self.path} | {key: value for key, value in place.items() if value is not None}
         if self.error:
             return where | {"error": self.error}
         detections = tuple(vars(item).copy() for item in self)

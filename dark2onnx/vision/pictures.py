@@ -210,12 +210,14 @@ def check_array(array: Array, channels: int, batch: bool = False) -> Array:
 
 
 def with_channels(pixels: Array, channels: int) -> Array:
-    """Grey, RGB or RGBA pixels as another of those."""
+    """Grey, RGB or RGBA pixels as another of those. RGB is a view, since resizing will use few of its pixels."""
     given = pixels.shape[2]
     if given == channels:
         return pixels
     if channels not in _MODES or given not in _MODES:
         raise PictureError(f"{channels} channels are needed, and this picture has {given}")
+    if channels == 3:
+        return np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
     image = Image.fromarray(pixels[..., 0] if given == 1 else pixels)
     return np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
 
@@ -246,7 +248,7 @@ def encoded_bytes(picture: object) -> bytes:
 def read_picture(picture: Picture, channels: int) -> Array:
     """One picture, upright as its EXIF data says. `reading.read_all` also takes files with several pages."""
     if isinstance(picture, np.ndarray):
-        return with_channels(check_array(picture, channels), channels)
+        return np.ascontiguousarray(with_channels(check_array(picture, channels), channels))
     pages = open_pages(picture)
     return np.ascontiguousarray(with_channels(pages.decode(pages.only_number(), alpha=channels == 4), channels))
 

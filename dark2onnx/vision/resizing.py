@@ -114,6 +114,10 @@ def _positions(old: int, new: int, aligned_corners: bool) -> Array:
 
 def _interpolate(pixels: Array, rows: Array, columns: Array, image: Array) -> None:
     """Fill `image` with bilinear samples at the given positions. Only the four pixels around each become floats."""
+    if pixels.shape[2] > 1 and pixels.strides[2] == 0:  # grey, seen as RGB
+        _interpolate(pixels[..., :1], rows, columns, image[:1])
+        image[1:] = image[0]
+        return
     # Undo the views that turn, mirror or reorder a picture, so that it is read in the order of its memory.
     if abs(pixels.strides[0]) < abs(pixels.strides[1]):
         pixels, rows, columns, image = pixels.swapaxes(0, 1), columns, rows, image.swapaxes(1, 2)

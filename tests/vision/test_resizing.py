@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from dark2onnx.ir.rules import ResizeRule
 from dark2onnx.model.options import Options
 from dark2onnx.oracle import resizing as oracle
+from dark2onnx.vision.pictures import with_channels
 from dark2onnx.vision.resizing import as_input, prepare, render
 
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))
@@ -40,6 +41,12 @@ def test_any_view_of_any_picture_is_resized_as_by_the_oracle(size, canvas, rule,
 def test_large_and_planar_pictures(size, rule):
     assert_as_the_oracle(noise(size), rule, (416, 320))
     assert_as_the_oracle(np.moveaxis(np.moveaxis(noise(size), 2, 0).copy(), 0, 2), rule, (64, 64))
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_grey_and_rgba_seen_as_rgb(channels):
+    for canvas in ((16, 9), (30, 20)):
+        assert_as_the_oracle(with_channels(noise((30, 20), channels), 3), ResizeRule("letterbox"), canvas)
 
 
 def test_bytes_are_rounded_as_by_the_oracle():
