@@ -4,12 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from dark2onnx.base.addresses import hide_secrets
-from dark2onnx.base.errors import PictureError
+from dark2onnx.base.errors import Dark2OnnxError, PictureError
 from dark2onnx.base.files import is_file, read_lines, real_path, search_folders
 from dark2onnx.base.types import PathLike
 from dark2onnx.base.values import as_path
@@ -26,7 +26,7 @@ class PictureFile:
     path: Path
     origin: Path  # the file, folder or list file that was asked for
     relative: Path  # below that folder, or below the folder that holds all of a list's pictures
-    error: str | None = None  # for a line of a list file that names no picture
+    error: str | None = None  # for a list file, or a line of one, that names no picture
     # The same for the files of one folder, each time that it is searched. None for files that were named or listed.
     search: object = field(default=None, compare=False, repr=False)
 
@@ -49,13 +49,17 @@ def find_files(paths: Iterable[PathLike]) -> Iterator[PictureFile]:
         if is_folder(path):
             yield from _search(path)
         elif is_list_file(path):
-            yield from read_list(path)
+            try:
+                files = read_list(path)
+            except Dark2OnnxError as error:  # such as a label file that a shell's * took in
+                files = [replace(PictureFile.named(path), error=str(error))]
+            yield from files
         else:
             yield PictureFile.named(path)
 
 
 def find_pictures(paths: Iterable[PathLike]) -> Iterator[Path]:
-    """As `find_files`, but a list file's line that names no picture is an error."""
+    """As `find_files`, but a file with an error raises it."""
     for file in find_files(paths):
         if file.error:
             raise PictureError(file.error)

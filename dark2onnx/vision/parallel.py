@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -28,27 +28,35 @@ def in_order(jobs: Iterable[Job[Outcome]], threads: int) -> Generator[Outcome, N
 
     The first job runs by itself, so that a single picture starts no thread and the first result is not delayed.
     """
-    waiting = deque[tuple[Future[Outcome], int]]()
+    waiting = deque[tuple[Future[Outcome], int]]()  # with each job's size
     pool = ThreadPoolExecutor(threads, "dark2onnx")
-    remaining, is_first = iter(jobs), True
+
+    def started(job: Job[Outcome]) -> bool:
+        try:
+            waiting.append((pool.submit(job.work), job.size))
+        except RuntimeError:  # a pool takes no more work once the main thread has ended
+            return False
+        return True
+
+    def outcomes(until_only: int) -> Iterator[Outcome]:
+        while len(waiting) > until_only or sum(size for _, size in waiting) > _MOST_BYTES:
+            yield waiting.popleft()[0].result()
+
     try:
+        remaining = enumerate(jobs)
         while True:
             try:
-                job = next(remaining, None)
+                number, job = next(remaining)
+            except StopIteration:
+                break
             except Exception:
-                while waiting:
-                    yield waiting.popleft()[0].result()
+                yield from outcomes(until_only=0)
                 raise
-            if job is None or job.urgent or is_first or threads == 1:
-                while waiting:
-                    yield waiting.popleft()[0].result()
-                if job is None:
-                    return
-                is_first = False
+            if number and threads > 1 and not job.urgent and started(job):
+                yield from outcomes(until_only=2 * threads)
+            else:
+                yield from outcomes(until_only=0)
                 yield job.work()
-                continue
-            waiting.append((pool.submit(job.work), job.size))
-            while len(waiting) > 2 * threads or sum(size for _, size in waiting) > _MOST_BYTES:
-                yield waiting.popleft()[0].result()
+        yield from outcomes(until_only=0)
     finally:
         pool.shutdown(cancel_futures=True)

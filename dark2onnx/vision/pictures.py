@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, ImageDraw, UnidentifiedImageError
 from dark2onnx.base.errors import FileError, PictureError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array, PathLike, Size
-from dark2onnx.vision.finding import find_pictures as find_pictures
+from dark2onnx.vision.finding import find_pictures
 from dark2onnx.vision.formats import SIGNATURE_BYTES, formats_to_try
 from dark2onnx.vision.jpeg import Jpeg, decode_unclosed
 

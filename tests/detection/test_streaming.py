@@ -138,6 +138,8 @@ def test_a_list_files_missing_picture_does_not_stop_the_others(detector, tmp_pat
     first, missing, last = detector.detect(tmp_path / "valid.txt")
     assert (first, last) == (detector.detect(SCENES[1]), detector.detect(SCENES[0]))
     assert "valid.txt, line 2: no such picture" in missing.error
+    labels, scene = detector.detect([SCENES[0].with_suffix(".txt"), SCENES[0]])
+    assert "line 1: no such picture" in labels.error and scene == last
 
 
 def test_a_recurrent_model_sees_the_frames_in_order(tmp_path):

@@ -1,0 +1,28 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from dark2onnx.vision.parallel import Job, in_order
+
+
+def test_jobs_run_side_by_side_and_come_back_in_order():
+    both = threading.Barrier(2, timeout=30)  # which one job at a time would break
+    works = [lambda: 0, lambda: (both.wait(), 1)[1], lambda: (both.wait(), 2)[1], lambda: 1 / 0, lambda: 4]
+    outcomes = []
+    with pytest.raises(ZeroDivisionError):
+        outcomes.extend(in_order((Job(work, 1, urgent=False) for work in works), threads=2))
+    assert outcomes == [0, 1, 2]
+
+
+def test_a_thread_can_go_on_after_the_main_one_has_ended():
+    script = """if True:
+        import threading
+        from dark2onnx.vision.parallel import Job, in_order
+        def late():
+            threading.main_thread().join()
+            print(*in_order([Job(int, 1, urgent=False)] * 3, threads=2))
+        threading.Thread(target=late).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 0 0\n"
