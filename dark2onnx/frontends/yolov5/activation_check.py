@@ -25,7 +25,7 @@ _DENSITY = np.exp(-np.sqrt(2) * np.abs(_POINTS)) / np.exp(-np.sqrt(2) * np.abs(_
 _GOOD_MISS = 0.15
 # A candidate rules SiLU out if it misses by less than this share of SiLU's miss. The smooth ones are so like SiLU
 # that the shape of the distribution alone can favour them.
-_CLEARLY_BETTER = {"leaky": 0.65, "relu": 0.65, "hardswish": 0.33, "mish": 0.33}
+_CLEARLY_BETTER = {"leaky": 0.8, "relu": 0.8, "hardswish": 0.4, "mish": 0.4}
 
 
 def measure_misses(network: Network) -> dict[str, float]:
