@@ -1,9 +1,12 @@
-"""Synthetic YOLOv5 and CornerNet weights."""
+"""Synthetic YOLOv5 and CornerNet weights, and helpers for checkpoints."""
 
+import zipfile
 from pathlib import Path
 
 import numpy as np
+from helpers import assert_close, run
 
+import dark2onnx
 from dark2onnx.frontends.cornernet.loader import build_cornernet
 from dark2onnx.frontends.torch.state_dict import StateDict
 
@@ -84,3 +87,19 @@ def invent_cornernet(variant, size, classes=2):
     """A network and its tensors."""
     inventor = _Inventor(classes)
     return build_cornernet(inventor, variant, size), inventor.made
+
+
+def with_pickle(source, target, edit):
+    """A copy of a zip checkpoint, whose pickle's bytes went through `edit`."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, edit(old.read(name)) if name.endswith("data.pkl") else old.read(name))
+    return target
+
+
+def assert_equals_upstream(network, case):
+    """The oracle and the model give what PyTorch gave for the network in the folder `case`."""
+    want = np.load(case / "expected.npz")
+    network = network.resized(want["input"].shape[:1:-1])
+    for got in (dark2onnx.evaluate(network, want["input"]), run(dark2onnx.convert(network), want["input"])):
+        assert_close(got["output0"], want["output0"], 1e-3)

@@ -188,6 +188,8 @@ DETECTOR = cfg_text(conv(8, 3, more="stride=2 batch_normalize=1") + head() + "[r
         ("stride=2", "strides=2", "line 10: Darknet ignores strides=. Was stride= meant?"),
         ("batch_normalize=1", "batch-norm=1", "Was batch_normalize= meant?"),
         ("filters=14", "filters: 14", "line 13: Darknet ignores 'filters:14'"),
+        ("filters=14", "filters=l4", "line 13: Darknet reads 'l4' in filters= as 0"),
+        ("filters=14", "filters=1A", "line 13: Darknet reads '1A' in filters= as 1"),
         ("classes=2", "Classes=2", "line 20: Darknet ignores Classes=. Was classes= meant?"),
         ("anchors=3,4,8,6", "anchors: 3,4,8,6", "line 19: Darknet ignores 'anchors:3,4,8,6'"),
         ("channels=3", "channels=3\nletterbox=1", "line 5: Darknet ignores letterbox=. Was letter_box= meant?"),

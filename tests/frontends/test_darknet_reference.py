@@ -37,4 +37,6 @@ def test_oracle_and_model_equal_darknet(case):
         state = {name: got[f"{name}_out"] for name in state}
         assert_step(oracle, want, layers)
         assert_step(got, want, layers)
-    assert dark2onnx.verify(dark2onnx.convert(network, tune="cpu", batch="dynamic"), network, provider="cpu").passed
+    assert dark2onnx.verify(
+        dark2onnx.convert(network, tune="cpu", cpu_block=8, batch="dynamic"), network, provider="cpu"
+    ).passed

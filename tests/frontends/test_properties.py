@@ -1,14 +1,16 @@
 """Random valid networks convert correctly; damaged files give a result or a Dark2OnnxError, and nothing else."""
 
 import contextlib
+import pickletools
 
 import pytest
 from helpers import DATA, cfg_text, checked, conv, head, write_model
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from other_families import write_wts, yolov5_tensors
+from other_families import with_pickle, write_wts, yolov5_tensors
 
 import dark2onnx
+from dark2onnx.frontends.darknet.forks import FORKS
 from dark2onnx.frontends.torch.checkpoint import read_checkpoint
 
 ACTIVATION = st.sampled_from(["linear", "leaky", "mish", "swish", "relu6", "logistic", "hard_mish", "selu"])
@@ -63,11 +65,11 @@ def test_random_networks_equal_the_oracle_under_every_tuning(folder, layers, tai
         assume(False)
     tap = data.draw(st.lists(st.integers(0, len(network.layers) - 1), max_size=1))
     for tune in ("none", "portable", "cpu", "cuda"):
-        checked(network, tune=tune, batch=batch, tap=tap)
+        checked(network, tune=tune, batch=batch, tap=tap, **({"cpu_block": 8} if tune == "cpu" else {}))
 
 
 @settings(max_examples=500)
-@given(st.sampled_from(CASES), st.data(), st.sampled_from([None, "alexeyab", "pjreddie", "hank-ai"]))
+@given(st.sampled_from(CASES), st.data(), st.sampled_from([None, *FORKS]))
 def test_mutated_cfgs(folder, case, data, fork):
     lines = (case / "model.cfg").read_text().splitlines()
     for index in data.draw(st.lists(st.integers(0, len(lines) - 1), min_size=1, max_size=2)):
@@ -109,3 +111,22 @@ def test_damaged_checkpoints(folder, name, edits, keep_length):
     (folder / name).write_bytes(mutated((DATA / "cornernet" / "torch_save" / name).read_bytes(), edits))
     with contextlib.suppress(dark2onnx.Dark2OnnxError):
         assert all(array.copy().shape == array.shape for array in read_checkpoint(folder / name).tensors.values())
+
+
+# A number, None, a boolean, a float, text and each empty container.
+PICKLED = st.sampled_from([b"K\0", b"K\7", b"J\xff\xff\xff\xff", b"J\0\0\0\1", b"N", b"\x88", b"G\x7f\xf8" + bytes(6)])
+PICKLED |= st.sampled_from([b"U\1a", b")", b"]", b"}"])
+
+
+@settings(max_examples=80)
+@given(st.floats(0, 0.999), PICKLED)
+def test_a_pickled_model_with_one_value_replaced(folder, place, value):
+    def edit(data):
+        steps = list(pickletools.genops(data))
+        values = [index for index, (opcode, _, _) in enumerate(steps) if opcode.name in ("BININT1", "BINFLOAT", "NONE")]
+        index = values[int(place * len(values))]
+        return data[: steps[index][2]] + value + data[steps[index + 1][2] :]
+
+    path = with_pickle(DATA / "pytorch" / "yolov3-v9.6-unstripped" / "model.pt", folder / "m.pt", edit)
+    with contextlib.suppress(dark2onnx.Dark2OnnxError):
+        assert dark2onnx.convert(dark2onnx.load(path)).graph.output

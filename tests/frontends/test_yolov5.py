@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from helpers import PICTURES, assert_close, checked, noise, operators
+from helpers import PICTURES, assert_close, cfg_text, checked, cli, conv, noise, operators
 from numpy.lib.stride_tricks import sliding_window_view
 from other_families import write_wts, yolov5_tensors
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
 from dark2onnx.frontends.torch.wts import read_wts
+from dark2onnx.ir import ops
+from dark2onnx.oracle.operations import ORACLES
 
 
 def load(tmp_path, tensors, **options):
@@ -25,7 +29,7 @@ def test_structure_is_inferred(tmp_path, focus, p6):
 @pytest.mark.parametrize(
     "options",
     [
-        {"tune": "cpu"},
+        {"tune": "cpu", "cpu_block": 8},
         {"size": "dynamic"},
         {"layout": "nms", "input": "picture"},
         {"precision": "fp16", "tune": "cuda"},
@@ -109,3 +113,43 @@ def test_damaged_wts(tmp_path, text, message):
     (tmp_path / "m.wts").write_text(text)
     with pytest.raises(Dark2OnnxError, match=message):
         read_wts(tmp_path / "m.wts")
+
+
+def with_measured_statistics(tmp_path, activation):
+    """Tensors whose batch norms hold the statistics of their inputs, as training with this activation leaves them."""
+    tensors = yolov5_tensors()
+    network = load(tmp_path, tensors, activation=activation)
+    means = {tensors[key].astype(np.float32).tobytes(): key for key in tensors if key.endswith("running_mean")}
+    values = {"images": noise(16, 3, 64, 128)}
+    for node in network.nodes:
+        op, inputs = node.op, [values[name] for name in node.inputs]
+        if isinstance(op, ops.BatchNorm):
+            key = means[op.mean.tobytes()]
+            op = replace(op, mean=inputs[0].mean(axis=(0, 2, 3)), variance=inputs[0].var(axis=(0, 2, 3)))
+            tensors |= {key: op.mean, key.replace("mean", "var"): op.variance}
+        values[node.output] = ORACLES[type(op)](op, *inputs)
+    return tensors
+
+
+@pytest.mark.parametrize("activation", ["relu", "leaky"])
+def test_statistics_that_rule_silu_out_ask_for_the_activation(tmp_path, capsys, activation):
+    path = write_wts(tmp_path / "m.wts", with_measured_statistics(tmp_path, activation))
+    with pytest.raises(Dark2OnnxError, match=r"rule out .* SiLU.*--activation"):
+        dark2onnx.load(path)
+    network = dark2onnx.load(path, activation=activation, size=64)
+    assert network.layers[0].output.endswith(activation) and not network.notes
+    dark2onnx.save(dark2onnx.convert(network), tmp_path / "m.onnx")
+    assert cli(capsys, "verify", tmp_path / "m.onnx", path)[0] == 0
+
+
+def test_without_such_evidence_silu_is_assumed_and_said(tmp_path):
+    for tensors in (with_measured_statistics(tmp_path, "silu"), yolov5_tensors()):
+        assert "SiLU, is assumed" in load(tmp_path, tensors).notes[0]
+
+
+def test_deepstream_yolo_s_pair_is_refused_by_name(tmp_path):
+    (tmp_path / "m.cfg").write_text(cfg_text(conv(1, 1, "silu")))
+    (tmp_path / "m.wts").write_text("3\nconv.weight 1  0\nbn.weight 1  0\nconv.weight 1  0\n")
+    for files in (["m.cfg", "m.wts"], ["m.cfg"], ["m.wts"]):
+        with pytest.raises(Dark2OnnxError, match=r"DeepStream-Yolo.*Convert the \.pt"):
+            dark2onnx.load(*(tmp_path / name for name in files))
