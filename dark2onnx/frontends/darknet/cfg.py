@@ -49,12 +49,20 @@ class Fault:
     message: str
 
 
+def one_per_line(faults: Iterable[Fault]) -> list[Fault]:
+    """The first that is listed for each line, in the order of the lines. One slip can spoil each item of a list."""
+    first: dict[int, Fault] = {}
+    for fault in faults:
+        first.setdefault(fault.line, fault)
+    return sorted(first.values(), key=lambda fault: fault.line)
+
+
 class CfgError(SourceError):
     """All the faults of one cfg."""
 
     def __init__(self, path: Path, faults: Iterable[Fault], advice: str = "") -> None:
         lines_by_message: dict[str, list[int]] = defaultdict(list)
-        for fault in sorted(set(faults), key=lambda fault: (fault.line, fault.message)):
+        for fault in one_per_line(faults):
             lines_by_message[fault.message].append(fault.line)
         reports = [f"{path}, {show_lines(lines)}: {message}" for message, lines in lines_by_message.items()]
         if len(reports) > _FAULTS_SHOWN:

@@ -30,7 +30,7 @@ def report_dropped_lines(options: Reader) -> None:
     absent = sorted(key for key in options.asked if key not in section.entries)
     for key in absent:
         if key in section.empty and key not in section.rows:
-            options.dropped(section.empty[key], f"{key}= has no value, so Darknet uses its default. Give it one")
+            options.misread(section.empty[key], f"{key}= has no value, so Darknet uses its default. Give it one")
     for key, entry in islice(section.entries.items(), _MOST_KEYS_COMPARED):
         if entry.text is None:
             _report_bare_line(options, key)
@@ -42,9 +42,9 @@ def _report_bare_line(options: Reader, text: str) -> None:
     meant = max((key for key in options.asked if text.lower().startswith(key)), key=len, default=None)
     line = options.line(text)
     if re.fullmatch(r"\w+\]", text):
-        options.dropped(line, f"Darknet ignores '{quote(text)}', which has no [. Write [{quote(text)}")
+        options.misread(line, f"Darknet ignores '{quote(text)}', which has no [. Write [{quote(text)}")
     elif meant and text not in options.section.repeats:  # where it hides a later key, that was reported
-        options.dropped(line, f"Darknet ignores '{quote(text)}', which has no =. Write {meant}= before the value")
+        options.misread(line, f"Darknet ignores '{quote(text)}', which has no =. Write {meant}= before the value")
 
 
 def _report_other_key(options: Reader, key: str, absent: list[str]) -> None:
@@ -52,12 +52,12 @@ def _report_other_key(options: Reader, key: str, absent: list[str]) -> None:
     # Such as `activation: leaky # was=mish`, `stride:=2` or `"filters"=8`.
     word = next(iter(re.findall(r"\w+", key[:80].lower().replace("-", "_"))), "")
     if "".join(key.split()) in absent:
-        options.dropped(line, f"a non-breaking space makes Darknet ignore {word}=. Remove the space, or the line")
+        options.misread(line, f"a non-breaking space makes Darknet ignore {word}=. Remove the space, or the line")
     elif key.startswith("//"):
         return
     elif alike := get_close_matches(word, absent, 1, _LIKENESS):
-        options.dropped(line, f"Darknet ignores {quote(key)}=. Was {alike[0]}= meant?")
+        options.misread(line, f"Darknet ignores {quote(key)}=. Was {alike[0]}= meant?")
     elif name != "net" and get_close_matches(word, ["letter_box"], 1, _LIKENESS):
-        options.dropped(line, f"Darknet ignores {quote(key)}= here. Write letter_box= in [net]")
+        options.misread(line, f"Darknet ignores {quote(key)}= here. Write letter_box= in [net]")
     elif name not in ("net", "cost", "contrastive") and not options.failed:
         options.note(key, f"Darknet ignores {quote(key)}= in [{name}], and so does this model")

@@ -8,7 +8,7 @@ import numpy as np
 from dark2onnx.base.errors import DivergedError, SourceError
 from dark2onnx.base.types import Array, Size
 from dark2onnx.frontends.darknet import diagnosis, forks, ports
-from dark2onnx.frontends.darknet.cfg import CfgError, Fault, fingerprint, read_cfg, show_lines
+from dark2onnx.frontends.darknet.cfg import CfgError, Fault, fingerprint, one_per_line, read_cfg, show_lines
 from dark2onnx.frontends.darknet.plan import Cfg, Plan, build
 from dark2onnx.frontends.darknet.state_dict_weights import StateDictStream, has_early_keys, has_port_keys
 from dark2onnx.frontends.darknet.weights import WeightsFile, WeightStream
@@ -111,7 +111,7 @@ def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> Plan:
         disputes = list(forks.disputes(cfg.sections, loadable[0].network, has_weights=file is not None))
         if loadable[0].floats != loadable[1].floats and file:
             disputes.append(Fault(cfg.sections[0].line, "alexeyab and pjreddie read different amounts of the weights"))
-        if disputes and not loadable[0].findings.dropped:
+        if disputes and not loadable[0].findings.misread:
             raise CfgError(cfg.path, disputes, f"Nothing in the files tells which fork trained them: {_HOW_TO_CHOOSE}")
     return (loadable or sound or plans)[0]
 
@@ -120,16 +120,16 @@ def _accept(plan: Plan, fork_given: bool) -> Network:
     findings = plan.findings
     faults, doubts = findings.faults, []
     if not fork_given:
-        # Whatever else is wrong from a dropped line's section on may only follow from it.
-        faults, doubts = (list(filter(findings.precedes_dropped, found)) for found in (faults, findings.doubts))
-        doubts += findings.dropped
+        # Whatever else is wrong from a misread line's section on may only follow from it.
+        faults, doubts = (list(filter(findings.precedes_misread, found)) for found in (faults, findings.doubts))
+        doubts += findings.misread
     if plan.network and not doubts:
         return plan.network
     advice = [diagnosis.suggest_sizes(plan)] if plan.misaligned and faults else []
     if doubts and not faults:
         choice = f"pass --fork {plan.fork.name} to compute what it computes." if plan.fork.is_port else _HOW_TO_CHOOSE
         advice.append(f"Edit the cfg to say what is meant, or {choice}")
-    overruled = findings.dropped if fork_given else []  # which may be the cause
+    overruled = findings.misread if fork_given else []  # which may be the cause
     raise CfgError(plan.cfg.path, [*faults, *doubts, *overruled], "\n".join(filter(None, advice)))
 
 
@@ -147,7 +147,7 @@ def _check_finite(values: Array, network: Network, file: WeightsFile) -> None:
 def _cfg_notes(plan: Plan, fork_given: bool) -> list[str]:
     """Among them the doubts that a named fork overruled."""
     lines: dict[str, list[int]] = {}
-    for note in (*plan.findings.dropped, *plan.findings.doubts, *plan.findings.notes):
+    for note in (*one_per_line([*plan.findings.misread, *plan.findings.doubts]), *plan.findings.notes):
         lines.setdefault(note.message, []).append(note.line)
     notes = [f"{show_lines(numbers)}: {message}" for message, numbers in lines.items()]
     if plan.fork.name != forks.ALEXEYAB.name and not fork_given:

@@ -22,10 +22,10 @@ class Findings:
     faults: list[Fault] = field(default_factory=list)
     doubts: list[Fault] = field(default_factory=list)  # what Darknet computes, but no author can have meant
     notes: list[Fault] = field(default_factory=list)
-    dropped: list[Fault] = field(default_factory=list)  # doubts about lines that Darknet passes over
+    misread: list[Fault] = field(default_factory=list)  # see Reader.misread
     first_misread: int | None = None  # the line of the first section that has one of those
 
-    def precedes_dropped(self, fault: Fault) -> bool:
+    def precedes_misread(self, fault: Fault) -> bool:
         return self.first_misread is None or fault.line < self.first_misread
 
 
@@ -35,7 +35,6 @@ class Reader:
     def __init__(self, section: Section, fork: "Fork", findings: Findings) -> None:
         self.section, self._fork, self._findings = section, fork, findings
         self.asked: set[str] = set()
-        self._reported: set[str] = set()  # one mistake in a value would otherwise be reported for each item
         self.failed = False
         if fork.strict_text:
             for key, entry in section.repeats.items():
@@ -46,17 +45,16 @@ class Reader:
         return entry.line if entry else self.section.empty.get(key, self.section.line)
 
     def fault(self, key: str, message: str) -> None:
-        self._report(self._findings.faults, key, message)
+        self._findings.faults.append(Fault(self.line(key), message))
         self.failed = True
 
     def doubt(self, key: str, message: str) -> None:
-        self._report(self._findings.doubts, key, message)
+        self._findings.doubts.append(Fault(self.line(key), message))
 
-    def _report(self, findings: list[Fault], key: str, message: str) -> None:
-        # A fault is never dropped for a doubt, since a named fork overrules doubts.
-        if key not in self._reported or (findings is self._findings.faults and not (key and self.failed)):
-            findings.append(Fault(self.line(key), message))
-        self._reported.add(key)
+    def misread(self, line: int, message: str) -> None:
+        """A doubt about a line that Darknet drops or takes for other numbers, which can upset all later shapes."""
+        self._findings.misread.append(Fault(line, message))
+        self._findings.first_misread = self._findings.first_misread or self.section.line
 
     def note(self, key: str, message: str) -> None:
         self._findings.notes.append(Fault(self.line(key), message))
@@ -112,9 +110,8 @@ class Reader:
             return [self._parse(key, item, whole) for item in content.replace(",", " ").split()[:used]]
         items = (content if ends_at_comment else text).split(",")[:used]
         if len(items) > len(without_comment(text).split(",")):
-            self.doubt(
-                key, f"Darknet reads each comma in the comment after {key}= as one more item. Remove the comment"
-            )
+            message = f"Darknet reads each comma in the comment after {key}= as one more item. Remove the comment"
+            self.misread(self.line(key), message)
         return [self._parse(key, item, whole) for item in items]
 
     def _printed_array(self, key: str) -> list[float]:
@@ -130,12 +127,8 @@ class Reader:
         if any(row.lstrip().startswith("[") for row in rows):
             self.fault(key, f"{key}= is printed as an array, whose rows Darknet takes for sections. {advice}")
             return [number for number in numbers if abs(number) <= _LARGEST_INTEGER]
-        self.doubt(key, f"Darknet does not read the numbers of {key}= in brackets or on later lines. {advice}")
+        self.misread(self.line(key), f"Darknet does not read {key}= in brackets or over several lines. {advice}")
         return []
-
-    def dropped(self, line: int, message: str) -> None:
-        self._findings.dropped.append(Fault(line, message))
-        self._findings.first_misread = self._findings.first_misread or self.section.line
 
     def _text(self, key: str) -> str | None:
         entry = self.section.entries.get(key)
@@ -168,5 +161,5 @@ class Reader:
             if self._fork.strict_text:
                 self.fault(key, f"{what} is not a {'whole number' if whole else 'number'}")
             else:
-                self.doubt(key, f"Darknet reads {what} as {value:g}. Write the number that is meant")
+                self.misread(self.line(key), f"Darknet reads {what} as {value:g}. Write the number that is meant")
         return value

@@ -28,14 +28,15 @@ _WRAPPERS = {
 }
 _WRAPPED_KEY = re.compile(r"^((model|module)\.)*(?=model\.\d)")
 _NOT_COVERED = {
-    "SegmentationModel": "a YOLOv5 segmentation model",
-    "Segment": "a YOLOv5 segmentation model",
-    "ClassificationModel": "a YOLOv5 classification model",
-    "Classify": "a YOLOv5 classification model",
+    "SegmentationModel": "a segmentation model",
+    "Segment": "a segmentation model",
+    "ClassificationModel": "a classification model",
+    "Classify": "a classification model",
     "DFL": "an anchor-free model (YOLOv5u, YOLOv8 or later)",
     "Ensemble": "an ensemble of several models",
 }
 _LARGEST_SIDE = 8192
+_LONGEST_NAME = 1000
 
 
 def has_yolov5_keys(checkpoint: Checkpoint) -> bool:
@@ -71,7 +72,7 @@ def load_pickled(checkpoint: Checkpoint, root: Module, size: Size | None) -> Net
     """Any structure of known blocks, from the modules that training saved."""
     tensors = StateDict(checkpoint.path, checkpoint.tensors, "its module")
     for module in root.walk():
-        if module.kind in _NOT_COVERED and not module.name.startswith("ultralytics.nn.tasks."):
+        if module.kind in _NOT_COVERED:
             raise tensors.error(f"it has {module.name}, so it is {_NOT_COVERED[module.kind]}, which is not covered")
     model = Part(root, tensors, BLOCKS)
     while class_of(model.module) in _WRAPPERS:
@@ -85,13 +86,12 @@ def load_pickled(checkpoint: Checkpoint, root: Module, size: Size | None) -> Net
     if not layers or class_of(layers[-1].module) != "Detect":
         raise (layers[-1] if layers else model).error("is not YOLOv5's Detect, in which the model must end")
     network = _build(layers, _input_channels(layers[0]), _trained_side(checkpoint), size)
-    names = _stored_names(model.get("names"), network.classes)
-    return replace(
-        network,
-        description=_describe(checkpoint, model.module),
-        names=names,
-        names_file=str(checkpoint.path) if names else None,
-    )
+    network = replace(network, description=_describe(checkpoint, model.module))
+    names = _stored_names(model.get("names"))
+    if len(names) == network.classes:
+        return replace(network, names=tuple(names), names_file=str(checkpoint.path))
+    note = f"the {len(names)} names in {checkpoint.path} are not used, as the network has {network.classes} classes"
+    return replace(network, notes=(*network.notes, note)) if names else network
 
 
 def _build(layers: list[Part], channels: int, trained_side: int | None, size: Size | None) -> Network:
@@ -122,15 +122,21 @@ def _trained_side(checkpoint: Checkpoint) -> int | None:
     return side if isinstance(side, int) and 0 < side <= _LARGEST_SIDE else None
 
 
-def _stored_names(stored: Any, classes: int) -> tuple[str, ...]:
-    """Nothing where the model has only upstream's placeholders, which are the class numbers."""
+def _stored_names(stored: Any) -> list[str]:
+    """From a list, or from v7.0 on a dict by class number."""
     if isinstance(stored, dict):
         stored = [stored.get(index, stored.get(str(index))) for index in range(len(stored))]
-    # YAML reads a class called 1 or `no` as a number or a boolean.
-    if not isinstance(stored, list | tuple) or not all(isinstance(name, str | int | float) for name in stored):
-        return ()
-    names = tuple(str(name) for name in stored) if len(stored) == classes else ()
-    return () if names == tuple(map(str, range(classes))) else names
+    if not isinstance(stored, list | tuple):
+        return []
+    return [_as_name(name) or f"class_{index}" for index, name in enumerate(stored)]
+
+
+def _as_name(value: object) -> str:
+    """One line of valid text, as from a names file. YAML reads a class called 1 or `no` as a number or a boolean."""
+    if isinstance(value, int | float) and abs(value) < 1e18:
+        return str(value)
+    text = value[:_LONGEST_NAME].encode(errors="replace").decode() if isinstance(value, str) else ""
+    return " ".join(text.splitlines())
 
 
 def _describe(checkpoint: Checkpoint, model: Module) -> str:
