@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from dark2onnx.conversion.converter import Candidate, Conversion
     from dark2onnx.model.info import ModelInfo
 
+_SECONDS_BETWEEN_LINES = 5
+
 
 @p.with_options
 def command(
@@ -48,7 +50,7 @@ def command(
     target = choose_destination(output, source, [*files, reading.names])
     network = load(source, **reading.keywords())
     only_for_verify: dict[str, Any] = dict.fromkeys(unused_run_options(options) if verify else ())
-    with _progress() as progress:
+    with _progress(quiet=json) as progress:
         conversion = build_with_progress(network, replace(options, size=None, names=None, **only_for_verify), progress)
     notes, report = conversion.notes, None
     if verify:
@@ -76,16 +78,26 @@ def command(
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """Shows each step of a search in place of the last. No thread redraws the line, as that would be timed too."""
-    console, start = Console(stderr=True), time.monotonic()
-    if not console.is_terminal:
-        yield lambda _: None
-        return
-    with Live(console=console, auto_refresh=False, transient=True) as line:
-        yield lambda step: line.update(
-            Text(out.printable(f"Tuning, {time.monotonic() - start:.0f} s: {step}")), refresh=True
-        )
+def _progress(quiet: bool) -> Iterator[Callable[[str], None]]:
+    """Shows a search's steps: on a terminal each in place of the last, and in a log one every few seconds."""
+    console, start, next_line = Console(stderr=True), time.monotonic(), 0.0
+
+    def show(step: str) -> None:
+        nonlocal next_line
+        elapsed = time.monotonic() - start
+        text = Text(out.printable(f"Tuning, {elapsed:.0f} s: {step}"))
+        if console.is_terminal:
+            line.start()
+            line.update(text, refresh=True)
+        elif elapsed >= next_line:
+            console.print(text, soft_wrap=True)
+            next_line = elapsed + _SECONDS_BETWEEN_LINES
+
+    line = Live(console=console, auto_refresh=False, transient=True)  # a thread that redrew it would be timed too
+    try:
+        yield (lambda _: None) if quiet else show
+    finally:
+        line.stop()
 
 
 def _print_candidates(candidates: "list[Candidate]") -> None:

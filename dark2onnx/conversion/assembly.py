@@ -18,6 +18,7 @@ from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.precisions import PrecisionName
+from dark2onnx.model.signature import check_options
 from dark2onnx.model.tuning import Rewrites, Tuning
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ class Assembler:
     def assemble(self, options: Options, tuning: Tuning | None, *, checked: bool = True) -> Conversion:
         """Unless `checked`, every layer gets the reduced precision whatever the loss, which is good for timing only."""
         network = self.network
+        check_options(network, options)
         info = replace(ModelInfo.of(network, options), tuning=tuning)
         notes = [*network.notes, *([_INEXACT_NMS] if info.layout.suppresses and not info.has_exact_nms else [])]
         graph = lower(network, options)

@@ -17,6 +17,8 @@ from dark2onnx.conversion.converter import build
 from dark2onnx.conversion.tuning import contest, stopwatch
 from dark2onnx.conversion.tuning.layers import choose_forms
 from dark2onnx.model.tuning import Rewrites, Winograd
+from dark2onnx.runtime.providers.cpu import Cpu
+from dark2onnx.runtime.providers.cuda import Cuda
 from dark2onnx.runtime.providers.openvino import OpenVino
 from dark2onnx.runtime.session import Session
 
@@ -123,6 +125,45 @@ def test_a_provider_that_cannot_load_the_model_is_listed(network, monkeypatch):
         build(network, tune="auto", provider="openvino")
 
 
+def test_a_gpu_competes_with_its_own_tuning(script, network, tmp_path, monkeypatch):
+    """The CPU stands in for the GPU."""
+    devices = []
+    monkeypatch.setattr(Cuda, "missing", lambda *_: [])
+    monkeypatch.setattr(Cuda, "device_name", lambda *_: "a stand-in")
+    monkeypatch.setattr(Cuda, "open", lambda _, request: devices.append(request.device) or Cpu().open(request))
+    script(cuda=0.01)
+    assert not any("Winograd" in item.rewrites for item in build(network, tune="auto").candidates)
+    conversion = build(network, tune="auto", layout="nms", device=1)
+    assert [item.provider for item in conversion.candidates] == ["cuda"]
+    assert (conversion.info.tuning.provider, conversion.info.options.tune) == ("cuda", "cuda")
+    assert conversion.model.graph == dark2onnx.convert(network, tune="cuda", layout="nms").graph
+    path = saved(conversion, tmp_path / "tuned.onnx")
+    assert dark2onnx.convert(network, layout="nms", replay=path).SerializeToString() == path.read_bytes()
+    assert devices[-1] == 1
+
+
+def test_fewer_threads_are_recorded_where_they_are_faster(network, tmp_path, monkeypatch):
+    def turn(self, threads):
+        self._make()
+        return lambda: {8: 0.5, 4: 0.4}.get(self._threads, 1)
+
+    monkeypatch.setattr(stopwatch.Runnable, "turn", turn)
+    for module in (stopwatch, contest):
+        monkeypatch.setattr(module, "usable_cores", lambda: 16)
+    monkeypatch.setattr(stopwatch, "cores_are_free", lambda _: True)
+    path = saved(build(network, tune="auto", provider="cpu"), tmp_path / "tuned.onnx")
+    assert Session(path).threads == 4
+    assert dark2onnx.convert(network, replay=path).SerializeToString() == path.read_bytes()
+
+
+def test_bad_calibration_pictures_end_the_search(script, sample, tmp_path):
+    script()
+    (tmp_path / "empty").mkdir()
+    for folder in ("empty", "absent"):
+        with pytest.raises(dark2onnx.Dark2OnnxError, match=folder):
+            build(sample, tune="auto", precision="auto", calibration=tmp_path / folder)
+
+
 def test_where_the_recorded_provider_is_missing(script, network, tmp_path, monkeypatch, capsys):
     script(openvino=0.5)
     path = saved(build(network, tune="auto"), tmp_path / "tuned.onnx")
@@ -182,8 +223,8 @@ def test_what_cannot_be_replayed(network, sample, sample_file, tmp_path):
 def test_the_command(capsys, tmp_path):
     """With real timing."""
     path = tmp_path / "tuned.onnx"
-    status, out, _ = cli(capsys, "convert", SAMPLE, "--tune", "auto", "--threads", 1, "-o", path)
-    assert status == 0
+    status, out, errors = cli(capsys, "convert", SAMPLE, "--tune", "auto", "--threads", 1, "-o", path)
+    assert (status, "Tuning, " in errors) == (0, True)
     assert all(text in out for text in ("openvino", "kept", "CPU time on one thread", "runs on"))
     onnx.checker.check_model(path, full_check=True)
     status, out, _ = cli(capsys, "convert", SAMPLE, "--replay", path, "-o", tmp_path / "again.onnx", "--json")

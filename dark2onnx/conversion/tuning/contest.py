@@ -6,16 +6,17 @@ from math import inf
 
 import onnx
 
-from dark2onnx.base.errors import Dark2OnnxError
+from dark2onnx.base.errors import AccuracyError, Dark2OnnxError, LimitError, ModelError, OptionError, ProviderError
 from dark2onnx.conversion.assembly import Assembler, Candidate, Conversion
-from dark2onnx.conversion.tuning.stopwatch import Runnable, Stopwatch, typical_feed, usable_cores
+from dark2onnx.conversion.tuning.stopwatch import Runnable, Stopwatch, typical_feed
 from dark2onnx.model.metadata import stamp
 from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import ProviderName, RunOptions
-from dark2onnx.model.tuning import Rewrites, Tuning
+from dark2onnx.model.tuning import Tuning
 from dark2onnx.runtime.providers import provider_named
 from dark2onnx.verification.verifier import verify
 from dark2onnx.vision.finding import find_pictures
+from dark2onnx.vision.parallel import usable_cores
 
 TOO_QUICK_TO_TUNE = 200e-6  # seconds
 # Times are close within the first share for a smaller file, and within the second for one that was tried earlier.
@@ -26,6 +27,8 @@ _FINALISTS, _NEAR = 4, 1.12
 _PATIENCE_SECONDS, _PATIENCE_ROUNDS = 0.75, 7  # for each model in a race, whichever is longer
 _WORTH_FEWER_THREADS = 0.9
 _VERIFIED_PICTURES = 2
+# Any other, such as an unreadable picture, ends the search.
+_ERRORS_OF_ONE_CANDIDATE = (AccuracyError, LimitError, ModelError, OptionError, ProviderError)
 
 
 @dataclass(eq=False)
@@ -56,7 +59,7 @@ class Contest:
     def __init__(self, assembler: Assembler, options: Options, progress: Callable[[str], None]) -> None:
         self.assembler, self.stopwatch, self.progress = assembler, Stopwatch(options.threads), progress
         self.entries: list[Entry] = []
-        self.method = self.stopwatch.method()  # by which the entries' seconds were measured
+        self._method = self.stopwatch.method()  # by which the entries' seconds were measured
         self._options, self._feed = options, typical_feed(assembler.network, options)
 
     def enter(self, entry: Entry, rival: Entry | None = None) -> Entry:
@@ -66,7 +69,7 @@ class Contest:
         self.progress(f"{entry.provider}, {entry.options.precision}: {describe(entry)}")
         try:
             self._race([rival, entry] if rival else [entry])
-        except Dark2OnnxError as error:
+        except _ERRORS_OF_ONE_CANDIDATE as error:
             entry.error, entry.runnable, entry.conversion = error, None, None
         self.entries.append(entry)
         return entry
@@ -81,8 +84,9 @@ class Contest:
             self._race(finalists)
 
     def leader(self) -> Entry | None:
+        """Never one that is slower than the first, which is the default conversion, however small its file."""
         entries = [entry for entry in self.entries if entry.can_win]
-        return preferred(entries) if entries else None
+        return preferred([entry for entry in entries if entry.seconds <= entries[0].seconds]) if entries else None
 
     def passes_verify(self, entry: Entry) -> bool:
         if entry.fails_verify is None:
@@ -97,7 +101,7 @@ class Contest:
                     self.conversion(entry).model, self.assembler.network, image=pictures, **where.keywords()
                 )
                 entry.fails_verify = not report.passed
-            except Dark2OnnxError as error:
+            except _ERRORS_OF_ONE_CANDIDATE as error:
                 entry.error, entry.fails_verify = error, True
         return not entry.fails_verify
 
@@ -124,9 +128,11 @@ class Contest:
             entry.loss = entry.conversion.loss if entry.checked else None
         return entry.conversion
 
-    def candidates(self, winner: Entry) -> list[Candidate]:
-        """The table, fastest first."""
-        return [
+    def finish(self, winner: Entry, notes: list[str]) -> Conversion:
+        """The winner's conversion, with the table."""
+        conversion = self.conversion(winner)
+        self._free_all_but()
+        candidates = [
             Candidate(
                 provider=entry.provider,
                 precision=entry.options.numbers.name,
@@ -139,6 +145,8 @@ class Contest:
             )
             for entry in sorted(self.entries, key=lambda entry: entry.seconds)
         ]
+        findings = conversion.findings | {"timed": self._method}
+        return replace(conversion, findings=findings, notes=[*conversion.notes, *notes], candidates=candidates)
 
     def _race(self, entries: list[Entry]) -> None:
         """Time entries together. The first links them to all the others, whose times are scaled to match."""
@@ -148,7 +156,7 @@ class Contest:
         if first.seconds < TOO_QUICK_TO_TUNE:
             patience = 0
         times = self.stopwatch.race([self._runnable(entry) for entry in entries], patience)
-        self.method = self.stopwatch.method()
+        self._method = self.stopwatch.method()
         scale = times[0] / first.seconds if is_timed else 1
         for entry in self.entries:
             entry.seconds *= scale
@@ -185,7 +193,8 @@ def preferred(entries: list[Entry]) -> Entry:
 
 
 def describe(entry: Entry) -> str:
-    rewrites: Rewrites = entry.tuning.rewrites
+    """Its rewrites, in the words of the table."""
+    rewrites = entry.tuning.rewrites
     if entry.options.for_gpu:
         return f"as --tune {entry.options.tune}"
     if entry.options.numbers.is_reduced:

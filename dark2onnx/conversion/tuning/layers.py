@@ -81,7 +81,7 @@ def _time_forms(shape: ConvShape, provider: ProviderName, stopwatch: Stopwatch) 
     ratios: dict[Winograd, float] = {}
 
     def fastest(forms: Iterable[Winograd]) -> tuple[Winograd, float]:
-        """And the seconds of the direct convolution."""
+        """The fastest of these, and the seconds of the direct convolution."""
         nonlocal models
         rivals = list(dict.fromkeys(forms))
         models = {

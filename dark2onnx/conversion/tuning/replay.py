@@ -10,7 +10,7 @@ from dark2onnx.ir.network import Network
 from dark2onnx.model.file import read_model
 from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options import Options
-from dark2onnx.model.signature import check_effects, check_options
+from dark2onnx.model.signature import check_effects
 from dark2onnx.model.tuning import Tuning
 
 _CHOSEN_OPTIONS = ("tune", "precision", "cpu_block")
@@ -28,7 +28,6 @@ def replay(network: Network, options: Options, path: PathLike) -> Conversion:
     tuning = replace(tuning, provider=options.provider or tuning.provider, threads=options.threads or tuning.threads)
     options = replace(options, **chosen)
     check_effects(network, options)
-    check_options(network, options)
     conversion = Assembler(network, options).assemble(options, tuning)
     if conversion.rewrites.get("winograd", 0) != len(tuning.rewrites.winograd):
         raise OptionError(

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import inf
 from typing import Any
 
-from dark2onnx.base.errors import ProviderError
+from dark2onnx.base.errors import OptionError, ProviderError
 from dark2onnx.conversion.assembly import Assembler, Conversion
 from dark2onnx.conversion.tuning.contest import TOO_QUICK_TO_TUNE, Contest, Entry, preferred
 from dark2onnx.conversion.tuning.layers import choose_forms, time_layers
 from dark2onnx.model.options import Options
 from dark2onnx.model.precisions import PRECISIONS, PrecisionName
-from dark2onnx.model.tuning import REDUCED_REWRITES, Rewrites, Tuning
+from dark2onnx.model.tuning import REDUCED_REWRITES, Rewrites, Tile, Tuning
 from dark2onnx.runtime.interface import Provider
 from dark2onnx.runtime.providers import missing_for, provider_named, providers_to_try, usable_providers
 
@@ -26,7 +27,7 @@ _WHOLE_MODEL_REWRITES: list[tuple[str, Any]] = [
 # lose even then is not searched further.
 _LEAST_AFTER_REWRITES, _LEAST_AFTER_WINOGRAD = 0.2, 0.5
 _PRICE_OF_DOUBLING = 0.01  # the share of the time that must be saved for each doubling of the weights
-_ACCURATE_TILE = 4  # larger ones round three times as much
+_ACCURATE_TILE: Tile = 4  # larger ones round three times as much
 
 
 def search(assembler: Assembler, options: Options, progress: Callable[[str], None]) -> Conversion:
@@ -42,16 +43,10 @@ def search(assembler: Assembler, options: Options, progress: Callable[[str], Non
     winner, notes = _verified_winner(contest)
     if options.tune == "auto" and not provider_named(winner.provider).is_gpu and winner.seconds > TOO_QUICK_TO_TUNE:
         contest.try_fewer_threads(winner)
-    if (
-        options.tune == "auto"
-        and not options.provider
-        and options.device is None
-        and (missing := missing_for("openvino"))
-    ):
+    tries_all = options.tune == "auto" and options.provider is None and options.device is None
+    if tries_all and (missing := missing_for("openvino")):
         notes.append(f"OpenVINO, which is often fastest on a CPU, was not tried. Missing: {'; '.join(missing)}")
-    candidates, conversion = contest.candidates(winner), contest.conversion(winner)
-    findings = conversion.findings | {"timed": contest.method}
-    return replace(conversion, findings=findings, notes=[*conversion.notes, *notes], candidates=candidates)
+    return contest.finish(winner, notes)
 
 
 def _providers(options: Options) -> list[Provider]:
@@ -100,6 +95,9 @@ def _sketches(options: Options, providers: list[Provider]) -> list[Entry]:
 def _try_precisions(contest: Contest, options: Options, providers: list[Provider]) -> None:
     """Checking a precision takes many runs, so that waits until a sketch of it has shown that it could win."""
     sketches = [contest.enter(entry) for entry in _sketches(options, providers)]
+    refusals = [sketch.error for sketch in sketches if isinstance(sketch.error, OptionError)]
+    if refusals and len(refusals) == len(sketches):
+        raise refusals[0]
     for sketch in sorted(sketches, key=lambda entry: entry.seconds):
         leader = contest.leader()
         if sketch.error is None and (leader is None or preferred([leader, sketch]) is sketch):
@@ -125,20 +123,17 @@ def _try_rewrites(contest: Contest, best: Entry) -> None:
 
 
 def _verified_winner(contest: Contest) -> tuple[Entry, list[str]]:
-    """And any notes."""
+    """The first leader to pass, and any notes. A Winograd model that fails gets a second try with smaller tiles."""
     while leader := contest.leader():
-        if len(contest.entries) == 1 or contest.passes_verify(leader):
+        is_the_default = len(contest.entries) == 1 and leader.options.tune == "cpu"
+        if is_the_default or contest.passes_verify(leader):
             return leader, []
         forms = leader.tuning.rewrites.winograd
         if any(form.tile > _ACCURATE_TILE for form in forms.values()):
-            smaller = {
-                name: replace(form, tile=4) if form.tile > _ACCURATE_TILE else form for name, form in forms.items()
-            }
+            smaller = {name: replace(form, tile=min(form.tile, _ACCURATE_TILE)) for name, form in forms.items()}
             contest.enter(_with_rewrites(leader, winograd=smaller))
     rivals = [entry for entry in contest.entries if entry.competes]
-    if ran := [entry for entry in rivals if entry.checked and entry.seconds < float("inf")]:
+    if ran := [entry for entry in rivals if entry.checked and entry.seconds < inf]:
         return ran[0], ["no candidate passes verify, so the plainest was kept. Run verify to see where it differs"]
     errors = (entry.error for entry in rivals if entry.error)
-    raise next(
-        errors, ProviderError("none of the providers that were tried computes in this precision on this machine")
-    )
+    raise next(errors, ProviderError("no provider that was tried has this precision here. Leave out --precision"))

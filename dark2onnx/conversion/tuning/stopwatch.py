@@ -6,7 +6,6 @@ run on one thread and their CPU time counts.
 """
 
 import hashlib
-import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -23,14 +22,16 @@ from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.tensors import inputs_of
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification.feeds import make_feeds
+from dark2onnx.vision.parallel import usable_cores
 
 Turn = Callable[[], float]  # runs a model, and gives the seconds of one run
 
 # Windows counts CPU time in steps of 16 ms, which is longer than most runs.
 _CPU_CLOCK = time.perf_counter if sys.platform == "win32" else time.process_time
 _SHORTEST_TURN = 0.002
-_FEWEST_ROUNDS, _SURE_ROUNDS, _MOST_ROUNDS = 3, 5, 60
+_FEWEST_ROUNDS, _ROUNDS_IF_LONG, _MOST_ROUNDS = 5, 3, 60
 _LONG_ROUND = 2.0  # seconds. So long a round averages out the machine's noise by itself
+_FAR_BEHIND = 2.0  # times the fastest. One long round is enough to show that
 _ACCURACY = 0.005  # the standard error of a ratio at which a race ends, however close it is
 _SPIN_SECONDS, _SPIN_INTERVAL = 0.04, 1.0
 _FREE_SHARE = 0.85
@@ -69,6 +70,8 @@ class Runnable:
 
 
 class Stopwatch:
+    """`threads` are those that models run on now: None for all cores, and 1 once the machine has been busy."""
+
     def __init__(self, threads: int | None) -> None:
         self.threads = 1 if usable_cores() == 1 else threads
         self.is_busy = False
@@ -112,7 +115,10 @@ def take_turns(turns: Sequence[Turn], patience: float, to_the_end: bool = False)
 
 def _is_settled(times: Array, patience: float, to_the_end: bool) -> bool:
     rounds = len(times)
-    if rounds < _FEWEST_ROUNDS or (rounds < _SURE_ROUNDS and times[0].sum() < _LONG_ROUND):
+    is_long = rounds > 0 and times[0].sum() > _LONG_ROUND
+    if is_long and not to_the_end and np.sum(times.min(axis=0) < _FAR_BEHIND * times.min()) == 1:
+        return True
+    if rounds < (_ROUNDS_IF_LONG if is_long else _FEWEST_ROUNDS):
         return False
     if rounds >= _MOST_ROUNDS or np.maximum(times, _SHORTEST_TURN).sum() > patience:
         return True
@@ -134,7 +140,8 @@ def _warmed_up(session: Session, feed: Mapping[str, Array], clock: Callable[[], 
             session.run(feed)
         return max(clock() - start, 1e-9) / runs
 
-    seconds(1)  # the first run allocates memory, and the second may lay it out anew
+    if seconds(1) > _LONG_ROUND:  # the first run allocates memory, and the second may lay it out anew
+        return lambda: seconds(1)
     runs = int(np.clip(_SHORTEST_TURN / seconds(1), 1, 100))
     return lambda: seconds(runs)
 
@@ -142,10 +149,6 @@ def _warmed_up(session: Session, feed: Mapping[str, Array], clock: Callable[[], 
 def typical_feed(network: Network, options: Options) -> Mapping[str, Array]:
     """One picture where the batch is dynamic, at the network's own size."""
     return next(make_feeds(replace(network, dynamic_size=False), replace(options, batch=options.checked_batch(None))))
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def cores_are_free(count: int) -> bool:
