@@ -8,6 +8,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, Unpack, overload
 
+import numpy as np
+
 from dark2onnx.base.errors import Dark2OnnxError, OptionError, PictureError
 from dark2onnx.base.options import takes
 from dark2onnx.base.values import switch
@@ -26,7 +28,7 @@ from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.pictures import Picture, is_collection
 from dark2onnx.vision.reading import Inputs, Reader
-from dark2onnx.vision.video import is_video
+from dark2onnx.vision.video import is_video, is_video_file
 
 
 class Detector:
@@ -188,8 +190,10 @@ def stream_together(detectors: Sequence[Detector], pictures: Inputs) -> Generato
 
 
 def _is_one_picture(pictures: Inputs) -> bool:
-    if isinstance(pictures, int) and not isinstance(pictures, bool):
-        raise PictureError("a number is not a picture. For a camera, use `stream`")
+    if isinstance(pictures, np.ndarray):
+        return pictures.ndim != 4
+    if is_video(pictures) and not is_video_file(pictures):
+        raise PictureError("a camera or a stream's address may give frames without end. Use `stream` for it")
     if isinstance(pictures, str | os.PathLike):
-        return not (is_video(pictures) or is_folder(pictures) or is_list_file(Path(pictures)))
+        return not (is_video_file(pictures) or is_folder(pictures) or is_list_file(Path(pictures)))
     return not is_collection(pictures)

@@ -49,6 +49,7 @@ class Pages:
     Attributes:
         numbers: Pillow's number for each page.
         pixel_count: That of the first page.
+        byte_count: The size of the encoded picture. 0 for a Pillow image.
     """
 
     def __init__(self, source: Path | bytes | Image.Image, name: str) -> None:
@@ -58,7 +59,7 @@ class Pages:
                 self._image = source
             else:
                 self._data = _read_file(source) if isinstance(source, Path) else source
-            self._jpeg = Jpeg.parse(self._data)
+            self._jpeg, self.byte_count = Jpeg.parse(self._data), len(self._data)
             self.numbers = [0] if self._jpeg else _page_numbers(self._image)
             self.pixel_count = _checked_pixel_count((self._jpeg or self._image).size)
 
@@ -78,12 +79,22 @@ class Pages:
     def decode(self, number: int, alpha: bool = False) -> Array:
         """One page as grey or RGB, or as RGBA if `alpha` is wanted. A turned picture is a view, not a copy."""
         with self._errors():
+            if not self._data:
+                return self._decode_callers_image(number, alpha)
             # A JPEG with a flaw goes to Pillow, which accepts the harmless ones.
             if self._jpeg is None or (pixels := self._jpeg.decode()) is None:
                 return _upright(self._decode_with_pillow(number, alpha), self._image)
             holder = Image.Image()
             holder.info.update(self._jpeg.metadata())
             return _upright(with_channels(pixels, 4) if alpha else pixels, holder)
+
+    def _decode_callers_image(self, number: int, alpha: bool) -> Array:
+        """Leaves it on the page that it was on."""
+        before = self._image.tell()
+        try:
+            return _upright(self._decode_with_pillow(number, alpha), self._image)
+        finally:
+            self._image.seek(before)
 
     def _decode_with_pillow(self, number: int, alpha: bool) -> Array:
         image = self._image
@@ -199,14 +210,15 @@ def _upright(pixels: Array, image: Image.Image) -> Array:
 
 def check_array(array: Array, channels: int, batch: bool = False) -> Array:
     """A picture or `batch` of them with a last axis of channels, if it is one. `channels` is what the network takes."""
-    pixels = array[..., None] if array.ndim == 2 else array
+    pixels = np.asarray(array)
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     sides = pixels.shape[1:] if batch else pixels.shape
     if pixels.dtype == np.uint8 and len(sides) == 3 and all(sides) and sides[2] in (*_MODES, channels):
-        return np.asarray(pixels)
+        return pixels
     wanted = (
         "a batch array must be uint8 [N, H, W, 3]" if batch else "a picture array must be uint8 [H, W, 3] or [H, W]"
     )
-    raise PictureError(f"{wanted}, from 0 to 255 with the channels last, not {array.dtype} {list(array.shape)}")
+    raise PictureError(f"{wanted}, from 0 to 255 with the channels last, not {pixels.dtype} {list(np.shape(array))}")
 
 
 def with_channels(pixels: Array, channels: int) -> Array:

@@ -75,7 +75,7 @@ class Reader:
         if isinstance(picture, np.ndarray):
             return self._array(check_array(picture, self.channels), from_iterator=False)
         if isinstance(picture, Frame):
-            return _decoded(picture)
+            return self._frame(picture)
         origin = Frame(_NO_PIXELS)
         if isinstance(picture, str | os.PathLike):
             path = picture_path(picture)
@@ -86,13 +86,13 @@ class Reader:
         pages = open_pages(picture)
         number = pages.only_number()
         read = partial(_decode, pages, number, self.channels == 4, origin)
-        return Entry(read, again=partial(_decode_again, picture, number))
+        return Entry(read, again=partial(_decode_again, picture, number, pages.byte_count))
 
     def _entries(self, item: Any, from_iterator: bool) -> Iterator[Entry]:
         if isinstance(item, np.ndarray):
             yield from self._arrays(item, from_iterator)
         elif isinstance(item, Frame):
-            yield _decoded(item)
+            yield self._frame(item)
         elif isinstance(item, str | os.PathLike):
             yield from self._files(item)
         elif isinstance(item, list | tuple):
@@ -131,6 +131,11 @@ class Reader:
         again = None if from_iterator else partial(np.asarray, pixels)
         return Entry(partial(Frame, pixels), pixels.nbytes, urgent=from_iterator, again=again)
 
+    def _frame(self, frame: Frame) -> Entry:
+        if frame.error or (pixels := check_array(frame.pixels, self.channels)) is frame.pixels:
+            return _decoded(frame)
+        return _decoded(replace(frame, pixels=pixels))
+
     def _files(self, path: Any) -> Iterator[Entry]:
         # Before it becomes a Path, because a stream's address may hold a password. A list file names only pictures.
         is_listed = isinstance(path, PictureFile) and path.path != path.origin
@@ -160,7 +165,8 @@ class Reader:
         for index, number in enumerate(numbers):
             frame = replace(origin, number=index) if len(numbers) > 1 else origin
             read = partial(_decode, pages, number, alpha, frame)
-            entry = Entry(read, 3 * pages.pixel_count, sequence=sequence, again=partial(_decode_again, source, number))
+            again = partial(_decode_again, source, number, pages.byte_count)
+            entry = Entry(read, 3 * pages.pixel_count, sequence=sequence, again=again)
             # Pages build on one another, and a Pillow image is the caller's, so neither can go to another thread.
             if len(numbers) > 1 or isinstance(source, Image.Image):
                 entry = replace(entry, read=_decoded(read()).read)
@@ -175,8 +181,11 @@ def _decode(pages: Pages, number: int, alpha: bool, origin: Frame) -> Frame:
         return replace(origin, error=str(error))
 
 
-def _decode_again(source: object, number: int) -> Array:
-    return open_pages(source).decode(number)
+def _decode_again(source: object, number: int, byte_count: int) -> Array:
+    pages = open_pages(source)
+    if pages.byte_count != byte_count:
+        raise PictureError(f"{source}: has changed since it was read")
+    return pages.decode(number)
 
 
 def _decoded(frame: Frame) -> Entry:

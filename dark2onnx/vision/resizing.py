@@ -85,8 +85,7 @@ def render(pixels: Array, placement: Placement, rule: ResizeRule, channels_last:
     if covered.shape != image.shape:
         image.fill(rule.fill)
     if placement.resized == pixels.shape[1::-1]:
-        covered[...] = pixels[rows, columns].transpose(2, 0, 1)
-        covered /= _WHITE
+        np.divide(pixels[rows, columns].transpose(2, 0, 1), _WHITE, out=covered)
     elif covered.size:
         row_positions = _positions(pixels.shape[0], placement.resized[1], rule.aligned_corners)[rows]
         column_positions = _positions(pixels.shape[1], placement.resized[0], rule.aligned_corners)[columns]

@@ -17,6 +17,7 @@ from dark2onnx.detection.options import FilterOptions, Filters
 from dark2onnx.ir.rules import NmsRule, ResizeRule
 from dark2onnx.oracle.boxes import iou, suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
+from dark2onnx.vision.frames import Frame
 
 SCENE = PICTURES / "scene-1.jpg"
 PIXELS = np.asarray(Image.open(SCENE))
@@ -171,8 +172,9 @@ def test_every_form_of_picture(sample_file, detector):
         0,
         True,
         1.5,
+        Frame(PIXELS / 255),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_what_is_no_picture_raises(detector, bad):
     with pytest.raises(Dark2OnnxError):

@@ -78,6 +78,14 @@ def test_saving_never_replaces_the_picture(detector, tmp_path):
         result.save(tmp_path / "out" / ".." / "a.jpg")
 
 
+def test_a_file_that_has_changed_is_not_drawn_on(detector, tmp_path):
+    path = shutil.copy(SCENE, tmp_path / "a.jpg")
+    result, _ = detector.detect([path, SCENE])
+    Image.new("RGB", (640, 400)).save(path)
+    with pytest.raises(Dark2OnnxError, match=r"a\.jpg: has changed"):
+        result.draw()
+
+
 def test_a_result_pickles_without_its_pixels(detector):
     for picture in (PIXELS, SCENE):
         result = detector.detect(picture)

@@ -14,7 +14,7 @@ from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.base.errors import DivergedError
 from dark2onnx.detection import opening
 from dark2onnx.detection.detector import stream_together
-from dark2onnx.vision import parallel, pictures
+from dark2onnx.vision import parallel, pictures, reading
 from dark2onnx.vision.frames import Frame
 
 SCENES = sorted(PICTURES.glob("*.jpg"))
@@ -52,6 +52,7 @@ def test_a_long_stream_keeps_its_order_on_sessions_of_its_own(sample):
 
 
 def test_files_are_read_a_bounded_way_ahead(detector, monkeypatch):
+    monkeypatch.setattr(reading, "_SLOW_SECONDS", 1e9)  # a busy machine must not make the source seem live
     for most_bytes, ahead in ((parallel._MOST_BYTES, 6), (0, 0)):
         monkeypatch.setattr(parallel, "_MOST_BYTES", most_bytes)
         taken, threads = [], threading.active_count()
@@ -122,7 +123,8 @@ def test_every_frame_of_a_file_is_given(detector, tmp_path, suffix):
     path, images = tmp_path / f"a{suffix}", [Image.fromarray(pixels) for pixels in FRAMES]
     images[0].save(path, save_all=True, append_images=images[1:])
     want = detector.detect([page.convert("RGB") for page in ImageSequence.Iterator(Image.open(path))])
-    for several in (tmp_path, [path], [path.read_bytes()], [Image.open(path)]):
+    opened = Image.open(path)
+    for several in (tmp_path, [path], [path.read_bytes()], [opened], [opened]):
         results = detector.detect(several)
         assert [result.frame for result in results] == [0, 1, 2, 3]
         assert_same(results, want)
