@@ -70,31 +70,22 @@ class Pages:
     def only_number(self) -> int:
         """For where one picture is needed."""
         if len(self.numbers) > 1:
+            every = "it in a list" if self._data else "ImageSequence.Iterator(image)"
             raise PictureError(
                 f"{self._name}: has {len(self.numbers)} frames, where one picture is needed. "
-                "A Detector takes them all in a list, or through `stream`"
+                f"For all of them, give a Detector {every}"
             )
         return self.numbers[0]
 
     def decode(self, number: int, alpha: bool = False) -> Array:
         """One page as grey or RGB, or as RGBA if `alpha` is wanted. A turned picture is a view, not a copy."""
         with self._errors():
-            if not self._data:
-                return self._decode_callers_image(number, alpha)
             # A JPEG with a flaw goes to Pillow, which accepts the harmless ones.
             if self._jpeg is None or (pixels := self._jpeg.decode()) is None:
                 return _upright(self._decode_with_pillow(number, alpha), self._image)
             holder = Image.Image()
             holder.info.update(self._jpeg.metadata())
             return _upright(with_channels(pixels, 4) if alpha else pixels, holder)
-
-    def _decode_callers_image(self, number: int, alpha: bool) -> Array:
-        """Leaves it on the page that it was on."""
-        before = self._image.tell()
-        try:
-            return _upright(self._decode_with_pillow(number, alpha), self._image)
-        finally:
-            self._image.seek(before)
 
     def _decode_with_pillow(self, number: int, alpha: bool) -> Array:
         image = self._image

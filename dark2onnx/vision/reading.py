@@ -156,10 +156,11 @@ class Reader:
         sequence, start = origin.file and (origin.file.search or origin.file.path.parent), time.perf_counter()
         try:
             pages = open_pages(source)
+            # A Pillow image is the caller's, so its pages are not ours to turn.
+            numbers = numbers or ([pages.only_number()] if isinstance(source, Image.Image) else pages.numbers)
         except PictureError as error:
             yield replace(_decoded(replace(origin, error=str(error))), sequence=sequence)
             return
-        numbers = numbers or pages.numbers
         if len(numbers) > 1:
             sequence = object()
         for index, number in enumerate(numbers):
@@ -167,7 +168,7 @@ class Reader:
             read = partial(_decode, pages, number, alpha, frame)
             again = partial(_decode_again, source, number, pages.byte_count)
             entry = Entry(read, 3 * pages.pixel_count, sequence=sequence, again=again)
-            # Pages build on one another, and a Pillow image is the caller's, so neither can go to another thread.
+            # Pages build on one another, and the caller may change an image, so neither waits for another thread.
             if len(numbers) > 1 or isinstance(source, Image.Image):
                 entry = replace(entry, read=_decoded(read()).read)
             yield replace(entry, seconds=time.perf_counter() - start)

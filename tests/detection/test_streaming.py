@@ -123,13 +123,13 @@ def test_every_frame_of_a_file_is_given(detector, tmp_path, suffix):
     path, images = tmp_path / f"a{suffix}", [Image.fromarray(pixels) for pixels in FRAMES]
     images[0].save(path, save_all=True, append_images=images[1:])
     want = detector.detect([page.convert("RGB") for page in ImageSequence.Iterator(Image.open(path))])
-    opened = Image.open(path)
-    for several in (tmp_path, [path], [path.read_bytes()], [opened], [opened]):
+    for several in (tmp_path, [path], [path.read_bytes()]):
         results = detector.detect(several)
         assert [result.frame for result in results] == [0, 1, 2, 3]
         assert_same(results, want)
     assert_same(detector.stream(ImageSequence.Iterator(Image.open(path))), want)
     assert detector.detect([path])[1].draw() == want[1].draw()
+    assert "has 4 frames" in detector.detect([Image.open(path)])[0].error
     for one in (path, Image.open(path)):
         with pytest.raises(Dark2OnnxError, match="has 4 frames"):
             detector.detect(one)

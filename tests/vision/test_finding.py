@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from helpers import PICTURES
-from PIL import Image, features
+from PIL import Image
 
 from dark2onnx import Dark2OnnxError
 from dark2onnx.vision.finding import find_files, find_pictures, read_list
@@ -34,7 +34,7 @@ def test_a_folder_is_searched_in_natural_order(tmp_path):
 
 def test_no_picture_is_passed_over(tmp_path):
     image = Image.open(PICTURES / "scene-3.jpg").resize((32, 32))
-    suffixes = [".jfif", ".jpe", ".pnm", ".tga", ".jp2", *([".avif"] if features.check("avif") else [])]
+    suffixes = [".jfif", ".jpe", ".pnm", ".tga", ".jp2", ".avif"]
     for suffix in suffixes:
         image.save(tmp_path / f"a{suffix}")
     for name in ("no-suffix", "a.jpg_large"):
