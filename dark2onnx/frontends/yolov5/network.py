@@ -78,9 +78,10 @@ def _detect(detect: Part, index: int, inputs: list[Value]) -> tuple[list[Head], 
     require(len(convs) == len(inputs), f"it has {len(convs)} convolutions for {len(inputs)} layers")
     images = inputs[0].builder.images
     strides = np.array([images.shape[1] / x.shape[1] for x in inputs], np.float32)
-    stored = detect.get("stride")
-    if isinstance(stored, np.ndarray) and not np.array_equal(stored, strides):
-        raise detect.error("records other strides than those of the layers that it reads")
+    # gen_wts.py adds the second.
+    for stored in (detect.get("stride"), detect.take_if_present("strides", len(inputs))):
+        if isinstance(stored, np.ndarray) and not np.array_equal(stored, strides):
+            raise detect.error("records other strides than those of the layers that it reads")
     anchors, notes = _read_anchors(detect, count, strides)
     heads, parts = [], []
     for conv, x, level_anchors in zip(convs, inputs, anchors.tolist(), strict=True):

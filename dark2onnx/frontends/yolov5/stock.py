@@ -164,8 +164,6 @@ class StockYolov5:
 
     def _detect(self, feeds: list[int]) -> None:
         key, tensors, strides = self._key, self._tensors, 8 << np.arange(self._levels)
-        if f"{key}.strides" in tensors.keys and (tensors.take(f"{key}.strides", self._levels) != strides).any():
-            raise tensors.error(f"{key}.strides differs from the {', '.join(map(str, strides))} of a stock YOLOv5")
         anchors = max(1, tensors.count(f"{key}.anchors") // (2 * self._levels))
         classes = max(1, tensors.count(f"{key}.m.0.bias") // anchors - 5)
         convs = [_conv2d(f"{key}.m.{level}", anchors * (5 + classes)) for level in range(self._levels)]
