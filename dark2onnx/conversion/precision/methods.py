@@ -1,6 +1,6 @@
 """The ways to bring a graph to each precision, in the form that a provider wants."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_graphsurgeon as gs
@@ -16,7 +16,8 @@ from dark2onnx.compiler.passes.to_int8_onnxruntime import to_int8_onnxruntime
 from dark2onnx.compiler.passes.to_int8_openvino import to_int8_openvino
 from dark2onnx.compiler.passes.to_int8_tensorrt import to_int8_tensorrt
 from dark2onnx.compiler.surgery import nodes_of
-from dark2onnx.conversion.precision.trials import Rewrite
+from dark2onnx.conversion.precision.agreement import Values
+from dark2onnx.conversion.precision.trials import Rewrite, Trials
 from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.runtime.providers import provider_named
@@ -28,12 +29,17 @@ Calibrate = Callable[[], Mapping[str, Statistics]]
 class Method:
     nodes: Sequence[gs.Node]  # those that can be converted
     rewrite: Rewrite
-    imitation: Rewrite  # shows the same rounding on any CPU provider
-    checked_on: ProviderName | None = None  # where the rewrite itself is checked. Otherwise the imitation is
+    imitation: Rewrite  # shows the same rounding in ONNX Runtime, on any CPU
+    checked_on: ProviderName | None = None  # where this machine can run the rewrite itself
 
     @property
     def names(self) -> set[str]:
         return {node.name for node in self.nodes}
+
+    def values(self, trials: Trials, chosen: set[str], pictures: int | None = None) -> Iterator[Values]:
+        """The answers with these nodes converted. OpenVINO is never given an imitation, as it drops idle Casts."""
+        rewrite = self.rewrite if self.checked_on else self.imitation
+        return replace(trials, provider=self.checked_on or "cpu").values(trials.variant(rewrite, chosen), pictures)
 
 
 def methods_for(graph: gs.Graph, options: Options, provider: ProviderName, calibrate: Calibrate) -> list[Method]:

@@ -94,13 +94,16 @@ class Reducer:
         findings["checked"] = f"{agreement.describe(loss)} on {self._inputs.describe()}"
         if limit == max_loss:
             findings["checked"] += f" (--max-loss {max_loss:g})"
-        notes = []
-        if precision != "fp16" and self._network.task == "detect" and agreement.detections < _FEW_DETECTIONS:
-            notes.append(
-                f"float32 finds only {agreement.detections} objects in these pictures: "
-                "give --calibration more, for a surer check"
-            )
+        notes = [] if precision == "fp16" else self._doubts(agreement)
         return Reduction(bound(method.rewrite, chosen=chosen), loss, findings, notes)
+
+    def _doubts(self, agreement: Agreement) -> list[str]:
+        """Notes on a check that had little to go on."""
+        if self._options.calibration is None and self._network.size:
+            return ["this was checked on synthetic pictures. Give --calibration to check it on your own"]
+        if self._network.task == "detect" and agreement.detections < _FEW_DETECTIONS:
+            return [f"float32 finds only {agreement.detections} objects in these pictures: add some, for a surer check"]
+        return []
 
     def _trials(self, graph: gs.Graph, info: ModelInfo) -> Trials:
         return Trials(graph, self._network, info, self._inputs, cpu_provider())
@@ -123,11 +126,7 @@ def _best_choice(
     """The first method that passes whole, or else the closest one with some layers left out; its nodes and its loss."""
 
     def loss(method: Method, chosen: set[str]) -> float:
-        if method.checked_on is None:
-            return agreement.loss(trials.values(trials.variant(method.imitation, chosen)))
-        return agreement.loss(
-            replace(trials, provider=method.checked_on).values(trials.variant(method.rewrite, chosen))
-        )
+        return agreement.loss(method.values(trials, chosen))
 
     losses = []
     for method in methods:
@@ -143,7 +142,7 @@ def _within_tolerance(trials: Trials, method: Method) -> tuple[Method, str]:
     reference = list(trials.values(trials.variant(), _FLOAT16_PICTURES))
 
     def error(chosen: set[str]) -> float:
-        runs = zip(trials.values(trials.variant(method.imitation, chosen), _FLOAT16_PICTURES), reference, strict=True)
+        runs = zip(method.values(trials, chosen, _FLOAT16_PICTURES), reference, strict=True)
         return max(_result_error(trials.network, got, want) for got, want in runs)
 
     # Half of verify's tolerance is left for other pictures, and for a GPU's own order of summing.
