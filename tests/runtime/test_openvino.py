@@ -89,7 +89,7 @@ def test_its_telemetry_package_is_never_loaded(tmp_path, sample_file):
     """A stand-in for that package, which leaves a mark when it is imported. The second run shows that it would."""
     mark = tmp_path / "imported"
     (tmp_path / "openvino_telemetry.py").write_text(f"open({str(mark)!r}, 'w').close()\nraise ImportError")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     ours = f"import dark2onnx; dark2onnx.Detector({str(sample_file)!r}, provider='openvino')"
     for program, is_loaded in ((ours, False), ("import openvino", True)):
         subprocess.run([sys.executable, "-c", program], check=True, env=environment)

@@ -87,8 +87,8 @@ class _CompiledModel:
         if channels_last:
             model = _with_channels_last_input(model, inputs[0].name)
         self._compiled = core.compile_model(model, "CPU", _settings(request))
-        self._inputs = [self._compiled.input(tensor.name) for tensor in inputs]
-        self._outputs = [self._compiled.output(name) for name in request.output_names]
+        # Both are in the file's order. Their names may be lost where a node next to them is optimised away.
+        self._inputs, self._outputs = self._compiled.inputs, self._compiled.outputs
         self._fixed_outputs = {
             index: (tuple(port.get_shape()), port.get_element_type().to_dtype())
             for index, port in enumerate(self._outputs)
