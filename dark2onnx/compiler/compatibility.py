@@ -10,7 +10,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from dark2onnx.compiler.emitter import Emitter, replace_nodes
-from dark2onnx.compiler.surgery import Tensor, is_constant, is_static
+from dark2onnx.compiler.surgery import Tensor, is_constant, is_static, producer, scope_of
 from dark2onnx.model.layouts import LAYOUTS
 from dark2onnx.model.options import Options
 
@@ -20,14 +20,30 @@ _MOST_SLICES = 16  # in place of one Gather
 
 
 def make_compatible(graph: gs.Graph, options: Options) -> None:
-    is_float32 = options.precision == "fp32"
-    if is_float32 and LAYOUTS["candidates", options.layout].for_opencv:
-        rules = _RULES | {"Clip": _clip}
-    elif options.for_gpu:  # each added node would be one more kernel launch
-        return
-    else:  # a reduced precision's fast kernels depend on the forms that its pass chose
-        rules = _RULES if is_float32 else {"Split": _split}
+    for_opencv = LAYOUTS["candidates", options.layout].for_opencv
+    rules: dict[str, Rule]
+    if options.for_gpu and not for_opencv:  # each added node would be one more kernel launch
+        rules = {}
+    elif options.precision != "fp32":  # its fast kernels depend on the forms that its pass chose
+        rules = {"Split": _split}
+    else:
+        rules = _RULES | {"Clip": _clip} if for_opencv else _RULES
     replace_nodes(graph, lambda emit, node: rules[node.op](emit, node) if node.op in rules else None)
+    if for_opencv:
+        _name_nodes_after_outputs(graph)
+
+
+def _name_nodes_after_outputs(graph: gs.Graph) -> None:
+    """For the many programs that run `getLayerNames()[i - 1] for i in getUnconnectedOutLayers()`.
+
+    OpenCV 5 counts those layers from 0, so this gives the name of the node before the last. It must be the output's.
+    """
+    for output in graph.outputs:
+        before_last = producer(output.inputs[0].inputs[0])
+        while before_last and before_last.op == "Reshape":  # which OpenCV merges with the last
+            before_last = producer(before_last.inputs[0])
+        if before_last and scope_of(before_last) == "output":
+            before_last.name = output.name
 
 
 def _has_fixed_size(tensor: Tensor) -> bool:
@@ -56,6 +72,14 @@ def _gather(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
     return [emit("Concat", *parts, axis=axis)]
 
 
+def _divide(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
+    """OpenCV 4.5.5 multiplies by a constant divisor that is not a scalar."""
+    x, divisor = node.inputs
+    if is_constant(divisor) and divisor.dtype == np.float32 and divisor.values.size > 1:
+        return [emit("Mul", x, 1 / divisor.values)]
+    return None
+
+
 def _greater(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
     """OpenCV up to 4.6 takes a constant for the second operand, and folds it into a convolution as if a factor."""
     a, b = node.inputs
@@ -67,21 +91,16 @@ def _greater(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
 
 
 def _reduce(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
-    """Over the channels of a map, or over a stack of maps.
-
-    OpenCV up to 4.6 cannot load axes that are an input, so a sum becomes a mean. 4.8 and 4.9 get five dimensions wrong.
-    """
+    """OpenCV 4.8 and 4.9 reduce wrongly, and up to 4.6 cannot load a ReduceSum. Over axis 1, a pool does the same."""
     x, y = node.inputs[0], node.outputs[0]
-    if not x.shape or not y.shape or len(x.shape) < 4 or y.shape[1:] != [1, *x.shape[2:]]:
+    if not _has_fixed_size(x) or not y.shape or y.shape[1:] != [1, *x.shape[2:]]:
         return None
-    is_sum, is_stack = node.op == "ReduceSum", len(x.shape) == 5 and _has_fixed_size(x)
-    if not is_sum and not is_stack:
-        return None
-    source = emit("Reshape", x, [0, 0, 0, -1]) if is_stack else x
-    reduced = emit("ReduceMean" if is_sum else node.op, source, axes=[1])
-    if is_sum:
-        reduced = emit("Mul", reduced, float(x.shape[1]))
-    return [emit("Reshape", reduced, [0, *y.shape[1:]]) if is_stack else reduced]
+    length, pool = x.shape[1], "MaxPool" if node.op == "ReduceMax" else "AveragePool"
+    window = {"kernel_shape": [length, 1], "strides": [1, 1], "pads": [0] * 4}
+    pooled = emit(pool, emit("Reshape", x, [0, 1, length, -1]), **window)
+    if node.op == "ReduceSum":
+        pooled = emit("Mul", pooled, float(length))
+    return [emit("Reshape", pooled, [0, *y.shape[1:]])]
 
 
 def _space_to_depth(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
@@ -138,8 +157,10 @@ def _clip(emit: Emitter, node: gs.Node) -> list[Tensor]:
 _RULES: dict[str, Rule] = {
     "Split": _split,
     "Gather": _gather,
+    "Div": _divide,
     "Greater": _greater,
     "ReduceMax": _reduce,
+    "ReduceMean": _reduce,
     "ReduceSum": _reduce,
     "SpaceToDepth": _space_to_depth,
     "DepthToSpace": _depth_to_space,

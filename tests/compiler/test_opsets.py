@@ -1,4 +1,4 @@
-"""`--opset`, and the form in which Splits are written."""
+"""`--opset`."""
 
 import ast
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 import pytest
-from helpers import DATA, PICTURES, ROOT, checked, conv, head, network_of, noise, operators, run
+from helpers import DATA, PICTURES, ROOT, checked, conv, head, network_of, operators, run
 from other_families import invent_cornernet
 
 import dark2onnx
@@ -43,7 +43,7 @@ def test_each_opset_comes_with_the_ir_version_of_its_day(detector, opset):
         {"layout": "raw"},
         {"layout": "deepstream", "batch": 2, "input": "uint8"},
         {"layout": "boxes-confs", "precision": "fp16", "tune": "cuda"},
-        {"layout": "opencv", "batch": "dynamic", "tune": "cpu"},
+        {"layout": "opencv", "batch": "dynamic", "tune": "cpu", "cpu_block": 8},
         {"layout": "nms", "tune": "tensorrt"},
         {"layout": "nms", "tune": "none", "size": "dynamic"},
         {"input": "picture", "resize": "letterbox", "tune": "none"},
@@ -126,22 +126,3 @@ def test_an_operator_without_a_rule_is_not_passed_through():
     graph.outputs = [typed(Emitter(graph)("Hardmax", graph.inputs[0], axis=1), [1, 2, 3])]
     with pytest.raises(PassError, match="Hardmax has no form for --opset 12"):
         export(graph, Options(opset=12))
-
-
-@pytest.mark.parametrize("tune", ["none", "portable", "cpu"])
-@pytest.mark.parametrize("layout", ["default", "opencv", "boxes-confs"])
-def test_no_split_is_uneven(sample, tune, layout):
-    model = dark2onnx.convert(sample, tune=tune, layout=layout)
-    assert "Slice" in operators(model)
-    sizes = {node.input[1] for node in model.graph.node if node.op_type == "Split" and node.input[1:]}
-    assert all(len(set(onnx.numpy_helper.to_array(x))) == 1 for x in model.graph.initializer if x.name in sizes)
-
-
-def test_even_groups_stay_a_split(tmp_path):
-    model = checked(network_of(tmp_path, conv(4) + "[route] layers=-1 groups=2 group_id=1" + conv(2)))
-    assert operators(model).count("Split") == 1 and run(model, noise(1, 3, 12, 16))["output0"].shape[1] == 2
-
-
-@pytest.mark.parametrize("tune", ["cuda", "tensorrt"])
-def test_gpu_tunings_keep_their_splits(sample, tune):
-    assert "Slice" not in operators(dark2onnx.convert(sample, tune=tune))

@@ -21,6 +21,7 @@ _OLD_NUMPY = "numpy==1.26.4"
 _REQUIREMENTS = {
     "opencv-4.5.5": ["opencv-python-headless==4.5.5.64", _OLD_NUMPY],
     "opencv-4.6": ["opencv-python-headless==4.6.0.66", _OLD_NUMPY],  # as in Debian 12
+    "opencv-4.8": ["opencv-python-headless==4.8.1.78", _OLD_NUMPY],
     "opencv-4": ["opencv-python-headless==4.14.0.94", _NUMPY],
     "opencv-5": ["opencv-python-headless==5.1.0.95", _NUMPY],
     "openvino": ["openvino==2026.5.1", "pillow==13.0.0", _NUMPY],
@@ -35,6 +36,7 @@ _REQUIREMENTS = {
         *("opencv-python-headless==4.11.0.86", "fast-histogram", "psutil", "ruamel.yaml", "scipy", "tqdm"),
     ],
     "litert": ["onnx2tf==2.6.9"],
+    "detector": ["--editable", f"{ROOT}[cpu]", "opencv-python-headless==4.14.0.94"],
     "ray": ["--editable", f"{ROOT}[cpu,ray]", "ray==2.61.0"],
 }
 # Large. These go through pip, because uv does not look in the local wheel folders that pip is set to use.

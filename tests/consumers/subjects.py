@@ -18,13 +18,13 @@ from dark2onnx.vision.pictures import find_pictures, read_picture
 
 TOLERANCE = 1e-4
 SOURCES = {"shapes": (ROOT / "models/shapes.cfg", ROOT / "models/pictures")}
-if (_shared := ROOT.parent / "shared").exists():
-    _reference = _shared / "reference"
-    SOURCES["yolo-fastest-1.1"] = (_reference / "trained/yolo-fastest-1.1/model.cfg", _reference / "images")
+REFERENCE = ROOT.parent / "shared/reference"
+if REFERENCE.exists():
+    SOURCES["yolo-fastest-1.1"] = (REFERENCE / "trained/yolo-fastest-1.1/model.cfg", REFERENCE / "images")
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
-    "tune-cpu": {"tune": "cpu"},
+    "tune-cpu": {"tune": "cpu", "cpu_block": 8},
     "batch-dynamic": {"batch": "dynamic"},
     "input-uint8": {"input": "uint8"},
     "layout-nms": {"layout": "nms"},
@@ -73,7 +73,10 @@ class Subject:
 
 @cache
 def subject_of(name: str) -> Subject:
-    cfg, folder = SOURCES[name]
+    return load_subject(*SOURCES[name])
+
+
+def load_subject(cfg: Path, folder: Path) -> Subject:
     network = dark2onnx.load(cfg)
     prepared = [prepare(read_picture(path, 3), network.resize, network.size)[0] for path in find_pictures([folder])]
     planes = np.rint(np.stack(prepared) * 255).astype(np.uint8)

@@ -4,36 +4,46 @@ import json
 
 import numpy as np
 import pytest
-from environments import RUNNERS, node_modules, python_of, run
+from environments import RUNNERS, node_modules, run
+from runtimes import run_model
 from subjects import VARIANTS
 
-RUNTIMES = {
-    "opencv-4": "on_opencv.py",
-    "opencv-5": "on_opencv.py",
-    "openvino": "on_openvino.py",
-    "onnxruntime-1.22": "on_onnxruntime.py",
+OPSETS = {f"opset-{opset}": {"opset": opset} for opset in (11, 20)}
+IN_OPSET_11 = {f"{variant}-opset-11": options | {"opset": 11} for variant, options in VARIANTS.items()}
+OPTIONS = VARIANTS | OPSETS | IN_OPSET_11 | {"tune-cuda-opset-12": {"tune": "cuda", "opset": 12}}
+NMS = ["layout-nms", "layout-nms-tune-cuda"]
+_OLD_OPENCV = ["default", "input-uint8", *OPSETS, "tune-cuda-opset-12"]
+RUNS = {
+    "opencv-4.5.5": _OLD_OPENCV,
+    "opencv-4.6": _OLD_OPENCV,
+    "opencv-4": [*(variant for variant in VARIANTS if variant not in NMS), *OPSETS],
+    "opencv-5": [*VARIANTS, *OPSETS],
+    "openvino": VARIANTS,
+    "onnxruntime-1.22": [*VARIANTS, "opset-20"],
+    "onnxruntime-1.0": IN_OPSET_11,
+    "ncnn": ["default", "opset-11"],
+    "litert": ["default"],
 }
-# OpenCV 4 lacks operators that NMS needs.
-UNSUPPORTED = {("opencv-4", "layout-nms"), ("opencv-4", "layout-nms-tune-cuda")}
-CASES = [(name, variant) for name in RUNTIMES for variant in VARIANTS if (name, variant) not in UNSUPPORTED]
+FAILS = {"opencv-4.6": ["tune-cpu", "batch-dynamic", *NMS], "opencv-4": NMS}
+
+
+def cases(variants):
+    return [(runtime, variant) for runtime in variants for variant in variants[runtime]]
 
 
 def run_in(runtime, subject, options, folder, check=True):
-    model = subject.write(folder / "model.onnx", **options)
-    np.save(folder / "feeds.npy", subject.feeds(**options))
-    runner = RUNNERS / RUNTIMES[runtime]
-    return run(python_of(runtime), runner, model, "feeds.npy", "output.npy", cwd=folder, check=check)
+    return run_model(runtime, subject.write(folder / "model.onnx", **options), subject.feeds(**options), folder, check)
 
 
-@pytest.mark.parametrize(("runtime", "variant"), CASES)
+@pytest.mark.parametrize(("runtime", "variant"), cases(RUNS))
 def test_runtime_agrees_with_the_oracle(runtime, variant, subject, tmp_path):
-    run_in(runtime, subject, VARIANTS[variant], tmp_path)
-    subject.check(np.load(tmp_path / "output.npy"), **VARIANTS[variant])
+    run_in(runtime, subject, OPTIONS[variant], tmp_path)
+    subject.check(np.load(tmp_path / "output.npy"), **OPTIONS[variant])
 
 
-@pytest.mark.parametrize(("runtime", "variant"), sorted(UNSUPPORTED))
+@pytest.mark.parametrize(("runtime", "variant"), cases(FAILS))
 def test_what_a_runtime_cannot_run_fails_aloud(runtime, variant, shapes, tmp_path):
-    done = run_in(runtime, shapes, VARIANTS[variant], tmp_path, check=False)
+    done = run_in(runtime, shapes, OPTIONS[variant], tmp_path, check=False)
     assert done.returncode and "cv2.error" in done.stderr
 
 

@@ -1,0 +1,49 @@
+"""Small networks with the layers that old OpenCV or pnnx misread in their usual ONNX form."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, conv, head, network_of, noise
+from runtimes import run_model
+
+import dark2onnx
+
+OLD_OPENCV = ["opencv-4.5.5", "opencv-4.6", "opencv-4.8"]
+REGION = conv(14, 1, "linear") + "[region] num=2 anchors=1,2,2,1 classes=2 coords=4 "
+# Each with the consumers that can load it at all.
+NETWORKS = {
+    "reorg": (
+        "[reorg] stride=2" + conv(16) + "[reorg3d] stride=2 reverse=1" + REGION + "softmax=1",
+        [*OLD_OPENCV, "ncnn"],
+    ),
+    "pools": (
+        "[maxpool] size=4 stride=1 [maxpool] size=4 stride=4 [maxpool] size=2 stride=2 [maxpool] size=2 stride=1",
+        [*OLD_OPENCV, "ncnn"],
+    ),
+    "padded shortcut": (conv(20) + "[shortcut] from=-2", [*OLD_OPENCV, "ncnn"]),
+    "yolov1": (
+        "[connected] output=48 activation=linear [detection] classes=2 side=2 num=2 coords=4",
+        [*OLD_OPENCV, "ncnn"],
+    ),
+    "comparisons": (conv(32, 1, "linear") + conv(8, 1, more="xnor=1 batch_normalize=1") + REGION, OLD_OPENCV),
+    "gaussian": (conv(22, 1, "linear") + "[Gaussian_yolo] num=2 anchors=3,4,8,6 classes=2", OLD_OPENCV),
+    "reductions": ("[maxpool] maxpool_depth=1 out_channels=4 [upsample] stride=-2", OLD_OPENCV),
+}
+
+
+def check(runtime, layers, folder):
+    network, images = network_of(folder, conv(16, 3) + layers), noise(2, 3, 12, 16)
+    dark2onnx.save(dark2onnx.convert(network), folder / "model.onnx")
+    run_model(runtime, folder / "model.onnx", images[:, None], folder)
+    assert_close(np.load(folder / "output.npy"), dark2onnx.evaluate(network, images)["output0"])
+
+
+@pytest.mark.parametrize(("name", "runtime"), [(name, x) for name, (_, runtimes) in NETWORKS.items() for x in runtimes])
+def test_layers(name, runtime, tmp_path):
+    check(runtime, NETWORKS[name][0], tmp_path)
+
+
+@pytest.mark.parametrize("classes", [1, 2, 3, 4, 7, 80])
+@pytest.mark.parametrize("runtime", OLD_OPENCV[:2])
+def test_class_counts(runtime, classes, tmp_path):
+    groups = "[route] layers=-1 groups=2 group_id=1"
+    check(runtime, groups + head(classes) + "[route] layers=0 [upsample] stride=2" + head(classes), tmp_path)
