@@ -47,6 +47,8 @@ class OpenVinoRunner(Runner):
         core = openvino().Core()
         core.set_property({"ENABLE_MMAP": False})  # the file may be replaced or removed while the model is open
         model = _read(core, request)
+        kept = {name for port in model.inputs for name in port.get_names()}  # some versions drop unread inputs
+        request = replace(request, source=b"", inputs=[tensor for tensor in request.inputs if tensor.name in kept])
         self.features = ["bfloat16"] if use_bfloat16(core, model) else []
         if request.info and request.info.options.precision == "bf16" and not has_bfloat16(core):
             self.notes = ["this CPU has no bfloat16, so the model runs in float32"]
@@ -55,7 +57,7 @@ class OpenVinoRunner(Runner):
             self.features = [*self.features, "channels-last input"]
         self._profile = _Profile() if request.profile else None
         self._names, self._lock = [tensor.name for tensor in request.inputs], threading.Lock()
-        compile_for = partial(_CompiledModel, core, model, replace(request, source=b""), self.channels_last)
+        compile_for = partial(_CompiledModel, core, model, request, self.channels_last)
         usual = [tensor.with_dims(request.usual_dims) for tensor in request.inputs]
         if usual != list(request.inputs) and all(tensor.is_fixed for tensor in usual):
             self._usual_shapes = [tuple(tensor.shape) for tensor in usual]
