@@ -66,13 +66,14 @@ def against_the_bare_model(model: Model, detector: dark2onnx.Detector, photo: Pa
     compare("a frame of the network's size", {"Detector": partial(detector.detect, frame), "the model alone": bare})
 
 
-def pictures_a_second(model: Model, photo: Path, threads: int) -> float:
-    start, count = time.perf_counter(), 0
-    for _ in dark2onnx.Detector(model, threads=threads).stream([photo] * 100_000):
-        count += 1
+def pictures_a_second(model: Model, photo: Path, threads: int) -> tuple[float, float]:
+    """By the clock, and by CPU time."""
+    detector = dark2onnx.Detector(model, threads=threads)
+    start, cpu_start = time.perf_counter(), time.process_time()
+    for _ in detector.stream([photo] * 100_000):
         if (seconds := time.perf_counter() - start) > _STREAM_SECONDS:
             break
-    return count / seconds
+    return detector.timings.pictures / seconds, detector.timings.pictures / (time.process_time() - cpu_start)
 
 
 def main(cfg: Path, photo: Path, converted: Path | None = None) -> None:
@@ -82,7 +83,8 @@ def main(cfg: Path, photo: Path, converted: Path | None = None) -> None:
     against_opencv(cfg, detector, photo)
     against_the_bare_model(model, detector, photo)
     one, two = np.median([[pictures_a_second(model, photo, threads) for threads in (1, 2)] for _ in range(3)], axis=0)
-    print(f"{two / one:5.2f}  pictures a second: two cores {two:.0f}, one core {one:.0f}")
+    print(f"{two[1] / one[1]:5.2f}  pictures a second of CPU time: two threads {two[1]:.0f}, one {one[1]:.0f}")
+    print(f"{two[0] / one[0]:5.2f}  pictures a second by the clock: two threads {two[0]:.0f}, one {one[0]:.0f}")
 
 
 if __name__ == "__main__":
