@@ -24,7 +24,8 @@ class Blocks:
         self._builder.begin_layer(kind, key=key)
         yield result
         self._layer_of[result[0].name] = index
-        self._builder.end_layer(result[0], self._tensors.values_taken - before, sources * (sources != [index - 1]))
+        parameters = self._tensors.values_taken - before
+        self._builder.end_layer(result[0], parameters, [] if sources == [index - 1] else sources)
 
     def _conv(
         self, key: str, x: Value, filters: int, size: int, stride: int = 1, groups: int = 1, bias: bool = False

@@ -24,7 +24,7 @@ _ALIASES = {
     "deconv": "deconvolutional",
 }
 _FAULTS_SHOWN = 40
-_ROW_OF_NUMBERS = re.compile(r"[-+0-9.,()\[\]][-+0-9.,()\[\]e]*")
+_ROW_OF_NUMBERS = re.compile(r"[-+0-9.,()\[\]][-+0-9.,()\[\]e]*(dtype=.*)?")
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,11 @@ def squeeze(text: str) -> str:
 def without_comment(text: str, marks: str = "#|;|//") -> str:
     """`text` up to the first of `marks`. People write all three, but where a Darknet knows any it is only #."""
     return re.split(marks, text, maxsplit=1)[0].strip()
+
+
+def has_brackets(rows: Iterable[str]) -> bool:
+    """Whether Darknet takes one of these lines of numbers for the start of a section."""
+    return any(row.lstrip().startswith("[") for row in rows)
 
 
 def read_cfg(path: Path) -> list[Section]:

@@ -4,10 +4,11 @@ import re
 from difflib import get_close_matches
 from itertools import islice
 
-from dark2onnx.frontends.darknet.cfg import quote
+from dark2onnx.frontends.darknet.cfg import has_brackets, quote
 from dark2onnx.frontends.darknet.reader import Reader
 
 _MOST_KEYS_COMPARED = 200
+_LISTS = ("anchors", "mask", "layers", "from")
 _LIKENESS = 0.8  # batch_norm for batch_normalize is just this alike
 # Keys of layers that matter only to training, tracking or speed, or that another key overrules.
 _WITHOUT_EFFECT = frozenset(
@@ -29,8 +30,11 @@ def report_dropped_lines(options: Reader) -> None:
     section = options.section
     absent = sorted(key for key in options.asked if key not in section.entries)
     for key in absent:
-        if key in section.empty and key not in section.rows:
+        if key in section.empty and not (key in section.rows and key in _LISTS):  # reading the list reports those
             options.misread(section.empty[key], f"{key}= has no value, so Darknet uses its default. Give it one")
+    for key, rows in section.rows.items():
+        if has_brackets(rows):
+            options.fault(key, "the rows of a printed array follow, which Darknet takes for sections. Remove them")
     for key, entry in islice(section.entries.items(), _MOST_KEYS_COMPARED):
         if entry.text is None:
             _report_bare_line(options, key)

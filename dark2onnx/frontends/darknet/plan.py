@@ -1,84 +1,24 @@
 """Builds the sections of a cfg into a network, as one fork would, and collects everything that is wrong."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from pathlib import Path
 
 from dark2onnx.base.errors import LimitError, OptionError, ShapeError, SourceError
 from dark2onnx.base.types import Size
-from dark2onnx.frontends.darknet import combining, elementwise, heads, recurrent, spatial, weighted
+from dark2onnx.frontends.darknet import combining
 from dark2onnx.frontends.darknet.cfg import Fault, Section, quote
 from dark2onnx.frontends.darknet.context import Assembly, Context, Output
 from dark2onnx.frontends.darknet.dropped_lines import report_dropped_lines
-from dark2onnx.frontends.darknet.forks import FORKS, Fork, refused_keys
-from dark2onnx.frontends.darknet.port_sections import PORT_SECTIONS
+from dark2onnx.frontends.darknet.forks import Fork, refused_keys
 from dark2onnx.frontends.darknet.reader import Findings, Reader
+from dark2onnx.frontends.darknet.sections import sections_of, why_unknown
 from dark2onnx.frontends.darknet.weights import USUAL_HEADER_BYTES, WeightStream
-from dark2onnx.ir.builder import Builder, Value, concat
+from dark2onnx.ir.builder import Builder, concat
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import Shape
 from dark2onnx.ir.rules import OBJECTNESS, ResizeRule, Task
 from dark2onnx.ir.source import Source
-
-SECTIONS: dict[str, Callable[[Context], Value | None]] = {
-    "convolutional": weighted.convolutional,
-    "deconvolutional": weighted.deconvolutional,
-    "connected": weighted.connected,
-    "local": weighted.local,
-    "batchnorm": weighted.batchnorm,
-    "implicit": weighted.implicit,
-    "maxpool": spatial.maxpool,
-    "local_avgpool": spatial.local_avgpool,
-    "avgpool": spatial.avgpool,
-    "cornerpool": spatial.cornerpool,
-    "upsample": spatial.upsample,
-    "crop": spatial.crop,
-    "reorg": spatial.reorg,
-    "reorg3d": spatial.reorg3d,
-    "route": combining.route,
-    "shortcut": combining.shortcut,
-    "scale_channels": combining.scale_channels,
-    "sam": combining.sam,
-    "dropout": elementwise.identity,
-    "empty": elementwise.identity,
-    "activation": elementwise.activation,
-    "logistic": elementwise.logistic,
-    "iseg": elementwise.iseg,
-    "l2norm": elementwise.l2norm,
-    "normalization": elementwise.normalization,
-    "softmax": elementwise.softmax,
-    "rnn": recurrent.rnn,
-    "crnn": recurrent.crnn,
-    "gru": recurrent.gru,
-    "lstm": recurrent.lstm,
-    "conv_lstm": recurrent.conv_lstm,
-    "history": recurrent.history,
-    "yolo": heads.yolo,
-    "Gaussian_yolo": heads.gaussian_yolo,
-    "region": heads.region,
-    "detection": heads.detection,
-    "cost": lambda context: None,
-    "contrastive": lambda context: None,
-}
-_PYTORCH_SECTIONS = {
-    "se": "Write it as [avgpool], two [convolutional] and [scale_channels]",
-    "depthwise": "Darknet's form is [convolutional] with groups= equal to filters=",
-    **dict.fromkeys(
-        [
-            *("deformableconvolutional", "jde", "dwt", "implicit_cat", "alternate_channels", "select_channels"),
-            *(f"implicit_{kind}_2d" for kind in ("add", "mul", "cat")),
-            *(f"{kind}_channels_2d" for kind in ("shift", "control", "alternate", "select")),
-        ],
-        "Export the model with the code that trained it",
-    ),
-}
-
-
-def sections_of(fork: Fork) -> dict[str, Callable[[Context], Value | None]]:
-    """How this fork builds each section that it has."""
-    table = PORT_SECTIONS if fork.is_port else SECTIONS
-    return {name: builder for name, builder in table.items() if name not in fork.missing_sections}
 
 
 @dataclass(frozen=True)
@@ -154,7 +94,7 @@ def _add_layer(context: Context, input_is_guess: bool) -> SourceError | None:
     context.reads_guess = input_is_guess
     build_section = sections_of(context.fork).get(section.name)
     if build_section is None:
-        options.fault("", _why_unknown(section.name, context.fork))
+        options.fault("", why_unknown(section.name, context.fork))
     else:
         try:
             value = build_section(context)
@@ -183,18 +123,6 @@ def _check_other_lines(context: Context) -> None:
             options.fault(key, f"{context.fork.name} stops at '{quote(key)}', so it did not train this cfg as it is")
     else:
         report_dropped_lines(options)
-
-
-def _why_unknown(name: str, fork: Fork) -> str:
-    if owners := [other.name for other in FORKS.values() if name in sections_of(other)]:
-        return f"{fork.name} has no [{name}]. It needs --fork {' or '.join(owners)}"
-    if name in _PYTORCH_SECTIONS:
-        return f"[{name}] is from a PyTorch dialect of cfg, and is not supported. {_PYTORCH_SECTIONS[name]}"
-    if name == "net":
-        return "[net] can only be the first section"
-    close = get_close_matches(name[:40].lower(), SECTIONS, 1, 0.75)
-    hint = f" Was [{close[0]}] meant?" if close else ""
-    return f"[{quote(name)}] is not a section of any main Darknet fork.{hint}"
 
 
 def _ends_in_class_scores(assembly: Assembly, last: int) -> bool:

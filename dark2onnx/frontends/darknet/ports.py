@@ -6,7 +6,8 @@ from dark2onnx.base.errors import SourceError
 from dark2onnx.frontends.darknet import diagnosis
 from dark2onnx.frontends.darknet.cfg import Section, without_comment
 from dark2onnx.frontends.darknet.forks import ALEXEYAB, ULTRALYTICS, WONGKINYIU, Fork, refused_keys
-from dark2onnx.frontends.darknet.plan import SECTIONS, Cfg, build, sections_of
+from dark2onnx.frontends.darknet.plan import Cfg, build
+from dark2onnx.frontends.darknet.sections import SECTIONS, sections_of
 from dark2onnx.frontends.darknet.state_dict_weights import has_early_keys
 from dark2onnx.frontends.darknet.weights import WeightsFile
 from dark2onnx.frontends.torch.checkpoint import Checkpoint
@@ -26,11 +27,11 @@ def port_of_weights_file(cfg: Cfg, file: WeightsFile, allow_extra: bool, was_con
     forks = ports if rules_out_darknet else [ALEXEYAB, *ports]
     plans = [build(cfg, fork) for fork in forks]
     fitting = [plan.fork for plan in plans if plan.network and diagnosis.fits(plan, file, allow_extra)]
-    if lost_in_weights_file(cfg.sections) or was_converted:
-        if ALEXEYAB in fitting:
-            return None
-        if lost_in_weights_file(cfg.sections):
-            return ports[-1]  # which asks for the .pt file
+    if lost_in_weights_file(cfg.sections):
+        # Only Darknet can have written all of it. As a port's, it is refused.
+        return None if ALEXEYAB in fitting else ports[-1]
+    if was_converted and ALEXEYAB in fitting:
+        return None
     if len(fitting) > 1:
         sign = "only they read its cfg" if rules_out_darknet else "its header counts no training pictures"
         raise _ask(f"{file.path} was probably written by a PyTorch port of Darknet, as {sign}", fitting)

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dark2onnx.frontends.darknet.cfg import Entry, Fault, Section, quote, squeeze, without_comment
+from dark2onnx.frontends.darknet.cfg import Entry, Fault, Section, has_brackets, quote, squeeze, without_comment
 
 if TYPE_CHECKING:
     from dark2onnx.frontends.darknet.forks import Fork
 
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_MOST_NUMBERS_SHOWN = 100
 _LARGEST_INTEGER = 2**31 - 1
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
@@ -122,9 +123,10 @@ class Reader:
         written = " ".join(without_comment(line) for line in [(entry and entry.text) or "", *rows])
         if not rows and "[" not in written:
             return []
-        numbers = [float(found[0]) for found in _NUMBER.finditer(written)]
-        advice = f"Write them on one line, with commas: {key}={quote(','.join(f'{number:g}' for number in numbers))}"
-        if any(row.lstrip().startswith("[") for row in rows):
+        numbers = [float(found[0]) for found in _NUMBER.finditer(written.partition("dtype")[0])]
+        listed = ",".join(f"{number:g}" for number in numbers[:_MOST_NUMBERS_SHOWN])
+        advice = f"Write them on one line, with commas: {key}={listed}"
+        if has_brackets(rows):
             self.fault(key, f"{key}= is printed as an array, whose rows Darknet takes for sections. {advice}")
             return [number for number in numbers if abs(number) <= _LARGEST_INTEGER]
         self.misread(self.line(key), f"Darknet does not read {key}= in brackets or over several lines. {advice}")
