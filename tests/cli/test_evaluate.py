@@ -105,6 +105,16 @@ def test_bad_checkpoints_get_a_row_that_says_so(capsys, training):
     assert (status, out) == (2, "") and "NaN" in err
 
 
+@pytest.mark.filterwarnings("error")
+def test_boxes_of_any_size_can_be_scored(tmp_path):
+    values = np.frombuffer(WEIGHTS[20:], "<f4").copy()
+    last_biases = values[-24 * 33 :][:24]
+    last_biases[2:4] = 45  # the first anchor's width and height, as exponents
+    (tmp_path / "a.weights").write_bytes(WEIGHTS[:20] + values.tobytes())
+    accuracy = measure_accuracy(SAMPLE, PICTURES, weights=tmp_path / "a.weights", coco=True)
+    assert accuracy.false_positives and 0 < accuracy.coco.map50 < 1
+
+
 def test_the_checkpoints_of_another_cfg_are_left_out(capsys, training):
     shutil.copy(SAMPLE, "cfg/other.cfg")
     Path("backup/other_1000.weights").write_bytes(WEIGHTS)
@@ -252,7 +262,7 @@ def test_the_report_and_its_replacement(capsys, training):
         (["--iou", "50"], "--iou must be between 0 and 1"),
         (["--points", "1"], "--points must be 0"),
         (["--score-threshold", "0.001"], "at least 0.005"),
-        (["--size", "64"], "size is fixed"),
+        (["--size", "64"], "shapes.onnx: this model's size is fixed"),
         (["--batch", "2"], "fixed batch"),
     ],
 )

@@ -35,8 +35,8 @@ class Candidate:
 
     @property
     def is_checkpoint(self) -> bool:
-        """Whether it is a cfg's weights. A bad one among those does not stop the others."""
-        return self.reading is not None and self.reading.weights is not None
+        """Whether it comes straight from training. One that has diverged does not stop the others."""
+        return self.reading is not None
 
     def read(self) -> onnx.ModelProto | Network:
         """The model in memory."""

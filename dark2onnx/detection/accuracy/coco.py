@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +47,7 @@ class CocoRun:
             own = rows[:, 5] == class_id
             found = [
                 {"image_id": index, "bbox": box, "area": box[2] * box[3], "score": score}
-                for index, box, score in zip(
-                    pictures[own].tolist(), _xywh(rows[own]), rows[own, 4].tolist(), strict=True
-                )
+                for index, box, score in zip(pictures[own].tolist(), _xywh(rows[own]), _scores(rows[own]), strict=True)
             ]
             by_class.append(_evaluate_class(annotations, found))
         means = np.ma.masked_less(np.array(by_class), 0).mean(
@@ -61,11 +58,18 @@ class CocoRun:
     def write_results(self, path: Path) -> None:
         """A results file, under the dataset's own image and category ids."""
         with writing(path) as file:
-            entries, separator = self._results(), b""
             file.write(b"[")
-            while some := list(islice(entries, 10_000)):
-                file.write(separator + msgspec.json.encode(some)[1:-1])
-                separator = b",\n"
+            separator = b""
+            for sample, rows in zip(self._dataset.samples, self._detections, strict=True):
+                categories = [self._dataset.category_ids[class_id] for class_id in rows[:, 5].astype(int).tolist()]
+                entries = [
+                    {"image_id": sample.image_id, "category_id": category, "bbox": box, "score": score}
+                    for category, box, score in zip(categories, _xywh(rows), _scores(rows), strict=True)
+                    if category is not None
+                ]
+                if entries:
+                    file.write(separator + msgspec.json.encode(entries)[1:-1])
+                    separator = b",\n"
             file.write(b"]\n")
 
     def write_annotations(self, path: Path) -> None:
@@ -94,18 +98,16 @@ class CocoRun:
             for row, (box, area) in enumerate(zip(_xywh(rows), areas.tolist(), strict=True)):
                 yield index, int(rows[row, 4]), {"bbox": box, "area": area, "iscrowd": int(row >= len(sample.labels))}
 
-    def _results(self) -> Iterator[Entry]:
-        for sample, rows in zip(self._dataset.samples, self._detections, strict=True):
-            scores = rows[:, 4].astype(float).round(8).tolist()
-            for box, score, class_id in zip(_xywh(rows), scores, rows[:, 5].tolist(), strict=True):
-                if (category_id := self._dataset.category_ids[int(class_id)]) is not None:
-                    yield {"image_id": sample.image_id, "category_id": category_id, "bbox": box, "score": score}
-
 
 def _xywh(rows: Array) -> list[list[float]]:
     corners = rows[:, :4].astype(float)
     boxes: list[list[float]] = np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1).round(3).tolist()
     return boxes
+
+
+def _scores(rows: Array) -> list[float]:
+    scores: list[float] = rows[:, 4].astype(float).round(10).tolist()
+    return scores
 
 
 def _as_text(picture: Path) -> str:

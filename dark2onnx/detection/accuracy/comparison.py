@@ -1,7 +1,8 @@
 """Running the models of a comparison over a dataset, as many at a time as memory allows."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +16,8 @@ from dark2onnx.base.errors import (
     OptionError,
     SourceError,
 )
-from dark2onnx.detection.accuracy.candidates import list_candidates
+from dark2onnx.detection.accuracy.candidates import Candidate, list_candidates
+from dark2onnx.detection.accuracy.dataset import Sample
 from dark2onnx.detection.accuracy.dataset_reader import DatasetReader
 from dark2onnx.detection.accuracy.figures import Comparison, ModelResult
 from dark2onnx.detection.accuracy.options import EvalOptions
@@ -24,6 +26,7 @@ from dark2onnx.detection.cluster import stream_on_ray
 from dark2onnx.detection.detector import Detector, stream_together
 from dark2onnx.detection.opening import keep_model
 from dark2onnx.detection.options import DetectOptions
+from dark2onnx.detection.pipeline import Outcome
 from dark2onnx.detection.results import Result
 from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model
@@ -72,15 +75,15 @@ class Evaluation:
         elif unused := options.changed() & {"overwrite", "font"}:
             raise OptionError(f"--{min(unused)} is for the files of --output, which was not given")
         self._results: dict[int, ModelResult] = {}
-        self._errors: dict[int, Dark2OnnxError] = {}
         self._best: tuple[ModelResult, Tally] | None = None
 
     def run(self) -> Comparison:
         """Measure every candidate, and write the report if one was asked for."""
         start = time.perf_counter()
         group: list[_Runner] = []
-        for index in range(len(self.candidates)):
-            group += self._open(index)
+        for index, candidate in enumerate(self.candidates):
+            with _naming(candidate):
+                group += self._open(index)
             sizes = [runner.bytes for runner in group]
             is_last = index == len(self.candidates) - 1
             if group and (is_last or self._options.ray or sum(sizes) + sizes[-1] > GROUP_BYTES):
@@ -116,9 +119,8 @@ class Evaluation:
         source: Detector | Iterator[Result]
         if options.ray:
             pictures = [sample.picture for sample in dataset.samples]
-            source, provider = stream_on_ray(
-                keep_model(model, DetectOptions(**settings)).as_bytes(), pictures, options.ray, **settings
-            )
+            compiled = keep_model(model, DetectOptions(**settings)).as_bytes()
+            source, provider = stream_on_ray(compiled, pictures, options.ray, **settings)
         else:
             source = Detector(model, **settings)
             provider, notes = source.provider, source.notes
@@ -139,20 +141,24 @@ class Evaluation:
 
     def _measure(self, group: list[_Runner]) -> None:
         samples, progress = group[0].tally.dataset.samples, self._options.progress
-        rows = _results_by_picture(group, [sample.picture for sample in samples])
-        for sample, results in zip(samples, progress(rows, len(samples)) if progress else rows, strict=True):
-            for runner, result in zip(group, results, strict=True):
-                if isinstance(result, Result):
-                    runner.tally.add(sample, result)
-                elif isinstance(result, DivergedError) and self.candidates[runner.index].is_checkpoint:
-                    self._fail(runner.index, result)
-                else:
-                    raise result
-            if all(runner.index in self._errors for runner in group):
-                break
+        with closing(_outcomes(group, [sample.picture for sample in samples])) as rows:
+            for sample, outcomes in zip(samples, progress(rows, len(samples)) if progress else rows, strict=True):
+                for runner, outcome in zip(group, outcomes, strict=True):
+                    self._count(runner, sample, outcome)
+                if all(runner.index in self._results for runner in group):  # all have diverged
+                    break
         for runner in group:
-            if runner.index not in self._errors:
+            if runner.index not in self._results:
                 self._finish(runner)
+
+    def _count(self, runner: _Runner, sample: Sample, outcome: Outcome) -> None:
+        if isinstance(outcome, Result):
+            runner.tally.add(sample, outcome)
+        elif isinstance(outcome, DivergedError) and self.candidates[runner.index].is_checkpoint:
+            self._fail(runner.index, outcome)
+        else:
+            with _naming(self.candidates[runner.index]):
+                raise outcome
 
     def _finish(self, runner: _Runner) -> None:
         candidate = self.candidates[runner.index]
@@ -163,29 +169,37 @@ class Evaluation:
             self._best = result, runner.tally
 
     def _fail(self, index: int, error: Dark2OnnxError) -> None:
-        # Without its traceback, which would keep the weights in memory.
-        self._errors[index] = error.with_traceback(None)
         diverged = isinstance(error, DivergedError)
         self._results[index] = ModelResult(model=self.candidates[index].name, error=str(error), diverged=diverged)
 
     def _raise_unless_measured(self) -> None:
         """If none of a cfg's checkpoints could even be read, the fault is the cfg's or an option's."""
-        read = [self.candidates[index].model for index, result in self._results.items() if result.status != "unusable"]
-        for index, error in sorted(self._errors.items()):
-            if self._best is None or self.candidates[index].model not in read:
-                raise error
+        results = [(self.candidates[index].model, result) for index, result in sorted(self._results.items())]
+        read = [model for model, result in results if result.status != "unusable"]
+        for model, result in results:
+            if result.error and (self._best is None or model not in read):
+                raise DivergedError(result.error) if result.diverged else SourceError(result.error)
 
 
-def _results_by_picture(group: list[_Runner], pictures: list[Path]) -> Iterable[Sequence[Result | Dark2OnnxError]]:
-    first = group[0].source
-    if not isinstance(first, Detector):
-        return _until_diverged(first)
-    return stream_together([runner.source for runner in group if isinstance(runner.source, Detector)], pictures)
-
-
-def _until_diverged(results: Iterator[Result]) -> Iterator[Sequence[Result | Dark2OnnxError]]:
+@contextmanager
+def _naming(candidate: Candidate) -> Iterator[None]:
+    """Among several models, an error about "this model" must say which."""
     try:
-        yield from ([result] for result in results)
+        yield
+    except (ModelError, OptionError) as error:
+        if candidate.name not in str(error):
+            error.args = (f"{candidate.name}: {error}",)
+        raise
+
+
+def _outcomes(group: list[_Runner], pictures: list[Path]) -> Generator[Sequence[Outcome], None, None]:
+    """For each picture, every model's result or its error. On Ray, a group is one model."""
+    first = group[0].source
+    if isinstance(first, Detector):
+        yield from stream_together([runner.source for runner in group if isinstance(runner.source, Detector)], pictures)
+        return
+    try:
+        yield from ([result] for result in first)
     except DivergedError as error:
         yield [error]
 

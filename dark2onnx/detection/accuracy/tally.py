@@ -18,6 +18,8 @@ from dark2onnx.model.options import NMS_ROWS
 if TYPE_CHECKING:
     from dark2onnx.detection.accuracy.coco import CocoRun
 
+_FAR_OUTSIDE = 1e9  # pixels. An unstable checkpoint gives boxes so large that their area would overflow
+
 
 class Tally:
     """All that is kept of one model's pass over a dataset."""
@@ -41,6 +43,7 @@ class Tally:
         if result.frame is not None:
             raise PictureError(f"{sample.picture} has several frames, and labels can be for only one. Save it alone")
         size, detections = (result.width, result.height), result.as_array()
+        detections[:, :4] = detections[:, :4].clip(-_FAR_OUTSIDE, _FAR_OUTSIDE)
         labels, difficult = sample.in_pixels(sample.labels, size), sample.in_pixels(sample.difficult, size)
         self._most_found = max(self._most_found, int((detections[:, 4] > self._info.options.score_threshold).sum()))
         matches = self.board.add(detections, labels, difficult)
