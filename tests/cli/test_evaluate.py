@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from faster_coco_eval import COCO, COCOeval_faster
-from helpers import PICTURES, SAMPLE, cli
+from helpers import HEADER, PICTURES, SAMPLE, cfg_text, cli, head, write_model
 from PIL import Image
 
 import dark2onnx
@@ -112,7 +112,16 @@ def test_boxes_of_any_size_can_be_scored(tmp_path):
     last_biases[2:4] = 45  # the first anchor's width and height, as exponents
     (tmp_path / "a.weights").write_bytes(WEIGHTS[:20] + values.tobytes())
     accuracy = measure_accuracy(SAMPLE, PICTURES, weights=tmp_path / "a.weights", coco=True)
-    assert accuracy.false_positives and 0 < accuracy.coco.map50 < 1
+    assert accuracy.true_positives == 16 and accuracy.false_positives and accuracy.coco.map > 0.5
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+def test_a_model_that_finds_nothing_scores_zero(capsys, tmp_path):
+    cfg = write_model(tmp_path, cfg_text(head(classes=3)))
+    cfg.with_suffix(".weights").write_bytes(HEADER + np.float32([-50] * 16 + [0] * 48).tobytes())
+    status, out, _ = cli(capsys, "eval", cfg, PICTURES, "--coco", "-o", tmp_path)
+    assert status == 0 and "0.00% at IoU 0.5:0.95" in out and "0 right, 0 wrong, 16 missed" in out
+    assert json.loads((tmp_path / "coco-results.json").read_text()) == []
 
 
 def test_the_checkpoints_of_another_cfg_are_left_out(capsys, training):

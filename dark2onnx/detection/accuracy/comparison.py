@@ -1,5 +1,7 @@
 """Running the models of a comparison over a dataset, as many at a time as memory allows."""
 
+import gc
+import math
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -39,10 +41,10 @@ from dark2onnx.model.readable import readable
 if TYPE_CHECKING:
     from dark2onnx.detection.accuracy.report import Report
 
-# Models share a pass over the pictures until their weights reach this. With larger ones, reading the pictures again
-# is a small part of the time.
-GROUP_BYTES = 512 << 20
-_LEAST_MODEL_BYTES = 16 << 20  # a small model's activations outweigh its weights
+# Models share a pass over the pictures while they fit in this. With larger ones, reading the pictures again is a small
+# part of the time.
+GROUP_BYTES = 1 << 30
+_MOST_IN_GROUP = 32  # each has threads of its own
 _NO_LIMIT = 10**9
 
 
@@ -82,6 +84,8 @@ class Evaluation:
         start = time.perf_counter()
         group: list[_Runner] = []
         for index, candidate in enumerate(self.candidates):
+            if index:
+                gc.collect()  # the compiler's graph is full of cycles, and would keep the last weights in memory
             with _naming(candidate):
                 group += self._open(index)
             sizes = [runner.bytes for runner in group]
@@ -125,7 +129,7 @@ class Evaluation:
             source = Detector(model, **settings)
             provider, notes = source.provider, source.notes
         tally = Tally(dataset, options, info)
-        return [_Runner(index, source, provider, tally, notes, max(_LEAST_MODEL_BYTES, weight_bytes))]
+        return [_Runner(index, source, provider, tally, notes, _memory_when_open(weight_bytes, info))]
 
     def _detector_settings(self, info: ModelInfo) -> dict[str, Any]:
         """The thresholds and limit given to `convert` are for use. Accuracy is measured without them."""
@@ -190,6 +194,11 @@ def _naming(candidate: Candidate) -> Iterator[None]:
         if candidate.name not in str(error):
             error.args = (f"{candidate.name}: {error}",)
         raise
+
+
+def _memory_when_open(weight_bytes: int, info: ModelInfo) -> int:
+    """A rough figure: three copies of the weights, and the activations of a YOLO at the model's size."""
+    return max(GROUP_BYTES // _MOST_IN_GROUP, 3 * weight_bytes + 80 * math.prod(info.input_shape))
 
 
 def _outcomes(group: list[_Runner], pictures: list[Path]) -> Generator[Sequence[Outcome], None, None]:
