@@ -2,19 +2,19 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from dark2onnx.base.errors import FileError, PictureError
-from dark2onnx.base.files import read_lines
+from dark2onnx.base.files import read_lines, reading
 from dark2onnx.base.types import Array
 
 LABEL_SUFFIX = ".txt"
 _LABEL_FOLDERS = "[Ll][Aa][Bb][Ee][Ll][Ss]"
 _PICTURE_FOLDERS = ("images", "jpegimages")
+_SAMPLE_BYTES = 4096
 _EXAMPLE = "as in: 0 0.5 0.5 0.2 0.1 (class, centre, size)"
 
 
@@ -68,24 +68,25 @@ def _label_names(folder: Path) -> dict[str, list[str]]:
 def read_labels(path: Path, classes: int) -> Array:
     """Rows of class, centre x, centre y, width and height, as fractions of the picture."""
     rows = []
-    for number, fields in _fields_by_line(path):
-        try:
-            rows.append(_parse_label(fields, classes))
-        except ValueError as error:
-            raise PictureError(f"{path}, line {number}: {error}") from error
+    for number, line in enumerate(read_lines(path, errors="replace"), 1):
+        if fields := _fields(line):
+            try:
+                rows.append(_parse_label(fields, classes))
+            except ValueError as error:
+                raise PictureError(f"{path}, line {number}: {error}") from error
     return np.array(rows, np.float32).reshape(-1, 5)
 
 
 def holds_labels(path: Path) -> bool | None:
-    """Whether a text file holds boxes, and not class names, a list or prose. None if it is empty."""
-    lines = [fields for _, fields in _fields_by_line(path)]
+    """Whether a text file of any size starts with boxes, and not class names, a list or prose. None if it is empty."""
+    with reading(path) as file:
+        start = file.read(_SAMPLE_BYTES).replace(b"\0", b"").decode("utf-8-sig", "ignore")  # UTF-16 too
+    lines = [fields for fields in map(_fields, start.splitlines()) if fields]
     return any(len(fields) >= 5 and _as_numbers(fields) for fields in lines) if lines else None
 
 
-def _fields_by_line(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(read_lines(path, errors="replace"), 1):
-        if fields := line.partition("#")[0].split():
-            yield number, fields
+def _fields(line: str) -> list[str]:
+    return line.partition("#")[0].split()
 
 
 def _as_numbers(fields: list[str]) -> list[float] | None:

@@ -155,6 +155,16 @@ def test_pictures_are_read_once_and_large_models_take_turns(training, monkeypatc
     assert most_alive[3:] == [1, 1, 1] and in_turns.models == together.models
 
 
+def test_a_cluster_gets_each_checkpoint_as_onnx(training, monkeypatch):
+    def stand_in(model, pictures, address, **settings):
+        assert isinstance(model, bytes)
+        return dark2onnx.Detector(model, **settings).stream(pictures), address
+
+    monkeypatch.setattr(comparison, "stream_on_ray", stand_in)
+    best = compare_models(training[:1], training[1], ray="there").best
+    assert (best.model, best.accuracy.map50, best.accuracy.provider) == ("backup/my net_1000.weights", 1, "there")
+
+
 def test_a_data_file_gives_its_list_and_its_names(capsys, training, sample_file):
     Path("data/valid.txt").write_bytes(b"\xef\xbb\xbfC:\\darknet\\data\\obj\\scene-3.jpg\r\n\r\n")
     found = document(capsys, sample_file, "data/obj.data")

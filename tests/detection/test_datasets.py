@@ -64,12 +64,22 @@ def test_ordinary_folders_are_accepted(tmp_path, files, top):
         (["images/a.jpg", "JPEGImages/a.jpg", "labels/a.txt"], "", "would share"),
         (["images/val/a.jpg", "labels/val/a.txt", "images/test/b.jpg"], "", "no picture in .*test has a label file"),
         (["a.jpg", "a.txt", ("classes.txt", "\n".join(NAMES[::-1]))], "", r"class 0 in the model, but class 2 in"),
+        (["pics/a.jpg", "labels/a.txt"], "", r"neither beside .*a\.jpg nor in a labels folder"),
         (["a.jpg"], "", "no picture has a Darknet label file"),
     ],
 )
 def test_doubtful_folders_are_refused(tmp_path, files, top, message):
     with pytest.raises(Dark2OnnxError, match=message):
         read_folder(write(tmp_path, files) / top, NAMES)
+
+
+def test_other_text_files_may_have_any_size_and_encoding(tmp_path):
+    write(tmp_path, ["a.jpg", "a.txt", ("train.txt", f"{'long/' * 15}a.jpg\n" * 118_000)])
+    (tmp_path / "notes.txt").write_text("notes", encoding="utf-16")
+    assert boxes_per_picture(read_folder(tmp_path, NAMES)) == [1]
+    (tmp_path / "b.txt").write_text(BOX, encoding="utf-16")
+    with pytest.raises(Dark2OnnxError, match=r"b\.txt is a label file"):
+        read_folder(tmp_path, NAMES)
 
 
 def test_two_label_files_may_agree(tmp_path):

@@ -141,7 +141,7 @@ def _checkpoints(place: Path, cfg: Path, cfgs: Sequence[Path], notes: list[str])
         raise FileError(f"{place}: there are no weights files in this folder")
     if len(own) < len(files) and len(cfgs) == 1:
         left_out = sorted(set(files) - set(own))
-        notes.append(f"left out as the checkpoints of another cfg: {len(left_out)} files, from {left_out[0]}")
+        notes.append(f"left out as the checkpoints of another cfg: {len(left_out)}, such as {left_out[0]}")
     return sorted(own, key=lambda file: natural_order(file.name))
 
 

@@ -6,7 +6,7 @@ Each picture gets one truth, and no label file is passed over.
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from dark2onnx.vision.finding import find_pictures, read_list
 from dark2onnx.vision.formats import is_picture
 
 _TOOL_NAMES = "classes.txt"  # labelImg and others write it among the labels
+_ANNOTATION_SUFFIXES = (LABEL_SUFFIX, ".xml", ".json")
 _SAME_BOX = 1e-5  # tools write five or six decimals
 
 
@@ -29,7 +30,7 @@ def read_folder(folder: Path, names: tuple[str, ...]) -> Dataset:
     """The pictures in and below a folder."""
     finder = LabelFinder()
     pictures = list(find_pictures([folder]))
-    files = _label_files(folder, pictures, finder)
+    files = _label_files(pictures, finder)
     _check_all_labels_used(folder, files, finder)
     _check_each_folder_labelled(files)
     _check_tool_names(files, names)
@@ -45,7 +46,7 @@ def read_listed(path: Path, names: tuple[str, ...], data: DataFile | None = None
         if listed.error:
             raise PictureError(listed.error)
         pictures.append(listed.path)
-    files = _label_files(path, pictures, LabelFinder())
+    files = _label_files(pictures, LabelFinder())
     repeats = len(pictures) - len(files)
     notes = [f"{path} repeats a picture on {repeats:,} of its lines. Each picture counts once"] if repeats else []
     if not (data and data.names):
@@ -54,7 +55,7 @@ def read_listed(path: Path, names: tuple[str, ...], data: DataFile | None = None
     return _dataset(path, files, names, difficult, notes)
 
 
-def _label_files(dataset: Path, pictures: Sequence[Path], finder: LabelFinder) -> dict[Path, list[Path]]:
+def _label_files(pictures: Sequence[Path], finder: LabelFinder) -> dict[Path, list[Path]]:
     """The label files of each picture. A picture that comes twice, by whatever path, is kept once."""
     real_folder = cache(real_path)
     distinct: dict[tuple[Path, str], Path] = {}
@@ -85,18 +86,18 @@ def _check_all_labels_used(folder: Path, files: dict[Path, list[Path]], finder: 
                 unused.append(place / name)
     if not unused:
         return
-    first = unused[0]
-    namesake = next((file for file in folder.rglob("*") if file.stem == first.stem and _is_unread(file)), None)
-    cause = f"{namesake} is not in a picture format that can be read" if namesake else "there is no such picture"
-    others = f" {len(unused) - 1:,} more label files have no picture." if unused[1:] else ""
-    raise PictureError(
-        f"{from_here(first)} is a label file, but {cause}.{others} "
-        "Add the picture or remove its labels; or, to score only some pictures, give a file that lists them"
-    )
+    others = f" {len(unused) - 1:,} more label files would go unused." if unused[1:] else ""
+    raise PictureError(f"{from_here(unused[0])} is a label file, but {_why_unused(unused[0], folder)}.{others}")
 
 
-def _is_unread(file: Path) -> bool:
-    return file.is_file() and file.suffix.lower() not in (LABEL_SUFFIX, ".xml", ".json") and not is_picture(file)
+def _why_unused(label_file: Path, folder: Path) -> str:
+    namesakes = (file for file in folder.rglob("*") if file.stem == label_file.stem and file.is_file())
+    namesake = next((file for file in namesakes if file.suffix.lower() not in _ANNOTATION_SUFFIXES), None)
+    if namesake is None:
+        return "there is no such picture. Add it or remove the labels; or give a file that lists the pictures to score"
+    if not is_picture(namesake):
+        return f"{namesake} is not in a picture format that can be read. Save it as JPEG or PNG"
+    return f"it is neither beside {namesake} nor in a labels folder that mirrors an images folder. Move or remove it"
 
 
 def _text_files(tops: Sequence[Path]) -> Iterator[tuple[Path, str]]:
@@ -142,12 +143,12 @@ def _read_difficult(path: Path, pictures: Sequence[Path], classes: int) -> dict[
         )
     finder, boxes = LabelFinder(), {}
     for picture, line in zip(pictures, lines, strict=True):
-        stand_in = Path(line)
-        beside = find_written_path(str(stand_in.with_name(stand_in.stem + LABEL_SUFFIX)), path)
-        files = finder.files_of(picture.with_name(stand_in.name)) or ([beside] if beside else [])
-        if not files:
-            raise PictureError(f"{path}: there is no label file for {line[:200]}")
-        boxes[picture] = _true_boxes(stand_in, files, classes)
+        name = PurePosixPath(line).name
+        beside = find_written_path(line.removesuffix(PurePosixPath(line).suffix) + LABEL_SUFFIX, path)
+        files = [beside] if beside else finder.files_of(picture.parent / name)
+        if not files or files == finder.files_of(picture):
+            raise PictureError(f"{path}: {line[:200]} has no label file of its own")
+        boxes[picture] = _true_boxes(Path(line), files, classes)
     return boxes
 
 
@@ -158,7 +159,7 @@ def _dataset(
     if len(unlabelled) == len(files):
         raise PictureError(f"{path}: no picture has a Darknet label file beside it, or in a labels folder")
     if unlabelled:
-        notes = [*notes, f"pictures with no label file count as empty: {len(unlabelled):,}, from {unlabelled[0]}"]
+        notes = [*notes, f"pictures with no label file count as empty: {len(unlabelled):,}, such as {unlabelled[0]}"]
     samples = [
         Sample(picture, image_id, _true_boxes(picture, found, len(names)), difficult.get(picture, NO_BOXES), NO_BOXES)
         for (picture, found), image_id in zip(files.items(), _image_ids(list(files)), strict=True)
