@@ -22,6 +22,8 @@ from .conversion.converter import build as build
 from .conversion.converter import convert as convert
 from .detection.detector import Detector as Detector
 from .detection.evaluation import Accuracy as Accuracy
+from .detection.evaluation import Comparison as Comparison
+from .detection.evaluation import compare_models as compare_models
 from .detection.evaluation import measure_accuracy as measure_accuracy
 from .detection.results import Detection as Detection
 from .detection.results import Result as Result

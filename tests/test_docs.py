@@ -21,5 +21,17 @@ def test_the_commands_and_python_in_the_docs_run(capsys, tmp_path, monkeypatch, 
                 assert cli(capsys, *shlex.split(line, comments=True)[1:])[0] == 0, line
         if language == "python" and block.startswith("import dark2onnx"):
             exec(block, {})
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", name).lower().replace(" ", "-") for name in headings], anchor
+
+
+def test_the_development_page_places_every_module():
+    page = (ROOT / "docs" / "development.md").read_text(encoding="utf-8")
+    for path in (ROOT / "dark2onnx").glob("*/**/*.py"):
+        folder = path.parent.relative_to(ROOT / "dark2onnx").as_posix()
+        row = next((line for line in page.splitlines() if f"| `{folder}/` |" in line), "")
+        assert row and (path.stem == "__init__" or re.search(rf"\b{path.stem}\b", row)), path
