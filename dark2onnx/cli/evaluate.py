@@ -81,13 +81,13 @@ def _document(comparison: Comparison) -> dict[str, Any]:
     measured = [item for item in entries if "error" not in item]
     document = measured[0] | {
         "notes": [*comparison.notes, *measured[0]["notes"]],
-        "models": entries,
         "best": comparison.best.model,
         "convert": entry(comparison.best)["convert"],
-        "seconds": comparison.seconds,
         "files": comparison.files,
         "worst": [asdict(picture) for picture in comparison.worst],
     }
+    if len(entries) > 1:
+        document["models"] = entries
     if len(entries) == len(measured) == 2:
         document |= {"other": measured[1], "difference": measured[1]["map50"] - measured[0]["map50"]}
     return document

@@ -7,6 +7,7 @@ import sys
 import weakref
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 from faster_coco_eval import COCO, COCOeval_faster
@@ -265,7 +266,8 @@ def test_the_report_and_its_replacement(capsys, training):
     assert max(len(line) for line in out.splitlines() if not line.startswith(("Wrote", "Next"))) <= 80
     assert "--overwrite" in cli(capsys, "eval", *training, "-o", "report")[2]
     Path("report/mine.txt").touch()
-    document(capsys, SAMPLE, "data/obj", "-o", "report", "--overwrite")
+    font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSerif.ttf")
+    document(capsys, SAMPLE, "data/obj", "-o", "report", "--overwrite", "--font", font)
     assert {path.name for path in Path("report").iterdir()} == {*charts, "mine.txt"}
 
 
@@ -278,6 +280,7 @@ def test_the_report_and_its_replacement(capsys, training):
         (["--pictures", PICTURES], "--pictures is for COCO"),
         (["--overwrite"], "--overwrite is for the files of --output"),
         (["-o", PICTURES / "report"], "is inside"),
+        (["-o", "report", "--font", SAMPLE], "not a TrueType"),
         (["--iou", "50"], "--iou must be between 0 and 1"),
         (["--points", "1"], "--points must be 0"),
         (["--score-threshold", "0.001"], "at least 0.005"),
