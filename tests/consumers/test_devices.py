@@ -62,11 +62,9 @@ def matched(subject, output0, least_score):
 def test_rknn_in_float16_finds_the_same_objects(options, subject, tmp_path):
     output0 = in_simulator(subject, "float16", tmp_path, **options)
     overlaps, errors = matched(subject, output0, 0)
-    print(len(overlaps) / 2, overlaps.min(), errors.max())
     assert overlaps.min() > 0.95 and errors.max() < 0.02
 
 
 def test_rknn_in_int8_finds_the_clear_objects(subject, tmp_path):
     overlaps, errors = matched(subject, in_simulator(subject, "int8", tmp_path, layout="raw"), 0.5)
-    print(len(overlaps) / 2, overlaps.round(2), errors.round(2))
-    assert overlaps.min() > 0.5 and errors.mean() < 0.1
+    assert overlaps.min() > 0.7 and errors.mean() < 0.1

@@ -8,21 +8,23 @@ from runtimes import run_model
 import dark2onnx
 
 OLD_OPENCV = ["opencv-4.5.5", "opencv-4.6", "opencv-4.8"]
+ALL = [*OLD_OPENCV, "ncnn", "litert"]
 REGION = conv(14, 1, "linear") + "[region] num=2 anchors=1,2,2,1 classes=2 coords=4 "
 # Each with the consumers that can load it at all.
 NETWORKS = {
     "reorg": (
         "[reorg] stride=2" + conv(16) + "[reorg3d] stride=2 reverse=1" + REGION + "softmax=1",
-        [*OLD_OPENCV, "ncnn"],
+        ALL,
     ),
     "pools": (
-        "[maxpool] size=4 stride=1 [maxpool] size=4 stride=4 [maxpool] size=2 stride=2 [maxpool] size=2 stride=1",
-        [*OLD_OPENCV, "ncnn"],
+        "[maxpool] size=4 stride=1 [maxpool] size=4 stride=4 [maxpool] size=2 stride=2 [maxpool] size=2 stride=1"
+        + head(),
+        ALL,
     ),
-    "padded shortcut": (conv(20) + "[shortcut] from=-2", [*OLD_OPENCV, "ncnn"]),
+    "padded shortcut": (conv(20) + "[shortcut] from=-2" + head(), ALL),
     "yolov1": (
         "[connected] output=48 activation=linear [detection] classes=2 side=2 num=2 coords=4",
-        [*OLD_OPENCV, "ncnn"],
+        ALL,
     ),
     "comparisons": (conv(32, 1, "linear") + conv(8, 1, more="xnor=1 batch_normalize=1") + REGION, OLD_OPENCV),
     "gaussian": (conv(22, 1, "linear") + "[Gaussian_yolo] num=2 anchors=3,4,8,6 classes=2", OLD_OPENCV),

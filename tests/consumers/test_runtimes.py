@@ -21,8 +21,8 @@ RUNS = {
     "openvino": VARIANTS,
     "onnxruntime-1.22": [*VARIANTS, "opset-20"],
     "onnxruntime-1.0": IN_OPSET_11,
-    "ncnn": ["default", "opset-11"],
-    "litert": ["default"],
+    "ncnn": ["default", *OPSETS],
+    "litert": ["default", "opset-20"],
 }
 FAILS = {"opencv-4.6": ["tune-cpu", "batch-dynamic", *NMS], "opencv-4": NMS}
 
