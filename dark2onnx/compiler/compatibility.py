@@ -20,6 +20,7 @@ _MOST_SLICES = 16  # in place of one Gather
 
 
 def make_compatible(graph: gs.Graph, options: Options) -> None:
+    """How far this goes depends on the layout, the tuning and the precision."""
     for_opencv = LAYOUTS["candidates", options.layout].for_opencv
     rules: dict[str, Rule]
     if options.for_gpu and not for_opencv:  # each added node would be one more kernel launch

@@ -1,4 +1,4 @@
-"""Frigate is not packaged, but its YAML parser is. tests/test_bundle.py holds the rest of its contract."""
+"""Frigate is not packaged, but its YAML parser is. tests/targets holds the rest of its contract."""
 
 import json
 from dataclasses import replace
