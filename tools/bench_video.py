@@ -7,7 +7,6 @@ The video is a picture that pans, in H.264. Rates are by the clock, so the machi
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -60,14 +59,18 @@ def compare_rates(model: Path, video: Path, frames: int, threads: int | None, ro
     times = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():
-            clock, cpu = time.perf_counter(), time.process_time()
+            before = read_clocks()
             assert sum(1 for _ in job()) == frames
-            times[name].append((time.perf_counter() - clock, time.process_time() - cpu))
-    clock, cpu = ({name: statistics.median(pair[i] for pair in pairs) for name, pairs in times.items()} for i in (0, 1))
-    for name in jobs:
-        print(f"{name:15} {frames / clock[name]:7.1f} frames a second {cpu[name] / frames * 1000:6.2f} ms of CPU each")
-    print(f"rate over the slower alone: {max(clock['bare decoding'], clock['bare inference']) / clock['both']:.2f}")
-    print(f"CPU time over that of the two alone: {cpu['both'] / (cpu['bare decoding'] + cpu['bare inference']):.2f}")
+            times[name].append((read_clocks() - before) / frames)
+    decoding, inference, both = medians = [np.median(rows, axis=0) for rows in times.values()]
+    for name, (clock, cpu, own) in zip(jobs, medians, strict=True):
+        print(f"{name:15} {1 / clock:7.1f} a second; CPU {cpu * 1000:5.2f} ms each, {own * 1000:5.2f} on this thread")
+    print(f"rate over the slower alone: {max(decoding[0], inference[0]) / both[0]:.2f}")
+    print(f"CPU time over that of the two alone: {both[1] / (decoding[1] + inference[1]):.2f}")
+
+
+def read_clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time(), time.thread_time()])
 
 
 def follow_memory(model: Path, video: Path, frames: int, flags: list[str]) -> None:
