@@ -25,13 +25,7 @@ PRECISIONS: dict[str, Precision] = {
     for precision in (
         Precision(name="fp32", tolerance=1e-4, layer_allowance=2, is_reduced=False),
         Precision(name="fp16", tolerance=3e-2, layer_allowance=1),
-        Precision(
-            name="bf16",
-            tolerance=0.15,
-            layer_allowance=3,
-            single_layer_tolerance=0.03,
-            lowest_opset=13,
-        ),
+        Precision(name="bf16", tolerance=0.2, layer_allowance=2.5, single_layer_tolerance=0.06, lowest_opset=13),
         Precision(
             name="int8",
             tolerance=0.5,

@@ -147,3 +147,17 @@ def test_all_candidates_of_a_search_share_one_calibration(tmp_path, monkeypatch)
 def test_options_that_do_not_go_together_are_refused(sample, options, cause):
     with pytest.raises(OptionError, match=cause):
         build(sample, **options)
+
+
+@pytest.mark.parametrize("log_size", [-30, 30])
+def test_boxes_are_compared_as_detect_gives_them(tmp_path, log_size):
+    """The rounding changes these sizes, but they stay under a pixel or beyond the picture."""
+
+    def edit(values):
+        bias, kernel = values[-70:-56].reshape(2, 7), values[-56:].reshape(2, 7, 4)
+        bias[:, 2:4], bias[:, 4:] = log_size, 9
+        kernel[:, :2], kernel[:, 2:4], kernel[:, 4:] = 0, kernel[:, 2:4] * 10, 0
+
+    network = with_values(tmp_path, conv(4, 3, "linear") + head(), edit)
+    conversion = build(network, precision="bf16", max_loss=0)
+    assert conversion.findings["float32"] == "only the decoding" and "detections" in conversion.findings["checked"]

@@ -45,11 +45,18 @@ def _boxes_in(network: Network, result: Array, images: Array) -> _Boxes:
         corners, scores = boxes.to_corners(result[:4].T), result[4:]
     can_match = scores.max(axis=0) > SCORE_THRESHOLD - _SCORE_GAP
     corners, scores = corners[can_match], scores[:, can_match]
+    frame = (images.shape[3], images.shape[2])
     if network.output_kind == "detections":
         found = result[result[:, 4] > SCORE_THRESHOLD][:_DETECTIONS_PER_PICTURE]
     else:
-        found = _suppress(corners, scores, network.nms, (images.shape[3], images.shape[2]))
-    return _Boxes(found, corners, scores.astype(np.float16, order="C"))
+        found = _suppress(corners, scores, network.nms, frame)
+    detections = np.column_stack([_as_seen(found[:, :4], frame), found[:, 4:]])
+    return _Boxes(detections, _as_seen(corners, frame), scores.astype(np.float16, order="C"))
+
+
+def _as_seen(corners: Array, frame: Size) -> Array:
+    """Cut to the picture, as `detect` gives them, and at least a pixel wide, so that a box always matches itself."""
+    return np.asarray(corners.clip(0, np.tile(frame, 2)) + np.array([-0.5, -0.5, 0.5, 0.5]), np.float32)
 
 
 def _suppress(corners: Array, scores: Array, rule: NmsRule, frame: Size) -> Array:
