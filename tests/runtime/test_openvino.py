@@ -63,6 +63,12 @@ def test_any_memory_order_gives_the_same_and_results_are_the_callers(tmp_path):
         assert_close(result, run(model, original)["output0"])
 
 
+def test_recurrent_state_goes_in_and_out(tmp_path):
+    network = network_of(tmp_path, "[crnn] output=3 hidden=2 size=1 activation=leaky")
+    assert network.states
+    assert dark2onnx.verify(dark2onnx.convert(network), network, provider="openvino", threads=1).passed
+
+
 def test_an_input_of_the_wrong_shape_is_refused(sample_file):
     with pytest.raises(dark2onnx.Dark2OnnxError, match="openvino"):
         Session(sample_file, "openvino").run({"images": noise(1, 3, 7, 9)})

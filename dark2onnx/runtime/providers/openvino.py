@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -89,11 +89,12 @@ class _CompiledModel:
         if channels_last:
             model = _with_channels_last_input(model, inputs[0].name)
         self._compiled = core.compile_model(model, "CPU", _settings(request))
-        # Both are in the file's order. Their names may be lost where a node next to them is optimised away.
-        self._inputs, self._outputs = self._compiled.inputs, self._compiled.outputs
+        # Ports are in the file's order. Their names may be lost where a node next to them is optimised away.
+        self._input_types = [port.get_element_type() for port in self._compiled.inputs]
+        self._output_count = len(self._compiled.outputs)
         self._fixed_outputs = {
-            index: (tuple(port.get_shape()), port.get_element_type().to_dtype())
-            for index, port in enumerate(self._outputs)
+            index: (tuple(port.get_shape()), port.get_element_type().to_dtype(), port.get_element_type())
+            for index, port in enumerate(self._compiled.outputs)
             if port.get_partial_shape().is_static
         }
         self._idle: SimpleQueue[Any] = SimpleQueue()  # an infer request serves one thread at a time
@@ -104,17 +105,16 @@ class _CompiledModel:
             inference = self._idle.get_nowait()
         except Empty:
             inference = self._compiled.create_infer_request()
-        # OpenVINO shares only memory that it could write to.
-        arrays = [np.require(array, requirements=["C", "W"]) for array in inputs]
-        for port, array in zip(self._inputs, arrays, strict=True):
-            inference.set_tensor(port, openvino().Tensor(array, shared_memory=True))
-        written = {index: np.empty(*spec) for index, spec in self._fixed_outputs.items()}
-        for index, array in written.items():
-            inference.set_tensor(self._outputs[index], openvino().Tensor(array, shared_memory=True))
-        inference.infer(share_outputs=True)
+        arrays = [np.asarray(array, order="C") for array in inputs]
+        tensors = [_tensor_over(array, kind) for array, kind in zip(arrays, self._input_types, strict=True)]
+        written = {}
+        for index, (shape, dtype, kind) in self._fixed_outputs.items():
+            written[index] = np.empty(shape, dtype)
+            inference.set_output_tensor(index, _tensor_over(written[index], kind))
+        inference.infer(tensors[0] if len(tensors) == 1 else tensors, share_inputs=True, share_outputs=True)
         results = [
-            written[index] if index in written else inference.get_tensor(port).data.copy()
-            for index, port in enumerate(self._outputs)
+            written[index] if index in written else inference.get_output_tensor(index).data.copy()
+            for index in range(self._output_count)
         ]
         if profile:
             profile.add(inference)
@@ -176,6 +176,16 @@ def _settings(request: Request) -> dict[str, object]:
     if request.threads:
         settings["INFERENCE_NUM_THREADS"] = request.threads
     return settings
+
+
+def _tensor_over(array: Array, element_type: Any) -> Any:
+    """A view of an array's memory. OpenVINO's other ways to make one cost a small model several percent."""
+    return openvino().Tensor(array, _shape(array.shape), element_type)
+
+
+@lru_cache(64)
+def _shape(lengths: tuple[int, ...]) -> Any:
+    return openvino().Shape(lengths)
 
 
 def _partial_shape(shape: Sequence[int | str]) -> Any:
