@@ -25,7 +25,7 @@ _WHOLE_MODEL_REWRITES: list[tuple[str, Any]] = [
 ]
 # The least share of a model's time that all the rewrites leave, and that Winograd alone does. A provider that would
 # lose even then is not searched further.
-_LEAST_AFTER_REWRITES, _LEAST_AFTER_WINOGRAD = 0.2, 0.5
+_LEAST_AFTER_REWRITES, _LEAST_AFTER_WINOGRAD = 0.2, 0.4
 _PRICE_OF_DOUBLING = 0.01  # the share of the time that must be saved for each doubling of the weights
 _ACCURATE_TILE: Tile = 4  # larger ones round three times as much
 
