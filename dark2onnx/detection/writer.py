@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from dark2onnx.base.errors import FileError, OptionError
+from dark2onnx.base.errors import OptionError
 from dark2onnx.base.files import real_path, writing
 from dark2onnx.base.types import Array
 from dark2onnx.detection.destinations import Destinations, SharedOutputError, numbered
@@ -50,7 +50,7 @@ class ResultWriter:
         self._labels_is_file = labels is not None and _names_label_file(labels, sources)
         files = [Path(str(source)) for source in sources if is_video_file(source) or not is_video(source)]
         self.destinations = Destinations(files, overwrite)
-        self._truths = LabelFinder()
+        self._truths, self._has_second_truth = LabelFinder(), False
         self._streams = 0
         self._drawn_classes = set[int]()
         self.seconds = 0.0
@@ -119,23 +119,24 @@ class ResultWriter:
         started = time.perf_counter()
         named = numbered(self._labels / relative.with_suffix(LABEL_SUFFIX), result.frame)
         target = self._labels if self._labels_is_file else named
-        if result.file:
-            self._refuse_second_truth(result.file.path, target)
         if self.destinations.claim(target, source, series=result.file is None):
             with writing(target) as file:
                 file.write(result.as_darknet_labels().encode())
+            if result.file and not self._has_second_truth:
+                self._note_second_truth(result.file.path, target)
         self.seconds += time.perf_counter() - started
 
-    def _refuse_second_truth(self, picture: Path, target: Path) -> None:
-        """A trainer would take the predictions for the picture's labels, and pass over the real ones."""
-        others = [file for file in self._truths.files_of(picture) if real_path(file) != real_path(target)]
-        if others and target.stem == picture.stem:
-            target.parent.mkdir(parents=True, exist_ok=True)  # the finder knows only of folders that exist
-            if real_path(target.parent) in map(real_path, LabelFinder().folders_of(picture.parent)):
-                raise FileError(
-                    f"{target} would be a second label file for {picture}, which has {others[0]}. "
-                    "Write to another folder"
-                )
+    def _note_second_truth(self, picture: Path, written: Path) -> None:
+        others = [file for file in self._truths.files_of(picture) if real_path(file) != real_path(written)]
+        if not others or written.stem != picture.stem:
+            return
+        # A new finder, since the folder may have been made just now.
+        if real_path(written.parent) in map(real_path, LabelFinder().folders_of(picture.parent)):
+            self._has_second_truth = True
+            self.notes.append(
+                f"{picture} now has two label files, {written} and {others[0]}. "
+                "eval will refuse them, and a trainer may take the predictions for the truth"
+            )
 
     def _pixels_to_draw(self, result: Result) -> Array:
         """Taken now, as the Detector keeps only its latest picture."""

@@ -119,11 +119,13 @@ def test_an_output_folder_inside_the_input_is_not_searched(detect):
 
 
 @pytest.mark.parametrize(("truth", "predictions"), [("labels", "images"), ("images", "labels")])
-def test_predictions_never_shadow_the_labels(detect, truth, predictions):
-    put("set/images/a.jpg")
+def test_predictions_are_never_scored_against_themselves(detect, capsys, sample_file, truth, predictions):
+    put("set/images/a.jpg", "set/images/b.jpg")
     Path("set", truth).mkdir(exist_ok=True)
-    shutil.copy(PICTURES / "scene-1.txt", f"set/{truth}/a.txt")
-    status, _, err = detect("set/images", "--labels", f"set/{predictions}", "--overwrite")
-    assert status == 2 and "labels/a.txt" in err and "images/a.txt" in err
-    assert not Path("set", predictions, "a.txt").exists()
-    assert detect("set/images", "--labels", "set/predictions")[0] == 0
+    for name in "ab":
+        shutil.copy(PICTURES / "scene-3.txt", f"set/{truth}/{name}.txt")
+    assert detect("set/images", "--labels", "set/predictions")[::2] == (0, "")
+    status, _, note = detect("set/images", "--labels", f"set/{predictions}")
+    assert status == 0 and note.count("note:") == 1
+    status, _, refusal = cli(capsys, "eval", sample_file, "set")
+    assert status == 2 and all("labels/a.txt" in text and "images/a.txt" in text for text in (note, refusal))
