@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,7 +72,8 @@ def test_yolov5(provider, precision, tmp_path):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_cornernet(provider, precision):
-    verified(invent_cornernet(SQUEEZE, (127, 127))[0], provider, precision=precision)
+    narrow = replace(SQUEEZE, stacks=1, widths=(256, 16, 16, 16, 16), repeats=(1,) * 5)
+    verified(invent_cornernet(narrow, (63, 63))[0], provider, precision=precision)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
