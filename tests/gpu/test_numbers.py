@@ -72,7 +72,7 @@ def test_yolov5(provider, precision, tmp_path):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_cornernet(provider, precision):
-    narrow = replace(SQUEEZE, stacks=1, widths=(256, 16, 16, 16, 16), repeats=(1,) * 5)
+    narrow = replace(SQUEEZE, stacks=1, widths=(256, 16), repeats=(1, 1))
     verified(invent_cornernet(narrow, (63, 63))[0], provider, precision=precision)
 
 

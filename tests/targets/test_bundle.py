@@ -373,7 +373,7 @@ def test_networks_that_no_option_suits(target, kind, words, tmp_path):
 
 
 def test_cornernet_is_refused(tmp_path):
-    network = invent_cornernet(replace(SQUEEZE, stacks=1, widths=(256, 16, 16, 16, 16)), (63, 63))[0]
+    network = invent_cornernet(replace(SQUEEZE, stacks=1, widths=(256, 16), repeats=(1, 1)), (63, 63))[0]
     model = dark2onnx.convert(replace(network, resize=replace(network.resize, views="saccade")), tune="none")
     for target, words in (("frigate", "ranked detections"), ("deepstream", "crops")):
         with pytest.raises(ModelError, match=words):

@@ -3,7 +3,6 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
@@ -177,8 +176,7 @@ class NvidiaRunner(Runner):
         """Sessions share a profile for as long as it serves, and with it a cached engine."""
         request = self._request
         profile = self._profile or ShapeProfile.around(request.inputs, request.info, shapes)
-        self._profile = profile.widened(shapes, request.info)
-        return Plan(self._profile, shapes if fixed else None, cuda_graph=False)
+        return Plan(profile.widened(shapes, request.info), shapes if fixed else None, cuda_graph=False)
 
     def _fastest(self, plan: Plan, shapes: Shapes) -> _Opened:
         zeros = self._request.zeros(shapes)
@@ -193,17 +191,17 @@ class NvidiaRunner(Runner):
             with CAPTURE_LOCK.shared():
                 best = min(best, opened, key=lambda item: min(_seconds(item.bound) for _ in range(_TIMED_RUNS)))
                 del opened
+        self._profile = plan.profile  # only now, so that one input that is too large does not spoil later ones
         return best
 
     def _open(self, setup: Setup, plan: Plan, feeds: Mapping[str, Array]) -> _Opened:
-        first_run: Callable[[], AbstractContextManager[None]]
         first_run = CAPTURE_LOCK.exclusive if plan.cuda_graph else CAPTURE_LOCK.shared
         try:
             with CAPTURE_LOCK.shared():
                 bound = BoundSession(setup.open(), self._request.device, keeps_outputs=plan.cuda_graph)
                 bound.upload(feeds)
             with first_run():
-                for _ in range(3 if plan.cuda_graph else 1):  # TensorRT for RTX captures after two plain runs
+                for _ in range(3 if plan.cuda_graph else 1):  # a provider may capture only after plain runs
                     bound.execute()
         except Exception as error:  # the engines' exceptions have no common base
             raise ProviderError(summary_of(error)) from error

@@ -11,7 +11,6 @@ from dark2onnx.base.values import check_choice
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.runtime.interface import Provider
-from dark2onnx.runtime.ort import onnxruntime as onnxruntime
 
 # Best first. The others run only when the user or the model names them: TensorRT takes minutes to build an engine.
 _DEFAULTS: tuple[ProviderName, ...] = ("cuda", "webgpu", "cpu")
