@@ -57,7 +57,7 @@ def test_a_darknet_detector_verifies_and_finds_what_the_cpu_finds(provider, prec
     options = dict(options)
     network = dark2onnx.load(SAMPLE, size=options.pop("size", None), resize=options.pop("resize", None))
     model = verified(network, provider, precision=precision, **options)
-    pixels, score = (0.05, 2e-3) if precision == "fp32" else (1, 0.03)
+    pixels, score = (0.05, 2e-3) if precision == "fp32" else (3, 0.03)  # 3 is one pixel of the input
     for got, want in zip(rows(model, provider), rows(dark2onnx.convert(network), "cpu"), strict=True):
         assert got.shape == want.shape and len(want)
         assert np.abs(got - want)[:, :5].max() < pixels and np.abs(got - want)[:, 5].max() < score

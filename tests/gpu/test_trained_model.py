@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, cli
 
+from dark2onnx.oracle.boxes import iou
 from dark2onnx.runtime.providers import provider_named
 
 REFERENCE = ROOT.parent / "shared" / "reference"
@@ -14,9 +15,9 @@ SOURCE = REFERENCE / "trained" / "yolo-fastest-1.1"
 pytestmark = pytest.mark.skipif(not SOURCE.is_dir(), reason="needs the trained reference models")
 
 
-@pytest.mark.parametrize(("precision", "pixels", "score"), [("fp32", 1.5, 0.02), ("fp16", 3, 0.04)])
-def test_yolo_fastest_finds_darknet_s_detections(provider, precision, pixels, score, tmp_path, capsys):
-    """Most of float32's margin is for Darknet's JPEG decoder, whose pixels differ slightly from ours."""
+@pytest.mark.parametrize(("precision", "overlap", "score"), [("fp32", 0.97, 0.01), ("fp16", 0.85, 0.02)])
+def test_yolo_fastest_finds_darknet_s_detections(provider, precision, overlap, score, tmp_path, capsys):
+    """Darknet's JPEG decoder differs slightly from ours. In float16, NMS may keep a neighbour of near-equal score."""
     darknet = json.loads((SOURCE / "detections.json").read_text())
     model, cfg, on_gpu = tmp_path / "m.onnx", SOURCE / "model.cfg", ["--provider", provider, "--json"]
     tuned = ["--tune", provider_named(provider).tune, "--precision", precision]
@@ -31,9 +32,11 @@ def test_yolo_fastest_finds_darknet_s_detections(provider, precision, pixels, sc
         unmatched = list(got["detections"])
         for wanted in want["detections"]:
             centre, half = np.array(wanted["box"][:2]), np.array(wanted["box"][2:]) / 2
-            box = np.clip([centre - half, centre + half], 0, [want["width"], want["height"]]).ravel()
-            match = min(unmatched, key=lambda item, box=box: np.abs(item["box"] - box).max())
+            overlaps = iou(
+                np.concatenate([centre - half, centre + half]), np.array([item["box"] for item in unmatched])
+            )
+            match = unmatched[overlaps.argmax()]
             assert match["class_id"] == wanted["class_id"]
-            assert np.abs(match["box"] - box).max() < pixels and abs(match["score"] - wanted["score"]) < score
+            assert overlaps.max() > overlap and abs(match["score"] - wanted["score"]) < score
             unmatched.remove(match)
         assert not unmatched
