@@ -90,6 +90,11 @@ def test_the_network_runs_on_the_device_in_the_precision_of_the_file(provider, p
     assert np.mean(got[:, :4] == got[:, :4].astype(np.float16)) < 0.1
 
 
+def test_nms_stays_on_the_device(provider, sample):
+    model = dark2onnx.convert(sample, tune=provider_named(provider).tune, input="uint8", layout="nms")
+    assert Session(model, provider).cpu_nodes() == []
+
+
 def test_threads_get_their_own_results(provider, sample_file):
     sessions, images = [Session(sample_file, provider, exact=True) for _ in range(2)], noise(12, 1, 3, 160, 192)
     with ThreadPoolExecutor(4) as pool:

@@ -59,7 +59,11 @@ class WebGpu(Provider):
         return _adapters()[device].is_software
 
     def open(self, request: Request) -> Runner:
-        options = {"adapterIndex": str(request.device), "powerPreference": "high-performance"}
+        options = {
+            "adapterIndex": str(request.device),
+            "powerPreference": "high-performance",
+            "enableInt64": "1",  # or each node that handles indices costs a trip to the CPU
+        }
         with _DEVICE_LOCK:
             session = _Session(request, plugin=(_plugin_devices()[0], options))
             # Shaders are compiled, and can fail, only at the first run.
