@@ -111,7 +111,7 @@ def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
     prepared = [_feeds(path, options.batch, size) for path in paths]
     open_model: Callable[..., Session] = partial(Session, **options.keywords(RunOptions))
     sessions = [open_model(path, dims=dims) for path, (_, dims) in zip(paths, prepared, strict=True)]
-    feeds = [_as_preferred(feed, session) for session, (feed, _) in zip(sessions, prepared, strict=True)]
+    feeds = [session.as_preferred(feed) for session, (feed, _) in zip(sessions, prepared, strict=True)]
     runs = list(zip(sessions, feeds, strict=True))
     host = interleave([partial(session.run, feed) for session, feed in runs], options.rounds)
     on_device = [[session.seconds_on_device(feed) for session, feed in runs] for _ in range(options.rounds)]
@@ -139,20 +139,6 @@ def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
             timing = replace(timing, by_layer=by_layer, by_operator=by_operator)
         timings.append(timing)
     return timings
-
-
-def _as_preferred(feed: dict[str, Array], session: Session) -> dict[str, Array]:
-    """Pictures in the memory order that `Detector` would give this session."""
-    if not session.channels_last:
-        return feed
-    return {
-        name: np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2) if _is_planar(x) else x
-        for name, x in feed.items()
-    }
-
-
-def _is_planar(x: Array) -> bool:
-    return x.ndim == 4 and x.shape[1] <= 4 and x.dtype.kind == "f"
 
 
 def _feeds(path: Path, batch: int | None, size: Size | None) -> tuple[dict[str, Array], dict[str, int]]:

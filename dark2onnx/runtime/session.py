@@ -106,6 +106,14 @@ class Session:
         with self._running():
             return dict(zip(self.output_names, self._runner.run(self._arrays(feeds)), strict=True))
 
+    def as_preferred(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """The same values, with pictures in the memory order that `Detector` would give them. For fair timing."""
+        preferred = dict(feeds)
+        for name, x in feeds.items():
+            if self.channels_last and x.ndim == 4 and x.shape[1] <= 4 and x.dtype.kind == "f":
+                preferred[name] = np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+        return preferred
+
     def seconds_on_device(self, feeds: Mapping[str, Array]) -> float | None:
         """The time of one run without the copies to and from the GPU, or None where that cannot be measured."""
         with self._running():

@@ -55,7 +55,9 @@ def plan(job: Job, options: BundleOptions) -> Plan:
     classes = {"pre-cluster-threshold": score, "nms-iou-threshold": iou, "topk": info.detection_limit or NMS_ROWS}
     files = {"model.onnx": _with_one_output(job).SerializeToString(), "labels.txt": text_file(labels)}
     for name, engine in _engine_settings(job, batch).items():
-        files[name] = text_file([*_group("property", properties | engine), "", *_group("class-attrs-all", classes)])
+        files[name] = text_file(
+            [*_group("property", {**properties, **engine}), "", *_group("class-attrs-all", classes)]
+        )
 
     steps = [] if options.parser_library else [f"copy DeepStream-Yolo's {_PARSER} into the folder"]
     if info.options.numbers.is_reduced:
@@ -67,11 +69,11 @@ def plan(job: Job, options: BundleOptions) -> Plan:
     return Plan(files, "model.onnx", list(_notes(job)), ", ".join(steps), overriding="model*_b*_gpu*.engine")
 
 
-def _engine_settings(job: Job, batch: int) -> dict[str, dict[str, object]]:
+def _engine_settings(job: Job, batch: int) -> Mapping[str, Mapping[str, object]]:
     """How nvinfer gets its engine, for each config file."""
     numbers = job.info.options.numbers
     if not numbers.is_reduced:
-        settings: dict[str, object] = {
+        settings = {
             "network-mode": _NO_PRECISION_FLAG,
             "engine-create-func-name": "NvDsInferYoloCudaEngineGet",
             # The name under which nvinfer saves, in its working folder, an engine made by that function.
