@@ -124,7 +124,7 @@ def test_predictions_are_never_scored_against_themselves(detect, capsys, sample_
     Path("set", truth).mkdir(exist_ok=True)
     for name in "ab":
         shutil.copy(PICTURES / "scene-3.txt", f"set/{truth}/{name}.txt")
-    assert detect("set/images", "--labels", "set/predictions")[::2] == (0, "")
+    assert detect("set/images", "--labels", "predictions")[::2] == (0, "")
     status, _, note = detect("set/images", "--labels", f"set/{predictions}")
     assert status == 0 and note.count("note:") == 1
     status, _, refusal = cli(capsys, "eval", sample_file, "set")
