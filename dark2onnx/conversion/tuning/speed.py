@@ -1,6 +1,7 @@
 """Whether a reduced precision that the user named pays off on this machine."""
 
 from dataclasses import replace
+from functools import partial
 
 from dark2onnx.conversion.assembly import Assembler, Conversion
 from dark2onnx.conversion.tuning.stopwatch import Runnable, Stopwatch, typical_feed
@@ -17,9 +18,9 @@ def with_speed_finding(
 ) -> Conversion:
     if missing := missing_for(provider):
         return replace(reduced, notes=[*reduced.notes, f"the speed was not measured. Missing: {'; '.join(missing)}"])
-    exact = assembler.assemble(replace(options, precision="fp32"), reduced.info.tuning)
+    exact = partial(assembler.assemble, replace(options, precision="fp32"), reduced.info.tuning)
     feed, stopwatch = typical_feed(assembler.network, options), Stopwatch(options.threads)
-    models = [Runnable(lambda: exact.model, feed, provider), Runnable(lambda: reduced.model, feed, provider)]
+    models = [Runnable(lambda: exact().model, feed, provider), Runnable(lambda: reduced.model, feed, provider)]
     before, after = stopwatch.race(models, _PATIENCE, to_the_end=True)
     finding = f"{after / before:.2f} of float32's time on this CPU ({provider}, {stopwatch.method()})"
     notes = [*reduced.notes]

@@ -129,10 +129,7 @@ def _is_settled(times: Array, patience: float, to_the_end: bool) -> bool:
 
 
 def _warmed_up(session: Session, feed: Mapping[str, Array], clock: Callable[[], float]) -> Turn:
-    feed = dict(feed)
-    if session.channels_last:  # as Detector gives it
-        name = session.inputs[0].name
-        feed[name] = np.ascontiguousarray(feed[name].transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+    feed = session.as_preferred(feed)
 
     def seconds(runs: int) -> float:
         start = clock()
