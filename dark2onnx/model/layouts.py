@@ -18,8 +18,9 @@ Arrays = Mapping[str, Array]
 Measure = Literal["candidates", "ranked", "best_class", "plain"]
 
 TRUNCATED = "truncated"
-# The values of that output besides 0, which means that nothing is left out: the option that was too small.
-TRUNCATION_CAUSES = {1: "--max-detections", 2: "--max-candidates", 3: "--nms-rounds"}
+# The values of that output besides 0, which means that nothing is left out, and the option that was too small.
+PAST_ROWS, PAST_CANDIDATES, PAST_ROUNDS = 1, 2, 3
+TRUNCATION_CAUSES = {PAST_ROWS: "--max-detections", PAST_CANDIDATES: "--max-candidates", PAST_ROUNDS: "--nms-rounds"}
 
 
 @dataclass(frozen=True)

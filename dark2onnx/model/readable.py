@@ -1,8 +1,8 @@
 """A model in a form whose outputs hold all its boxes, for `detect` and `eval`.
 
 Some layouts do not: `raw` is not decoded, `deepstream` keeps one class a box, the `nms` of format 1 cannot tell when
-it ran out of room, and some NMS rules need the picture's shape. Each becomes the default layout here.
-The file stays as it is.
+it ran out of room, some NMS rules need the picture's shape, and a tree head's objectness is cut at the threshold that
+`convert` was given. Each becomes the default layout here. The file stays as it is.
 """
 
 import base64
@@ -19,9 +19,11 @@ from dark2onnx.ir.rules import OBJECTNESS
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import TRUNCATED
 from dark2onnx.model.metadata import PREFIX, info_of, properties_of, stamp
+from dark2onnx.model.nodes import nodes_for
 
 GATE = "decode/LowestObjectness"  # a constant: cells whose objectness is not above it are not decoded
 DECODER_SCOPE = "decode/"  # starts every name in a stored decoder, before its role or value
+_LAYOUT_SCOPE = "output/"  # starts the name of every node that a layout adds
 _DECODER_KEY = f"{PREFIX}decoder"
 
 
@@ -31,21 +33,28 @@ def readable(model: onnx.ModelProto, *, keep_nms: bool = True) -> onnx.ModelProt
     Without `keep_nms`, any NMS is taken out, so that lower scores can be read than it keeps.
     """
     info = info_of(model)
-    layout = info.layout
-    hides_boxes = layout.suppresses and not (keep_nms and TRUNCATED in info.outputs and info.has_exact_nms)
-    if info.task != "detect" or (layout.read and not hides_boxes):
+    if info.task != "detect" or _gives_all_boxes(model, info, keep_nms):
         return model
     copy = _copy_with_every_cell(model)
-    boxes = _expose_candidates(copy, info) if layout.outputs else _append_decoder(copy)
+    boxes = _find_candidates(copy) if info.layout.outputs else _append_decoder(copy)
     states = {role: name for role, name in info.outputs.items() if role.startswith("state_")}
-    outputs = [value for value in copy.graph.output if value.name in states.values()]
-    del copy.graph.output[:]
-    copy.graph.output.extend([*boxes.values(), *outputs])
+    _set_outputs(
+        copy.graph, [*boxes.values(), *(value for value in copy.graph.output if value.name in states.values())]
+    )
     options = replace(info.options, layout="default", tap=(), output_names=())
     names = {role: value.name for role, value in boxes.items()} | states
     onnx.helper.set_model_props(copy, {})
     stamp(copy, replace(info, options=options, outputs=names, boxes_in_picture=False))
     return copy
+
+
+def _gives_all_boxes(model: onnx.ModelProto, info: ModelInfo, keep_nms: bool) -> bool:
+    layout = info.layout
+    if layout.read is None:
+        return False
+    if layout.suppresses and not (keep_nms and TRUNCATED in info.outputs and info.has_exact_nms):
+        return False
+    return _read_by_layout(model, "Greater") is None
 
 
 def with_every_cell(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -86,26 +95,27 @@ def _append_decoder(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
     return {value.name.removeprefix(DECODER_SCOPE): value for value in decoder.output}
 
 
-def _expose_candidates(model: onnx.ModelProto, info: ModelInfo) -> dict[str, onnx.ValueInfoProto]:
-    """The tensors from which the layout's own nodes start. Those nodes are dropped."""
-    tail = [node for node in model.graph.node if node.name.startswith("output/")]
-    written = {name: node for node in model.graph.node for name in node.output}
-    sources = [(node, name) for node in tail for name in node.input if name in written and written[name] not in tail]
-    candidates = [name for node, name in sources if node.op_type in ("Split", "Slice")]
-    if not candidates:
+def _find_candidates(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
+    """The tensors from which the layout's own nodes start, by their role in the default layout."""
+    names = {"output0": _read_by_layout(model, "Split", "Slice"), OBJECTNESS: _read_by_layout(model, "Greater")}
+    if names["output0"] is None:
         raise ModelError("this model's graph was changed after convert wrote it. Convert it again")
-    objectness = [name for node, name in sources if node.op_type == "Greater"]
-    names = {"output0": candidates[0]} | ({OBJECTNESS: objectness[0]} if objectness else {})
-    states = [name for role, name in info.outputs.items() if role.startswith("state_")]
-    _keep_nodes_for(model, [*names.values(), *states])
     known = {value.name: value for value in model.graph.value_info}
-    return {role: known.get(name) or onnx.ValueInfoProto(name=name) for role, name in names.items()}
+    return {role: known.get(name) or onnx.ValueInfoProto(name=name) for role, name in names.items() if name}
 
 
-def _keep_nodes_for(model: onnx.ModelProto, outputs: list[str]) -> None:
-    wanted, nodes = set(outputs), model.graph.node
-    for index in reversed(range(len(nodes))):
-        if wanted.intersection(nodes[index].output):
-            wanted.update(nodes[index].input)
-        else:
-            del nodes[index]
+def _read_by_layout(model: onnx.ModelProto, *operators: str) -> str | None:
+    """The network's tensor that one of the layout's nodes reads. It splits the candidates, and compares objectness."""
+    nodes = model.graph.node
+    from_network = {name for node in nodes if not node.name.startswith(_LAYOUT_SCOPE) for name in node.output}
+    readers = [node for node in nodes if node.name.startswith(_LAYOUT_SCOPE) and node.op_type in operators]
+    return next((name for node in readers for name in node.input if name in from_network), None)
+
+
+def _set_outputs(graph: onnx.GraphProto, outputs: list[onnx.ValueInfoProto]) -> None:
+    """Also drops the nodes that they do not need."""
+    nodes = nodes_for(graph, [value.name for value in outputs])
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    graph.ClearField("output")
+    graph.output.extend(outputs)

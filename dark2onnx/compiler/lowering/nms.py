@@ -16,11 +16,10 @@ from dark2onnx.compiler.emitter import OPSET, Emitter
 from dark2onnx.compiler.lowering.overlap import describe_pairs, suppression_matrix
 from dark2onnx.compiler.lowering.shapes import dims, pick_columns, to_float
 from dark2onnx.compiler.surgery import Tensor, typed
-from dark2onnx.model.layouts import TRUNCATION_CAUSES
+from dark2onnx.model.layouts import PAST_CANDIDATES, PAST_ROUNDS, PAST_ROWS
 from dark2onnx.model.nms import Nms
 
 _BLOCK = 32  # pairs that the loop compares with all the others at a time
-_CODES = {flag: float(code) for code, flag in TRUNCATION_CAUSES.items()}
 
 
 @dataclass(frozen=True)
@@ -60,12 +59,10 @@ def lower_nms(emit: Emitter, corners: Tensor, scores: Tensor, extent: Tensor, nm
 
 def _truncation(emit: Emitter, kept: Tensor, is_open: Tensor, passing: Tensor, nms: Nms) -> Tensor:
     overflows = to_float(emit, emit("Greater", passing, float(nms.candidates)))
-    cause = emit(
-        "Max", emit("Mul", is_open, _CODES["--nms-rounds"]), emit("Mul", overflows, _CODES["--max-candidates"])
-    )
+    cause = emit("Max", emit("Mul", is_open, float(PAST_ROUNDS)), emit("Mul", overflows, float(PAST_CANDIDATES)))
     # Where the rows are full, no other option would show one more detection.
     wanted = emit("Add", emit("ReduceSum", kept, [2]), emit("Min", cause, 1.0))
-    cause = emit("Where", emit("Greater", wanted, float(nms.rows)), _CODES["--max-detections"], cause)
+    cause = emit("Where", emit("Greater", wanted, float(nms.rows)), float(PAST_ROWS), cause)
     return emit("Reshape", cause, [-1, 1])
 
 
@@ -81,7 +78,7 @@ def _top(emit: Emitter, scores: Tensor, available: Tensor, nms: Nms) -> tuple[Te
 
 
 def _best_pairs(emit: Emitter, corners: Tensor, scores: Tensor, nms: Nms) -> _Pairs:
-    """The K best pairs lie among the K best boxes."""
+    """The K best pairs lie among the K best boxes. Among equal scores, the pair of the better box comes first."""
     classes = scores.shape[1]
     best, chosen, count, boxes_passing = _top(emit, emit("ReduceMax", scores, axes=[1]), dims(emit, scores, 2), nms)
     corners, scores = pick_columns(emit, corners, chosen, 4), pick_columns(emit, scores, chosen, classes)
