@@ -16,7 +16,8 @@ def iou(box: Array, others: Array) -> Array:
     return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=union > 0))
 
 
-def _overlap(box: Array, others: Array, rule: NmsRule) -> Array:
+def overlap(box: Array, others: Array, rule: NmsRule) -> Array:
+    """What NMS holds against its threshold."""
     if rule.distance_power is None:
         return iou(box, others)
     distance = np.square((box[:2] + box[2:] - others[:, :2] - others[:, 2:]) / 2).sum(axis=1)
@@ -58,5 +59,5 @@ def suppress(
             kept.append(best)
             waiting[best] = False
             others = np.flatnonzero(waiting & (label == label[best]))
-            waiting[others[_overlap(relative[best], relative[others], rule) > iou_threshold]] = False
+            waiting[others[overlap(relative[best], relative[others], rule) > iou_threshold]] = False
     return np.column_stack([boxes[box], scores[box, label], label])[kept].astype(np.float32)

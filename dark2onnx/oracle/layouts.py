@@ -8,7 +8,7 @@ import numpy as np
 from dark2onnx.base.types import Array, Size
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import OBJECTNESS
-from dark2onnx.model.layouts import TRUNCATED, LayoutKey
+from dark2onnx.model.layouts import PAST_CANDIDATES, PAST_ROWS, TRUNCATED, LayoutKey
 from dark2onnx.model.nms import Nms
 from dark2onnx.model.options import Options
 from dark2onnx.model.signature import direct_outputs, layout_of, layout_values
@@ -85,14 +85,19 @@ def _default(picture: _Picture) -> Outputs:
 def _nms(picture: _Picture) -> Outputs:
     """The whole result as far as the rows go, and which room, if any, is too small for it."""
     nms, (corners, scores) = Nms.of(picture.network, picture.options), picture.corners_and_scores()
+    # Darknet gives equal scores no order. In a model, that of the box with the better best score comes first.
+    order = np.argsort(-scores.max(axis=1), kind="stable")
     found = boxes.suppress(
-        corners, scores, picture.frame, nms.rule, nms.score_threshold, nms.iou_threshold, nms.rows + 1
+        corners[order], scores[order], picture.frame, nms.rule, nms.score_threshold, nms.iou_threshold, nms.rows + 1
     )
     rows = found[: nms.rows]
     if picture.placement:
         rows[:, :4] = picture.placement.clip(rows[:, :4])
-    candidates = boxes.eligible(scores, nms.rule, nms.score_threshold).sum()
-    cause = 1 if len(found) > nms.rows else 2 if candidates > nms.candidates else 0
+    cause = 0
+    if len(found) > nms.rows:
+        cause = PAST_ROWS
+    elif boxes.eligible(scores, nms.rule, nms.score_threshold).sum() > nms.candidates:
+        cause = PAST_CANDIDATES
     return {"output0": np.pad(rows, ((0, nms.rows - len(rows)), (0, 0))), TRUNCATED: np.array([cause])}
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT
-from dark2onnx.model.layouts import TRUNCATED, TRUNCATION_CAUSES
+from dark2onnx.model.layouts import PAST_ROWS, TRUNCATED, TRUNCATION_CAUSES, Arrays
 from dark2onnx.model.options import LOWEST_SCORE
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.verification import layers
-from dark2onnx.verification.subject import Arrays, Subject
+from dark2onnx.verification.subject import Subject
 
 
 class Checks:
@@ -71,7 +71,7 @@ class Checks:
     def _note_truncation(self, codes: Array) -> None:
         self.too_small |= {flag for code, flag in TRUNCATION_CAUSES.items() if code in codes}
         if self._subject.info.detection_limit:
-            self.too_small.discard("--max-detections")
+            self.too_small.discard(TRUNCATION_CAUSES[PAST_ROWS])
 
     def compare_layers(self) -> None:
         subject = self._subject

@@ -6,7 +6,7 @@ import numpy as np
 
 from dark2onnx.base.types import Array, Size
 from dark2onnx.model.info import ModelInfo
-from dark2onnx.model.layouts import TRUNCATED, TRUNCATION_CAUSES, Arrays, Measure
+from dark2onnx.model.layouts import PAST_CANDIDATES, PAST_ROUNDS, PAST_ROWS, TRUNCATED, Arrays, Measure
 
 
 def error(got: Array, want: Array, unit: float = 1.0) -> float:
@@ -96,9 +96,12 @@ def _as_truncated(got: Arrays, want: Arrays, has_rounds: bool) -> Arrays:
     if any(got[role].shape != want[role].shape for role in ("output0", TRUNCATED)):
         return want
     cause, is_given = got[TRUNCATED], got["output0"][..., 4] > 0
-    # The oracle cannot tell how many rounds are needed.
-    has_reason = np.where(cause == 1, is_given[:, -1:], np.where(cause == 2, want[TRUNCATED] > 0, has_rounds))
-    is_cut = np.isin(cause, list(TRUNCATION_CAUSES)) & has_reason & is_given[:, :1]
+    has_a_row, is_full = is_given[:, :1], is_given[:, -1:]
+    is_cut = has_a_row & (
+        ((cause == PAST_ROWS) & is_full)
+        | ((cause == PAST_CANDIDATES) & (want[TRUNCATED] > 0))
+        | ((cause == PAST_ROUNDS) & has_rounds)  # the oracle cannot tell how many are needed
+    )
     return {
         **want,
         "output0": np.where((is_cut & ~is_given)[..., None], 0, want["output0"]),

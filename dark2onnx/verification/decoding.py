@@ -8,12 +8,15 @@ import onnx
 
 from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT
+from dark2onnx.model.layouts import Arrays
 from dark2onnx.model.metadata import info_of
+from dark2onnx.model.nms import Nms
+from dark2onnx.model.nodes import nodes_for, tensors_read
 from dark2onnx.model.readable import has_decoder, readable
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.evaluation import compute
-from dark2onnx.verification.feeds import crowded_candidates
-from dark2onnx.verification.subject import Arrays, Subject
+from dark2onnx.verification.crowd import borderline_objectness, crowded_candidates
+from dark2onnx.verification.subject import Subject
 
 
 def decoding_errors(subject: Subject, feed: Arrays) -> list[float]:
@@ -70,9 +73,10 @@ def _on_a_crowd(subject: Subject, feed: Arrays) -> float:
     network, (inputs, placement) = subject.network, subject.oracle_inputs(feed)
     batch, _, height, width = inputs[INPUT].shape
     shapes = network.resized((width, height)).shapes
-    given = {value: np.ones((batch, *shapes[value]), np.float32) for value in network.side_outputs.values()}
-    given[network.output] = crowded_candidates((batch, *shapes[network.output]), (width, height))
-    if not given.keys() <= subject.tensors.keys():
+    nms = Nms.of(network, subject.info.options)
+    given = {value: borderline_objectness((batch, *shapes[value]), nms) for value in network.side_outputs.values()}
+    given[network.output] = crowded_candidates((batch, *shapes[network.output]), (width, height), nms)
+    if not given.keys() <= subject.tensors.keys() or len(subject.info.names) != network.classes:
         return np.inf
     tail = _part_between(subject.model, given, [subject.info.outputs[role] for role in subject.box_roles])
     got, values = subject.open_session(tail).run({**feed, **given}), inputs | given
@@ -82,13 +86,10 @@ def _on_a_crowd(subject: Subject, feed: Arrays) -> float:
 
 def _part_between(model: onnx.ModelProto, given: Arrays, names: Collection[str]) -> onnx.ModelProto:
     """The part of a model between some tensors, which become inputs, and some outputs."""
-    wanted, nodes = set(names), []
-    for node in reversed(model.graph.node):
-        if wanted.intersection(node.output) and given.keys().isdisjoint(node.output):
-            wanted.update(node.input, *(inner.input for attribute in node.attribute for inner in attribute.g.node))
-            nodes.append(node)
+    nodes = nodes_for(model.graph, names, known=given)
+    wanted = {name for node in nodes for name in tensors_read(node)}
     inputs = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name, x in given.items()]
     outputs = [value for value in model.graph.output if value.name in names]
     constants = [constant for constant in model.graph.initializer if constant.name in wanted]
-    graph = onnx.helper.make_graph(nodes[::-1], "tail", [*model.graph.input, *inputs], outputs, constants)
+    graph = onnx.helper.make_graph(nodes, "tail", [*model.graph.input, *inputs], outputs, constants)
     return onnx.helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)

@@ -12,6 +12,7 @@ from dark2onnx.oracle.resizing import as_input, prepare
 from dark2onnx.vision.pictures import Picture, read_picture, synthetic_picture
 
 _LIGHT_BFLOPS = 30  # below this, a second picture costs next to nothing
+_DYNAMIC_BATCHES = (2, 1)
 
 
 def make_feeds(network: Network, options: Options, pictures: Sequence[Picture] = ()) -> Iterator[dict[str, Array]]:
@@ -19,8 +20,9 @@ def make_feeds(network: Network, options: Options, pictures: Sequence[Picture] =
     rng = np.random.default_rng(0)
     varies = options.batch == "dynamic" or options.input == "picture" or network.dynamic_size
     is_light = options.batch == 1 and summarise(network).bflops < _LIGHT_BFLOPS
-    for number in range(max(len(pictures), 2 if varies or (is_light and not pictures) else 1)):
-        batch = options.batch if isinstance(options.batch, int) else 2 - number % 2
+    fewest = 2 if varies or (is_light and not pictures) else 1
+    for number in range(max(len(pictures), fewest)):
+        batch = options.batch if isinstance(options.batch, int) else _DYNAMIC_BATCHES[number % 2]
         if network.size is None:
             fed = rng.random((batch, *network.input_shape), np.float32)
         else:
@@ -30,8 +32,9 @@ def make_feeds(network: Network, options: Options, pictures: Sequence[Picture] =
 
 
 def _size(network: Network, nominal: Size, number: int) -> Size:
-    grow = network.stride * (number % 2) if network.dynamic_size else 0
-    return nominal[0] + 2 * grow, nominal[1] + grow
+    if network.dynamic_size and number % 2:
+        return nominal[0] + 2 * network.stride, nominal[1] + network.stride
+    return nominal
 
 
 def _pictures(
@@ -50,16 +53,3 @@ def _pictures(
     if options.input == "picture":
         return np.stack(items)
     return as_input(np.stack([prepare(item, network.resize, size)[0] for item in items]), options)
-
-
-def crowded_candidates(shape: tuple[int, ...], size: Size) -> Array:
-    """A detector's [B, 4 + classes, N] result with many rival boxes, to give an NMS tail real work."""
-    rng = np.random.default_rng(0)
-    batch, rows, count = shape
-    objects = rng.uniform([0.1, 0.1, 0.1, 0.1], [0.9, 0.9, 0.4, 0.4], (12, 4))
-    boxes = objects[rng.integers(12, size=(batch, count))] * rng.uniform(0.8, 1.2, (batch, count, 4)) * np.tile(size, 2)
-    scores = np.zeros((batch, count, rows - 4))
-    for item in scores:
-        chosen = rng.choice(count, min(count, 80), replace=False).repeat(2)
-        item[chosen, rng.integers(min(rows - 4, 3), size=len(chosen))] = rng.random(len(chosen))
-    return np.concatenate([boxes, scores], axis=2).transpose(0, 2, 1).astype(np.float32)

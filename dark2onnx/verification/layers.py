@@ -16,6 +16,7 @@ from dark2onnx.model.readable import DECODER_SCOPE
 from dark2onnx.model.signature import direct_outputs
 
 _EXPOSED_BYTES = 1 << 30
+_JUMP = 5  # times the largest error of the layers before
 
 # From the form in which a pass stores a value, its argument and the value's own shape, back to the value.
 _VIEWS: dict[str, Callable[[Array, str, tuple[int, ...]], Array]] = {
@@ -42,6 +43,7 @@ class Difference:
 def tensors_by_value(model: onnx.ModelProto, network: Network, info: ModelInfo) -> dict[str, str]:
     """For each value of the network that the model still has, the name of its tensor there."""
     written = [name for node in model.graph.node for name in node.output]
+    # The shortest name, which has the fewest views, comes last and so wins.
     found = {
         name.removeprefix(DECODER_SCOPE).partition(VIEW_MARK)[0]: name
         for name in sorted(written, key=len, reverse=True)
@@ -100,14 +102,14 @@ def in_groups(values: list[str], network: Network, batch: int) -> Iterator[list[
 
 def first_difference(network: Network, errors: Mapping[str, float], tolerance: float) -> Difference | None:
     """Rounding creeps up from layer to layer, while a fault is a jump: the first jump past the tolerance is named."""
-    measured = [(network.layers[node.layer], errors[node.output]) for node in network.nodes if node.output in errors]
-    suspects: list[tuple[bool, int, Layer, float]] = []
-    highest = 0.0
-    for layer, error in measured:
+    first, highest = None, 0.0
+    for node in network.nodes:
+        error = errors.get(node.output, 0.0)
         if error > tolerance:
-            suspects.append((error <= 5 * highest, len(suspects), layer, error))
+            layer = network.layers[node.layer]
+            difference = Difference(layer.index, layer.kind, layer.line, layer.key, error)
+            if error > _JUMP * highest:
+                return difference
+            first = first or difference
         highest = max(highest, error)
-    if not suspects:
-        return None
-    *_, layer, error = min(suspects)
-    return Difference(layer.index, layer.kind, layer.line, layer.key, error)
+    return first

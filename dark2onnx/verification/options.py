@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _tolerance(flag: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < inf:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < inf:
         raise OptionError(f"--{flag} must be a number from 0 up, not {value!r}")
     return float(value)
 

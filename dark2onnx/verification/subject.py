@@ -1,19 +1,18 @@
 """A model beside the network that it should compute: what every check starts from."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 
 import onnx
 
 from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.layouts import Arrays as Arrays
 from dark2onnx.model.readable import with_every_cell
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.resizing import Placement
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import comparison, layers
-
-Arrays = Mapping[str, Array]
 
 
 class Subject:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from dark2onnx.base.errors import ModelError
+from dark2onnx.base.errors import ModelError, OptionError
 from dark2onnx.base.options import takes
 from dark2onnx.base.values import check_type
 from dark2onnx.frontends import adjust, read_source
@@ -69,16 +69,22 @@ def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
     proto, tolerance = read_model(model), options.tolerance
     check_type("network", network, Network, "dark2onnx.load")
     info = info_of(proto) if is_ours(proto) else recognise(proto, network)
-    run = partial(_run_checks, proto, info, _as_converted(network, info), list(expand(options.image)), options)
+    pictures = list(expand(options.image))
+    if pictures and network.size is None:
+        raise OptionError("--image has no effect on a network with a flat input")
+    run = partial(_run_checks, proto, info, _as_converted(network, info), pictures, options)
     precision = info.options.numbers
     report, checks = run(precision.tolerance if tolerance is None else tolerance)
-    is_near = max(*report.errors.values(), report.layer_error / precision.layer_allowance) <= _FLOAT32_CEILING
-    if report.passed or report.faults or tolerance is not None or precision.is_reduced or not is_near:
+    if report.passed or report.faults or tolerance is not None or precision.is_reduced:
+        return report
+    # A narrow miss at float32 may be the network's own sensitivity to rounding.
+    if max(*report.errors.values(), report.layer_error / precision.layer_allowance) > _FLOAT32_CEILING:
         return report
     noise = checks.rounding_noise()
-    if not report.tolerance < _NOISE_MARGIN * noise or noise > _FLOAT32_CEILING:
+    widened = min(_NOISE_MARGIN * noise, _FLOAT32_CEILING)
+    if noise > _FLOAT32_CEILING or widened <= report.tolerance:
         return report
-    report, _ = run(float(f"{min(_NOISE_MARGIN * noise, _FLOAT32_CEILING):.2g}"))
+    report, _ = run(float(f"{widened:.2g}"))
     reason = f"changing the input in its last bit moves this network by {noise:.1e}, so the tolerance was widened"
     return replace(report, notes=[*report.notes, reason])
 
@@ -102,13 +108,18 @@ def _run_checks(
     checks.compare_layers()
     feed = checks.worst_feed
     decoding_error = max(decoding_errors(subject, feed), default=None)
-    by_weights = weight_errors(subject, checks.compared_layers, feed) if precision.weight_tolerance else {}
-    by_layer = single_layer_errors(subject, checks.compared_layers, feed) if precision.single_layer_tolerance else {}
-    scale = tolerance / precision.tolerance
-    wrong_layer = layers.first_difference(network, by_weights, scale * (precision.weight_tolerance or 0))
-    wrong_layer = wrong_layer or layers.first_difference(
-        network, by_layer, scale * (precision.single_layer_tolerance or 0)
-    )
+    weight_error = single_layer_error = wrong_layer = None
+    # Their limits grow and shrink with a tolerance that the user gives.
+    if precision.weight_tolerance:
+        errors = weight_errors(subject, checks.compared_layers, feed)
+        limit = precision.weight_tolerance * tolerance / precision.tolerance
+        weight_error = max(errors.values(), default=None)
+        wrong_layer = layers.first_difference(network, errors, limit)
+    if precision.single_layer_tolerance:
+        errors = single_layer_errors(subject, checks.compared_layers, feed)
+        limit = precision.single_layer_tolerance * tolerance / precision.tolerance
+        single_layer_error = max(errors.values(), default=None)
+        wrong_layer = wrong_layer or layers.first_difference(network, errors, limit)
     layer_error = max(checks.inner_errors.values(), default=0.0)
     numbers_agree = (
         wrong_layer is None
@@ -133,8 +144,8 @@ def _run_checks(
         layers_compared=len(checks.inner_errors),
         layer_error=layer_error,
         decoding_error=decoding_error,
-        weight_error=max(by_weights.values(), default=None),
-        single_layer_error=max(by_layer.values(), default=None),
+        weight_error=weight_error,
+        single_layer_error=single_layer_error,
         first_difference=None if numbers_agree else difference,
         faults=faults,
         notes=notes,

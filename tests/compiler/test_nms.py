@@ -11,8 +11,10 @@ import dark2onnx
 from dark2onnx.ir.builder import Builder
 from dark2onnx.ir.rules import NmsRule
 from dark2onnx.ir.source import Source
+from dark2onnx.model.options import Options
 from dark2onnx.model.readable import readable
 from dark2onnx.oracle import boxes
+from dark2onnx.oracle.layouts import model_outputs
 
 NMS = np.load(DATA / "processing" / "nms.npz")
 WHOLE, PAST_ROWS, PAST_CANDIDATES, PAST_ROUNDS = range(4)
@@ -171,3 +173,15 @@ def test_objectness_first_changes_no_detection_and_hides_no_candidate(tmp_path):
 
 def test_a_head_that_is_tapped_is_computed_whole(tmp_path):
     assert "NonZero" not in operators(checked(network_of(tmp_path, conv(8, 3) + head(32)), layout="nms", tap=[1]))
+
+
+@pytest.mark.parametrize("tune", ["portable", "cuda"])
+def test_the_oracle_orders_equal_scores_as_the_model_does(tune):
+    """Or else `verify` would fail a sound model whose scores saturate or are quantised."""
+    rng, network = np.random.default_rng(0), passthrough(NmsRule(), 3, 60)
+    centred, scores = rng.uniform([0, 0, 0.2, 0.2], [1, 1, 0.6, 0.6], (60, 4)), rng.integers(0, 5, (60, 3)) / 4
+    rows, _ = in_graph(NmsRule(), centred, scores, tune=tune)
+    candidates = np.hstack([centred, scores]).T[None].astype(np.float32)
+    values = {"images": candidates.reshape(1, -1, 1, 1), network.output: candidates}
+    want = model_outputs(network, Options(layout="nms", tune=tune), values, None)["output0"][0]
+    assert_close(rows, want[want[:, 4] > 0])

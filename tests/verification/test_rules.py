@@ -69,3 +69,22 @@ def test_both_convolutions_of_a_gated_head_are_checked_where_nothing_is_found(tm
     (kernel,) = (tensor for tensor in model.graph.initializer if tensor.dims == [filters, 8, 1, 1])
     kernel.raw_data = (numpy_helper.to_array(kernel) * np.float32(1.05)).tobytes()
     assert not dark2onnx.verify(model, network).passed
+
+
+@pytest.mark.parametrize("tune", ["portable", "cuda"])
+@pytest.mark.parametrize(
+    "other", [{"iou_threshold": 0.44}, {"iou_threshold": 0.46}, {"score_threshold": 0.945}, {"score_threshold": 0.955}]
+)
+def test_nms_with_other_thresholds_than_it_records_fails(tmp_path, tune, other):
+    network = network_of(tmp_path, head(more="nms_kind=greedynms"))
+    options = {"layout": "nms", "tune": tune, "score_threshold": 0.95}
+    model = dark2onnx.convert(network, **options)
+    assert dark2onnx.verify(model, network).passed
+    model.graph.CopyFrom(dark2onnx.convert(network, **options | other).graph)
+    assert not dark2onnx.verify(model, network).passed
+
+
+def test_nms_for_other_classes_fails_with_the_cause(tmp_path):
+    model = dark2onnx.convert(network_of(tmp_path, head(2)), layout="nms")
+    report = dark2onnx.verify(model, network_of(tmp_path, head(3)))
+    assert not report.passed and "the source has 3 classes" in report.faults[0]
