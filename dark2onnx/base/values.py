@@ -25,7 +25,7 @@ def check_choice(flag: str, value: object, choices: Any) -> None:
 def one_of(choices: Any) -> Parser:
     def parse(flag: str, value: object) -> object:
         check_choice(flag, value, choices)
-        return value
+        return next(choice for choice in get_args(choices) if choice == value)  # a plain one for a NumPy scalar
 
     return parse
 

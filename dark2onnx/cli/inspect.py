@@ -74,7 +74,8 @@ def _inspect_source(source: Path, reading: SourceOptions, json: bool) -> None:
     out.say()
     if summary.description:
         out.fact("network", summary.description)
-    out.fact("input", _width_first(summary.input))
+    other_sizes = f" ± multiples of {network.stride}" if network.dynamic_size else ""
+    out.fact("input", _width_first(summary.input) + other_sizes)
     out.fact("total", f"{len(summary.layers)} layers, {summary.parameters:,} parameters, {summary.bflops:.3f} BFLOPs")
     if summary.classes:
         origin = f" (from {network.names_file})" if network.names_file else ""

@@ -44,7 +44,7 @@ class ModelSummary:
     source: Source | None = None
     tuning: Tuning | None = None
     options: dict[str, Any] = field(default_factory=dict)  # of convert
-    command_options: str = ""  # those that are not the defaults, as convert takes them
+    command_options: str = ""  # the size and those that are not the defaults, as convert takes them
 
 
 def summarise_model(model: "Model") -> ModelSummary:
@@ -101,6 +101,8 @@ def _preparation(info: ModelInfo) -> str:
 def _command_options(info: ModelInfo) -> str:
     chosen = {item.name: getattr(info.source, item.name) for item in fields(info.source)}
     chosen = {name: value for name, value in chosen.items() if value and name not in ("family", "hashes")}
+    if len(info.input_shape) == 3:  # the source's own size is not recorded
+        chosen["size"] = "dynamic" if info.dynamic_size else "{}x{}".format(*info.size)
     chosen |= {name: value for name, value in info.options.stored().items() if name in info.options.changed()}
     words = []
     for name, value in chosen.items():

@@ -58,10 +58,12 @@ class HeadDecoding:
     anchors: tuple[tuple[float, float], ...]  # in input pixels
     scale_x_y: float
     form: HeadForm
+    stride_y: float | None = None  # where it differs from `stride`, which is then that of x alone
 
     def __str__(self) -> str:
-        anchors = " ".join(f"{width:.4g}×{height:.4g}" for width, height in self.anchors)
-        grid = [f"stride {self.stride:.4g}", f"anchors {anchors}"] if self.stride else []
+        anchors = " ".join(f"{width:.6g}×{height:.6g}" for width, height in self.anchors)
+        strides = "×".join(f"{stride:.6g}" for stride in (self.stride, self.stride_y) if stride)
+        grid = [f"stride {strides}", f"anchors {anchors}"] if strides else []
         return ", ".join([*grid, f"scale_x_y {self.scale_x_y:g}", f"form {self.form}"])
 
 
@@ -135,7 +137,7 @@ class Network:
         down, across = (self.input_shape[axis] / feed[axis] for axis in (1, 2))
         x_unit, y_unit = (across, down) if head.anchors_in_cells else (1, 1)
         anchors = tuple((width * x_unit, height * y_unit) for width, height in head.anchors)
-        return HeadDecoding(head.layer, across, anchors, head.scale_x_y, head.form)
+        return HeadDecoding(head.layer, across, anchors, head.scale_x_y, head.form, None if down == across else down)
 
     def layer_output(self, index: int) -> str:
         if index >= len(self.layers):

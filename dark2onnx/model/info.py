@@ -107,9 +107,11 @@ class ModelInfo(NetworkFacts):
         return score, iou
 
     def meaning_of(self, role: str) -> str:
-        """What an output holds, where its layout says."""
-        if self.layout.passes_on == "raw_outputs":
-            return {f"head{index}": str(head) for index, head in enumerate(self.heads)}.get(role, "")
-        output = self.layout.by_role(len(self.heads)).get(role)
+        """What an output holds, where its layout says, or else its role if it was renamed."""
         unit = "the picture's pixels" if self.boxes_in_picture else "input pixels"
-        return output.meaning.format(unit=unit) if output else ""
+        if output := self.layout.by_role(len(self.heads)).get(role):
+            return output.meaning.format(unit=unit)
+        heads = {f"head{index}": head for index, head in enumerate(self.heads)}
+        if role in heads:
+            return str(heads[role])
+        return "" if self.outputs[role] == role else role

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from math import prod
 from typing import Any
 
 import msgspec
@@ -123,6 +124,11 @@ def _check_against_graph(model: onnx.ModelProto, info: ModelInfo) -> None:
     fed = declared[options.input_name]
     if (fed.dtype.kind == "f") != (options.input == "float") or not _ends_with(fed, [options.batch, *fed_shape]):
         raise _changed(f"the input {fed}")
+    if info.task == "classify":
+        scores = declared[info.outputs["output0"]]
+        fixed = [length for length in scores.shape[1:] if isinstance(length, int)]
+        if fixed and len(fixed) == len(scores.shape[1:]) and prod(fixed) != classes:
+            raise _changed(f"the output {scores}, with {classes} class names")
     lengths = {"1": 1, "4": 4, "6": 6, "C": classes, "4+C": 4 + classes, "5+C": 5 + classes}
     for role, output in info.layout.by_role(len(info.heads)).items():
         expected = [lengths.get(dim) for dim in output.shape.strip("[]").split(", ")]

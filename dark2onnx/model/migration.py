@@ -25,9 +25,13 @@ def _from_format_1(stored: Stored) -> None:
     detector_kind = "detections" if style == "cornernet" else "candidates"
     network["output_kind"] = detector_kind if network["task"] == "detect" else "values"
     network["boxes_in_picture"] = options["input"] == "picture"
-    # It stored the default as if it were asked for, and only these layouts used the option.
+    # It stored defaults as if they were asked for, and options that had no effect.
     if options["max_detections"] == _FORMAT_1_ROWS or options["layout"] not in ("nms", "deepstream"):
         options["max_detections"] = None
+    if options["layout"] != "nms":
+        options["max_candidates"] = None
+    if options["layout"] != "nms" or options["tune"] not in ("cuda", "tensorrt"):
+        options["nms_rounds"] = None
     stored["heads"] = []
 
 

@@ -6,6 +6,7 @@ An output's *role* is its default name. `--output-names` can give it another.
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import flag_of
 from dark2onnx.ir.network import Network
+from dark2onnx.ir.ops import CornerPool
 from dark2onnx.model.layouts import TRUNCATED, Layout, find_layout
 from dark2onnx.model.options import Options
 
@@ -58,6 +59,10 @@ def check_effects(network: Network, options: Options) -> None:
         "iou_threshold": (
             network.task == "detect" and network.nms.soft_sigma is None,
             "on a network without plain NMS",
+        ),
+        "inline_functions": (
+            any(isinstance(node.op, CornerPool) for node in network.nodes),
+            "on a network without corner pooling",
         ),
         "resize": (network.size is not None, "on a network with a flat input"),
     }

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from helpers import PICTURES, SAMPLE, cfg_text, cli, conv, write_model
+from helpers import DATA, PICTURES, SAMPLE, cfg_text, cli, conv, write_model
 
 from dark2onnx.model.precisions import PRECISIONS
 
@@ -124,7 +124,12 @@ def test_inspect_shows_what_a_model_takes_gives_and_came_from(capsys, tmp_path):
     cli(capsys, "convert", SAMPLE, "--layout", "raw", "--resize", "letterbox", "--tap", "1,2", "-o", model)
     status, out, _ = cli(capsys, "inspect", model)
     assert status == 0
-    for part in ("[1, 3, 160, 192]", "stride 16, anchors 54×44", "circle", "--resize letterbox --layout raw --tap 1,2"):
+    for part in (
+        "[1, 3, 160, 192]",
+        "stride 16, anchors 54×44",
+        "circle",
+        "--resize letterbox --size 192x160 --layout raw --tap 1,2",
+    ):
         assert part in out
     found = json.loads(cli(capsys, "inspect", model, "--json")[1])
     assert [tensor["name"] for tensor in found["outputs"]] == ["head0", "head1", "layer_1", "layer_2"]
@@ -135,6 +140,43 @@ def test_inspect_shows_what_a_model_takes_gives_and_came_from(capsys, tmp_path):
     del foreign.metadata_props[:]
     onnx.save(foreign, model)
     assert "head0" in cli(capsys, "inspect", model)[1]
+
+
+@pytest.mark.parametrize("name", ["model", "deepstream", "nms", "nms-gpu"])
+def test_convert_takes_the_options_that_inspect_shows_for_an_old_file(capsys, tmp_path, name):
+    folder = DATA / "format-1"
+    options = json.loads(cli(capsys, "inspect", folder / f"{name}.onnx", "--json")[1])["command_options"]
+    assert cli(capsys, "convert", folder / "model.cfg", *options.split(), "-o", tmp_path)[0] == 0
+
+
+def test_a_dynamic_size_is_shown(capsys, tmp_path):
+    assert "± multiples of 16" in cli(capsys, "inspect", SAMPLE, "--size", "dynamic")[1]
+    cli(capsys, "convert", SAMPLE, "--size", "dynamic", "-o", tmp_path)
+    assert "--size dynamic" in cli(capsys, "inspect", tmp_path / "shapes.onnx")[1]
+
+
+def test_summaries_fit_80_columns(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(tmp_path)
+    for suffix in (".cfg", ".weights"):
+        shutil.copy(SAMPLE.with_suffix(suffix), tmp_path)
+    for arguments in (
+        "inspect shapes.cfg",
+        "convert shapes.cfg --layout raw --batch dynamic --size dynamic --verify",
+        "convert shapes.cfg --layout nms --input picture --tune cuda --nms-rounds 1 --verify",
+        "inspect shapes.onnx",
+    ):
+        status, out, err = cli(capsys, *arguments.split())
+        assert status == 0 and max(map(len, (out + err).splitlines())) <= 80
+
+
+def test_options_that_would_change_nothing_are_refused(capsys, tmp_path):
+    status, _, err = cli(capsys, "convert", SAMPLE, "--inline-functions", "-o", tmp_path)
+    assert status == 2 and "--inline-functions has no effect" in err
+    flat = write_model(tmp_path, "[net]\ninputs=8\n[connected]\noutput=4\n")
+    cli(capsys, "convert", flat, "-o", tmp_path)
+    status, _, err = cli(capsys, "verify", tmp_path / "model.onnx", flat, "--image", PICTURES)
+    assert status == 2 and "--image has no effect" in err
 
 
 def test_convert_leaves_other_files_alone(capsys, tmp_path, sample_file):

@@ -1,3 +1,4 @@
+import json
 from typing import get_args
 
 import numpy as np
@@ -74,3 +75,52 @@ def test_opencv_rows_run_over_row_column_and_anchor(sample):
     assert_close(rows[7, 5, 2, :4] * [192, 160, 192, 160], candidates[:4, 2, 7, 5])
     assert_close(rows[..., 5:], candidates[4:].transpose(2, 3, 1, 0))
     assert_close(rows[7, 5, 2, 4], 1 / (1 + np.exp(-dark2onnx.evaluate(sample, x)["head1"][0, 2 * 8 + 4, 7, 5])))
+
+
+@pytest.mark.parametrize("layout", ["nms", "boxes-confs", "deepstream", "raw"])
+def test_a_tree_s_objectness_is_held_against_the_threshold_in_use(tmp_path, layout):
+    (tmp_path / "labels.tree").write_text("a -1\nb -1\nc 0\nd 0\n")
+    layers = conv(18, 3, "linear") + "[region] num=2 anchors=3,4,8,6 classes=4 softmax=1 tree=labels.tree"
+    network, picture = network_of(tmp_path, layers), PICTURES / "scene-1.jpg"
+    want, got = (
+        dark2onnx.Detector(checked(network, layout=name, score_threshold=0.45)) for name in ("default", layout)
+    )
+    for threshold in (0.1, 0.45, 0.55):
+        expected = want.detect(picture, score_threshold=threshold).as_array()
+        assert_close(got.detect(picture, score_threshold=threshold).as_array(), expected, 1e-3)
+
+
+def decoded_as_documented(values, head):
+    """[4 + classes, N] from one picture's map, by the table in docs/model.md."""
+    t = values.reshape(len(head["anchors"]), -1, *values.shape[1:]).swapaxes(0, 1)
+    form, s, certainty = head["form"], head["scale_x_y"], 1
+    p = t if form == "squared-no-sigmoid" else 1 / (1 + np.exp(-t))
+    if form == "gaussian":
+        certainty = 1 - p[1:8:2].mean(axis=0)
+        t, p = (np.delete(x, [1, 3, 5, 7], axis=0) for x in (t, p))
+    row, column = np.indices(t.shape[2:])
+    x = (column + s * p[0] - (s - 1) / 2) * head["stride"]
+    y = (row + s * p[1] - (s - 1) / 2) * (head["stride_y"] or head["stride"])
+    factors = (2 * p[2:4]) ** 2 if form.startswith("squared") else np.exp(t[2:4])
+    sizes = factors * np.transpose(head["anchors"])[..., None, None]
+    classes = np.exp(t[5:]) / np.exp(t[5:]).sum(axis=0) if form == "softmax" else p[5:]
+    return np.stack([x, y, *sizes, *(p[4] * classes * certainty)]).reshape(len(t) - 1, -1)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        head(more="scale_x_y=1.2"),
+        conv(14, 1, "logistic") + "[yolo] num=2 anchors=3,4,8,6 classes=2 new_coords=1 scale_x_y=2",
+        conv(22, 1, "linear") + "[Gaussian_yolo] num=2 anchors=3,4,8,6 classes=2 scale_x_y=1.1",
+        conv(14, 1, "linear") + "[region] num=2 anchors=3,4,8,6 classes=2 softmax=1",
+    ],
+)
+@pytest.mark.parametrize(("strides", "shown"), [("stride=2", "stride 2,"), ("stride_x=2 stride_y=3", "stride 2×3,")])
+def test_the_metadata_is_enough_to_decode_a_raw_head(tmp_path, layers, strides, shown):
+    network, x = network_of(tmp_path, conv(4, 3, more=strides) + layers), noise(1, 3, 12, 16)
+    model = dark2onnx.convert(network, layout="raw")
+    (stored,) = json.loads(properties_of(model)["dark2onnx.heads"])
+    got = decoded_as_documented(run(model, x)["head0"][0], stored)
+    assert_close(got, dark2onnx.evaluate(network, x)["output0"][0])
+    assert shown in info_of(model).meaning_of("head0")

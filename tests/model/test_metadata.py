@@ -1,10 +1,9 @@
 import json
-from contextlib import suppress
 
 import numpy as np
 import onnx
 import pytest
-from helpers import DATA, assert_close
+from helpers import DATA, assert_close, conv, network_of
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
@@ -78,10 +77,23 @@ def test_no_odd_value_gives_a_traceback(name, odd):
             continue
         stored = json.loads(text)
         for value in [odd, *(stored | {field: odd} for field in (stored if isinstance(stored, dict) else ()))]:
-            refused += 1
-            with suppress(Dark2OnnxError):
+            try:
                 changed = edited(model, key.removeprefix("dark2onnx."), lambda _, value=value: value)
                 if info_of(changed) != info_of(model):
                     dark2onnx.Detector(changed, threads=1).detect(PICTURE)
-                refused -= 1
+            except Dark2OnnxError:
+                refused += 1
     assert refused > 10
+
+
+def test_a_classifier_needs_a_name_for_each_score(tmp_path):
+    model = dark2onnx.convert(network_of(tmp_path, conv(4) + "[avgpool] [softmax]"), batch="dynamic")
+    assert len(info_of(model).names) == 4
+    with pytest.raises(Dark2OnnxError, match="with 3 class names"):
+        info_of(edited(model, "names", lambda names: names[:3]))
+
+
+def test_numpy_scalars_are_stored_as_plain_values(network):
+    plain = {"tune": "cpu", "cpu_block": 8, "opset": 13, "input_name": "in", "score_threshold": 0.5}
+    scalars = {name: np.array(value)[()] for name, value in plain.items()}
+    assert dark2onnx.convert(network, **scalars) == dark2onnx.convert(network, **plain)

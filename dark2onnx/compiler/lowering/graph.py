@@ -34,7 +34,7 @@ def lower(network: Network, options: Options) -> gs.Graph:
     later = {network.output, *(node.output for head in gated for node in head.nodes)} if gated else set()
     for node in _nodes_to_lower(network, [*layout_values(network, options), *direct.values()]):
         if node.output in later or not all(name in tensors for name in node.inputs):
-            continue
+            continue  # part of a head that is lowered below, or a layer that no output needs after one
         emit.scope = node.output.partition("/")[0]
         tensor = LOWERINGS[type(node.op)](emit, node.op, *(tensors[name] for name in node.inputs))
         tensor.name = node.output

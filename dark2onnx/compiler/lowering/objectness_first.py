@@ -98,10 +98,10 @@ def _lower_head(
             tensor = LOWERINGS[type(node.op)](emit, node.op, *inputs)
         if node.output != gated.head.objectness:  # that name belongs to the objectness of all the cells
             tensor.name = node.output
-        rows, *sides = network.shapes[node.output] or (1,)
-        values[node.output] = (
-            tensor if is_constant(tensor) else typed(tensor, [batch, rows, None, *[1] * len(sides[1:])])
-        )
+        if not is_constant(tensor):
+            shape = network.shapes[node.output]
+            typed(tensor, [batch, shape[0], None, 1] if len(shape) == 3 else [batch, shape[0], None])
+        values[node.output] = tensor
     del values[gated.features]
     return values
 

@@ -117,7 +117,8 @@ def box_tables(emit: Emitter, op: ops.PlaceBoxes, feed: Tensor, images: Tensor) 
     def rows(centre: Any, size: Any) -> Any:
         """Values for x, y, w and h, of shape [4, anchors, 1, 1]."""
         shape = (len(op.anchors), 2)
-        return np.hstack([np.broadcast_to(centre, shape), np.broadcast_to(size, shape)]).T[..., None, None] * 1.0
+        table = np.hstack([np.broadcast_to(centre, shape), np.broadcast_to(size, shape)], dtype=np.float32)
+        return table.T[..., None, None]
 
     def steps(axis: int, shape: list[int]) -> Tensor:
         count = to_float(emit, emit("Squeeze", dims(emit, feed, axis)))

@@ -37,7 +37,7 @@ def _layers(flag: str, value: object) -> tuple[int, ...]:
 def _tensor_name(flag: str, name: object) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable() or _INNER_NAME.match(name):
         raise OptionError(f"{name!r} cannot name a tensor: it is empty, unprintable or like a name inside the model")
-    return name
+    return str(name)
 
 
 def _tensor_names(flag: str, value: object) -> tuple[str, ...]:
