@@ -81,6 +81,15 @@ def test_openvino_runs_every_convolution_in_integers_and_other_runtimes_agree(tm
     assert all(dark2onnx.verify(model, network, provider=name).passed for name in ("openvino", "cpu"))
 
 
+@pytest.mark.parametrize(("size", "is_folded"), [((16, 12), True), ((16, 13), False), ("dynamic", False)])
+def test_a_wide_stem_is_folded_where_the_sides_are_even(tmp_path, size, is_folded):
+    stem = "[convolutional] filters=8 size=6 stride=2 padding=2 activation=swish"
+    network = network_of(tmp_path, stem + conv(8))
+    model = int8(network, size=size)
+    report = dark2onnx.verify(model, network)
+    assert ("SpaceToDepth" in operators(model)) == is_folded and report.passed and report.weight_error < 0.02
+
+
 @pytest.mark.parametrize("activation", ["mish", "swish"])
 def test_an_activation_in_integers_follows_the_exact_curve(tmp_path, activation):
     def edit(values):  # the first layer spans -12 to 6, and the second passes it on

@@ -1,12 +1,12 @@
 """INT8 as ONNX Runtime's CPU kernels want it: unsigned activations, and a pair before and after each operator."""
 
 from collections.abc import Collection, Mapping
-from math import log
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.passes.fold_wide_stem import fold_wide_stem
 from dark2onnx.compiler.passes.int8_pairs import PICKING_OPS, Pairs, Statistics
 from dark2onnx.compiler.passes.int8_weights import levels_for_cpu, quantise_weights
 from dark2onnx.compiler.passes.linear import parameters, set_parameters
@@ -17,14 +17,17 @@ from dark2onnx.compiler.surgery import Tensor, is_constant, is_output, nodes_of,
 
 _RESCALING_OPS = ("LeakyRelu", "Add", "Concat")  # they have integer kernels, and an output range of their own
 
-# Mish is x·σ(g(x)) with g(x) = x + softplus(x − ln 2). Two lines through g(0) bring it within 0.02 of that.
-_MISH_OFFSET, _MISH_LEFT_SLOPE, _MISH_RIGHT_SLOPE = log(1.5), 1.16, 1.5
-_STEPS_IN_OFFSET = 6  # so that a byte spans all of the sigmoid's slope
+# Mish is x·σ(g(x)) with g(x) = x + softplus(x − ln 2). Two lines that meet at x = 0 stand in for g. They are a least
+# squares fit for normally distributed x, and are within 0.01 of Mish everywhere.
+_MISH_OFFSET, _MISH_LEFT_SLOPE, _MISH_RIGHT_SLOPE = 0.279, 1.102, 1.605
+_STEPS_IN_OFFSET = 4  # so that a byte spans all of the sigmoid's slope
 _GATE_CLOSED = -7.0  # below this, Mish and Swish are within 0.007 of zero
 
 
 def to_int8_onnxruntime(graph: gs.Graph, chosen: Collection[str], statistics: Mapping[str, Statistics]) -> int:
     """`chosen` names the convolutions to convert."""
+    statistics = dict(statistics)
+    fold_wide_stem(graph, chosen, statistics)
     slice_partial_splits(graph)
     pool_before_activation(graph)
     tidy(graph)
