@@ -78,8 +78,9 @@ class Reducer:
     def _choose(self, graph: gs.Graph, info: ModelInfo, provider: ProviderName) -> Reduction:
         precision, max_loss, trials = info.options.precision, self._options.max_loss, self._trials(graph, info)
         methods = methods_for(graph, info.options, provider, partial(self._calibrate, graph, info))
-        agreement = self._agreement = self._agreement or Agreement(self._network, trials.values(trials.variant()))
-        limit, findings = max_loss, {}
+        if self._agreement is None:
+            self._agreement = Agreement(self._network, trials.values(trials.variant()))
+        agreement, limit, findings = self._agreement, max_loss, {}
         if precision == "fp16":
             method, findings["rounding"] = _within_tolerance(trials, methods[0])
             methods = [method]

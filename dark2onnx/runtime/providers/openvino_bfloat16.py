@@ -21,9 +21,10 @@ def has_bfloat16(core: Any) -> bool:
 def use_bfloat16(core: Any, model: Any) -> bool:
     """Edits a model that was just read, if it has bfloat16 weights and the CPU suits them. Returns whether it did."""
     operations = model.get_ordered_ops()
-    layers = {operation for operation in operations if _has_bfloat16_weights(operation)}
-    if not layers or not has_bfloat16(core):
+    constants = (operation for operation in operations if operation.get_type_name() == "Constant")
+    if not any(_is_bfloat16(constant.output(0)) for constant in constants) or not has_bfloat16(core):
         return False
+    layers = {operation for operation in operations if _has_bfloat16_weights(operation)}
     computed, before_weights = _computed_from_inputs(operations), _before_a_weighted_layer(operations)
     opset = import_module("openvino.opset13")
     reduced: set[Any] = set()
@@ -64,6 +65,10 @@ def _has_bfloat16_weights(operation: Any) -> bool:
     port = operation.input(1)
     while _writer(port).inputs():
         port = _writer(port).input(0)
+    return _is_bfloat16(port)
+
+
+def _is_bfloat16(port: Any) -> bool:
     return bool(port.get_element_type().get_type_name() == "bf16")
 
 
