@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -187,6 +188,18 @@ def test_precisions_compete(script, sample, tmp_path, factor, precision):
     assert 0 <= losses["int8"] <= 0.2 if precision == "int8" else losses["int8"] is None
     path = saved(conversion, tmp_path / "tuned.onnx")
     assert dark2onnx.convert(sample, replay=path, **options).SerializeToString() == path.read_bytes()
+
+
+def test_a_precision_that_fails_verify_is_not_checked_on_the_next_provider(script, sample, monkeypatch):
+    def failing_with_int8(model, *_, **__):
+        return SimpleNamespace(passed="QuantizeLinear" not in operators(model))
+
+    script(QuantizeLinear=0.3, Cast=2, openvino=0.9)
+    monkeypatch.setattr(contest, "verify", failing_with_int8)
+    conversion = build(sample, tune="auto", precision="auto", calibration=PICTURES, max_loss=0.2)
+    outcomes = [(item.provider, item.problem, item.loss is None) for item in conversion.candidates[:2]]
+    assert outcomes == [("openvino", "fails verify", False), ("cpu", None, True)]
+    assert conversion.info.options.precision != "int8"
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,10 @@ def _try_precisions(contest: Contest, options: Options, providers: list[Provider
         raise refusals[0]
     for sketch in sorted(sketches, key=lambda entry: entry.seconds):
         leader = contest.leader()
-        if sketch.error is None and (leader is None or preferred([leader, sketch]) is sketch):
+        could_win = sketch.error is None and (leader is None or preferred([leader, sketch]) is sketch)
+        # A precision that is too coarse for the network on one provider is so on the others.
+        too_coarse = {entry.options.precision for entry in contest.entries if entry.fails_verify and not entry.error}
+        if could_win and sketch.options.precision not in too_coarse:
             entry = contest.enter(Entry(sketch.options, sketch.tuning, sketch.provider))
             contest.entries.remove(sketch)
             if contest.leader() is entry:
