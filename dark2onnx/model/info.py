@@ -33,6 +33,8 @@ class NetworkFacts:
             raise ValueError("input_shape must have one or three sides, and they and the stride must be 1 or more")
         if (self.task == "detect") == (self.output_kind == "values"):
             raise ValueError(f"the task {self.task} does not give {self.output_kind}")
+        if not self.outputs:
+            raise ValueError("it names no outputs")
         check_elements(self.input_shape)
 
 
@@ -75,6 +77,11 @@ class ModelInfo(NetworkFacts):
         return self.input_shape[2], self.input_shape[1]
 
     @property
+    def heads_by_role(self) -> dict[str, HeadDecoding]:
+        """The head that decodes each output of the raw layout."""
+        return {f"head{index}": head for index, head in enumerate(self.heads)}
+
+    @property
     def detection_limit(self) -> int | None:
         """How many detections the user or the source wants at most. Stopping there leaves nothing out."""
         return self.options.max_detections or self.nms.limit
@@ -111,7 +118,6 @@ class ModelInfo(NetworkFacts):
         unit = "the picture's pixels" if self.boxes_in_picture else "input pixels"
         if output := self.layout.by_role(len(self.heads)).get(role):
             return output.meaning.format(unit=unit)
-        heads = {f"head{index}": head for index, head in enumerate(self.heads)}
-        if role in heads:
-            return str(heads[role])
+        if role in self.heads_by_role:
+            return str(self.heads_by_role[role])
         return "" if self.outputs[role] == role else role

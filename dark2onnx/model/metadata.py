@@ -99,10 +99,17 @@ def _parse(properties: Mapping[str, str], version: int) -> ModelInfo:
     )
     if (info.nms.soft_sigma or info.resize.views != "whole") and info.output_kind != "detections":
         raise ValueError(f"soft-NMS and further views do not apply to {info.output_kind}")
-    needed = {*info.layout.by_role(len(info.heads)), *(["output0"] if info.layout.passes_on == "result" else [])}
-    if missing := needed - {*info.outputs, TRUNCATED}:
+    if missing := _needed_roles(info) - info.outputs.keys():
         raise ValueError(f"the layout {info.layout.name} needs the output {min(missing)}")
     return info
+
+
+def _needed_roles(info: ModelInfo) -> set[str]:
+    if info.layout.passes_on == "result":
+        return {"output0"}
+    if info.layout.passes_on == "raw_outputs":
+        return set(info.heads_by_role)
+    return info.layout.by_role(len(info.heads)).keys() - {TRUNCATED}  # which format 1 lacks
 
 
 def _record(key: str, value: object) -> Any:

@@ -158,6 +158,8 @@ def _notes(model: onnx.ModelProto, info: ModelInfo, network: Network) -> list[st
         return [f"the model has no dark2onnx metadata: read as the {info.layout.name} layout"]
     differing = [key for key, value in info.source.hashes.items() if network.source.hashes.get(key) != value]
     notes = [f"the model was converted from another {' and '.join(differing)} file"] if differing else []
+    if info.rules_are_chosen:
+        notes.append("this model has the resize and NMS rules that --fork hank-ai meant in 0.1.0. Convert it again")
     if network.names and network.names != info.names:
         notes.append(f"the model's class names differ from those of {network.names_file or 'the source'}")
     return notes

@@ -97,3 +97,16 @@ def test_numpy_scalars_are_stored_as_plain_values(network):
     plain = {"tune": "cpu", "cpu_block": 8, "opset": 13, "input_name": "in", "score_threshold": 0.5}
     scalars = {name: np.array(value)[()] for name, value in plain.items()}
     assert dark2onnx.convert(network, **scalars) == dark2onnx.convert(network, **plain)
+
+
+@pytest.mark.parametrize("outputs", [{}, {"head0": "head0"}])
+def test_a_raw_file_must_name_an_output_for_each_head(sample, outputs):
+    model = edited(dark2onnx.convert(sample, layout="raw"), "network", lambda stored: stored | {"outputs": outputs})
+    with pytest.raises(Dark2OnnxError, match="output"):
+        dark2onnx.verify(model, sample)
+
+
+def test_verify_says_that_an_old_hank_ai_file_has_other_rules(network):
+    model = edited(onnx.load(DATA / "format-1" / "model.onnx"), "source", lambda stored: stored | {"fork": "hank-ai"})
+    report = dark2onnx.verify(model, network)
+    assert report.passed and "Convert it again" in report.notes[0]
