@@ -26,7 +26,9 @@ class NetworkFacts:
     stride: int
     outputs: Mapping[str, str]  # role to name
     boxes_in_picture: bool  # in the pixels of the fed picture, and not in those of the network's input
+    # These two are only true of format 1.
     rules_are_chosen: bool = False  # so `verify` takes the resize and NMS rules as they are
+    fit_is_assumed: bool = False  # `source.resize` holds the fit, whether or not the user chose it
 
     def __post_init__(self) -> None:
         if len(self.input_shape) not in (1, 3) or min(*self.input_shape, self.stride) < 1:

@@ -18,8 +18,8 @@ def _from_format_1(stored: Stored) -> None:
     options, network, resize = stored["options"], stored["network"], stored["resize"]
     style = resize.pop("style")
     resize |= _RESIZE_STYLES[style]
-    # It did not record whether the user chose the fit, so that is assumed.
-    stored["source"]["resize"] = resize["fit"]
+    # It did not record whether the user chose the fit.
+    stored["source"]["resize"], network["fit_is_assumed"] = resize["fit"], True
     # That option then meant other rules than it does now.
     network["rules_are_chosen"] = stored["source"]["fork"] == "hank-ai"
     detector_kind = "detections" if style == "cornernet" else "candidates"

@@ -110,3 +110,11 @@ def test_verify_says_that_an_old_hank_ai_file_has_other_rules(network):
     model = edited(onnx.load(DATA / "format-1" / "model.onnx"), "source", lambda stored: stored | {"fork": "hank-ai"})
     report = dark2onnx.verify(model, network)
     assert report.passed and "Convert it again" in report.notes[0]
+
+
+def test_an_old_file_s_fit_counts_as_chosen_only_with_its_own_cfg(network, tmp_path):
+    path = DATA / "format-1" / "model.onnx"
+    assert dark2onnx.verify(edited(onnx.load(path), "resize", lambda stored: stored | {"fit": "crop"}), network).passed
+    (tmp_path / "other.cfg").write_text(SOURCE.read_text().replace("letter_box=1", "letter_box=0"))
+    report = dark2onnx.verify(path, dark2onnx.load(tmp_path / "other.cfg", SOURCE.with_suffix(".weights")))
+    assert not report.passed and "fit = letterbox" in report.faults[0]
