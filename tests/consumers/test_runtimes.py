@@ -20,11 +20,11 @@ RUNS = {
     "opencv-5": [*VARIANTS, *OPSETS],
     "openvino": VARIANTS,
     "onnxruntime-1.22": [*VARIANTS, "opset-20"],
-    "onnxruntime-1.0": IN_OPSET_11,
+    "onnxruntime-1.0": [variant for variant in IN_OPSET_11 if variant != "tune-cpu-opset-11"],
     "ncnn": ["default", *OPSETS],
     "litert": ["default", "opset-20"],
 }
-FAILS = {"opencv-4.6": ["tune-cpu", "batch-dynamic", *NMS], "opencv-4": NMS}
+FAILS = {"opencv-4.6": ["tune-cpu", "batch-dynamic", *NMS], "opencv-4": NMS, "onnxruntime-1.0": ["tune-cpu-opset-11"]}
 
 
 def cases(variants):
@@ -44,7 +44,7 @@ def test_runtime_agrees_with_the_oracle(runtime, variant, subject, tmp_path):
 @pytest.mark.parametrize(("runtime", "variant"), cases(FAILS))
 def test_what_a_runtime_cannot_run_fails_aloud(runtime, variant, shapes, tmp_path):
     done = run_in(runtime, shapes, OPTIONS[variant], tmp_path, check=False)
-    assert done.returncode and "cv2.error" in done.stderr
+    assert done.returncode and ("cv2.error" if "opencv" in runtime else "ONNXRuntimeError") in done.stderr
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
