@@ -21,7 +21,9 @@ def is_file(path: Path) -> bool:
 
 def search_folders(holder: Path) -> list[Path]:
     """What a path in `holder` may be relative to: Darknet ran in that file's folder, the one above, or this one."""
-    return [holder.parent, real_path(holder).parent.parent, Path()]
+    above, written_above = real_path(holder).parent.parent, Path(os.path.normpath(holder.parent / ".."))
+    # A relative path reads better in results and messages. But through a link, ".." may be another folder.
+    return [holder.parent, written_above if real_path(written_above) == above else above, Path()]
 
 
 def find_written_path(written: str, holder: Path, *, folder: bool = False) -> Path | None:

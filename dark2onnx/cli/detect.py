@@ -9,6 +9,7 @@ from typer import Argument, Option
 from dark2onnx.base.addresses import split_address
 from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import parameters as p
+from dark2onnx.cli.output import command_line
 from dark2onnx.detection.options import DetectOptions
 
 _SOURCES = "Pictures, folders, list files, videos, camera numbers or stream addresses."
@@ -31,6 +32,11 @@ def command(
     """Find objects in pictures and videos, or classify them."""
     if "" in sources:  # as from a shell variable that is not set. A Path would make it this whole folder
         raise OptionError("an input's name is empty")
+    if model.suffix.lower() == ".data" or sources[0].lower().endswith(
+        ".weights"
+    ):  # as `darknet detector test` takes them
+        given = [str(model), *(name for name in sources if name.lower().endswith((".cfg", ".weights")))]
+        raise OptionError(f"detect takes a converted model. First run: {command_line('convert', *given)}")
     if any(path and split_address(str(path)) for path in (output, labels)):
         raise OptionError("--output and --labels write files, and cannot send to an address")
     if json and jsonl:

@@ -36,9 +36,7 @@ class Run:
                     for source in group:
                         self._video(source, detector, report)
                 else:
-                    files = (file for file in find_files(group) if not self._writer.destinations.is_output(file.path))
-                    with self._writer.pictures() as write, closing(detector.stream(files, separate=True)) as results:
-                        self._hand_over(results, write, report)
+                    self._pictures(group, detector, report)
         return report
 
     def on_ray(self, sources: Sequence[str], address: str) -> Report:
@@ -47,6 +45,19 @@ class Run:
         with report.printing(), self._writer.pictures() as write:
             self._hand_over(results, write, report)
         return report
+
+    def _pictures(self, sources: Iterable[str], detector: Detector, report: Report) -> None:
+        videos: list[Path] = []
+        is_output = self._writer.destinations.is_output
+        files = (file for file in find_files(sources, videos.append) if not is_output(file.path))
+        try:
+            with self._writer.pictures() as write, closing(detector.stream(files, separate=True)) as results:
+                self._hand_over(results, write, report)
+        finally:  # also where a folder has nothing but videos
+            if videos:
+                out.notes(
+                    [f"videos in a folder are left out: {len(videos):,}, such as {videos[0]}. Name them as inputs"]
+                )
 
     def _video(self, source: str, detector: Detector, report: Report) -> None:
         """A video that fails is reported, and the other inputs are still done."""

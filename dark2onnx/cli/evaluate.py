@@ -152,7 +152,7 @@ def _print_classes(accuracy: Accuracy) -> None:
             precision,
             recall,
             f1,
-            f"{best.score_threshold:.3g}" if best else "-",
+            best.score_threshold if best else "-",
         ]
 
     rows = [
@@ -198,7 +198,7 @@ def _print_summary(model: str, accuracy: Accuracy, seconds: float) -> None:
     )
     out.fact("", _rates(accuracy))
     if best := accuracy.best_f1:
-        out.fact("best F1", f"--score-threshold {best.score_threshold:g}: {_rates(best)}")
+        out.fact("best F1", f"--score-threshold {best.score_threshold}: {_rates(best)}")
     if accuracy.coco:
         _print_coco(accuracy.coco)
     sizes = [out.count(accuracy.pictures, "picture"), out.count(accuracy.truths, "label")]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dark2onnx.base.errors import FileError
 from dark2onnx.base.files import check_writable, real_path
-from dark2onnx.vision.finding import PictureFile, find_files, is_folder, is_list_file
+from dark2onnx.vision.finding import PictureFile, find_files, is_folder, is_list_file, search_folder
 
 _FRAME_NUMBER = re.compile(r"-[0-9]{6,}(?=\.[^.]*$)")
 
@@ -49,6 +49,17 @@ class Destinations:
     def is_output(self, path: Path) -> bool:
         """Whether this run writes it. A search of the folder above the output would otherwise come upon it."""
         return bool(self._owners) and _identity(path) in self._owners
+
+    def check_not_searched(self, folder: Path) -> None:
+        """Refuse a folder for annotated pictures if the run would read an earlier run's from it."""
+        for searched in filter(is_folder, self._inputs):
+            if real_path(searched) in real_path(folder).parents and is_folder(folder):
+                is_hidden = any(name[0] == "." for name in real_path(folder).relative_to(real_path(searched)).parts)
+                if not is_hidden and next(search_folder(folder), None):
+                    raise FileError(
+                        f"{folder} is inside {searched}, so the pictures in it would be read too. "
+                        f"Write to another folder, outside {searched}"
+                    )
 
     def claim(self, target: Path, source: str, *, series: bool = False) -> bool:
         """Reserve a file for a source. False if it has it already, because it was given twice.

@@ -17,8 +17,9 @@ from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder
 from dark2onnx.detection.results import Result
 from dark2onnx.vision import drawing
 from dark2onnx.vision.finding import PictureFile, is_folder, is_list_file
+from dark2onnx.vision.formats import VIDEO_SUFFIXES
 from dark2onnx.vision.parallel import usable_cores
-from dark2onnx.vision.video import SUFFIXES, WRITTEN_SUFFIXES, Source, Video, is_video, is_video_file
+from dark2onnx.vision.video import WRITTEN_SUFFIXES, Source, Video, is_video, is_video_file
 
 Write = Callable[[Result], None]
 
@@ -50,6 +51,8 @@ class ResultWriter:
         self._labels_is_file = labels is not None and _names_label_file(labels, sources)
         files = [Path(str(source)) for source in sources if is_video_file(source) or not is_video(source)]
         self.destinations = Destinations(files, overwrite)
+        if annotated and not self._annotated_is_file:
+            self.destinations.check_not_searched(annotated)
         self._truths, self._has_second_truth = LabelFinder(), False
         self._streams = 0
         self._drawn_classes = set[int]()
@@ -177,9 +180,9 @@ class ResultWriter:
 
 def _names_annotated_file(path: Path, sources: Sequence[Source]) -> bool:
     suffix = path.suffix.lower()
-    if is_folder(path) or not (suffix in SUFFIXES or drawing.picture_format(path)):
+    if is_folder(path) or not (suffix in VIDEO_SUFFIXES or drawing.picture_format(path)):
         return False
-    if suffix not in SUFFIXES:
+    if suffix not in VIDEO_SUFFIXES:
         _require(_is_one_picture(sources), path, "one picture")
     elif suffix not in WRITTEN_SUFFIXES:
         raise OptionError(f"{path}: a video can be written as {', '.join(WRITTEN_SUFFIXES)}")

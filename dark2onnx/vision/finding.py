@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
@@ -13,10 +13,11 @@ from dark2onnx.base.errors import Dark2OnnxError, PictureError
 from dark2onnx.base.files import is_file, read_lines, real_path, search_folders
 from dark2onnx.base.types import PathLike
 from dark2onnx.base.values import as_path
-from dark2onnx.vision.formats import is_picture
+from dark2onnx.vision.formats import VIDEO_SUFFIXES, first_bytes, has_picture_suffix, is_picture, needs_plug_in
 
 LIST_FILE_BYTES = 512 << 20
 _LIST_SUFFIXES = (".txt", ".list", ".lst", ".part")
+_LONGEST_PATH = 4096
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,21 @@ class PictureFile:
         return str(self.path)
 
 
-def find_files(paths: Iterable[PathLike]) -> Iterator[PictureFile]:
-    """Files as they are, the lines of list files, and the pictures in and below folders, which are searched lazily."""
+def find_files(paths: Iterable[PathLike], on_video: Callable[[Path], None] | None = None) -> Iterator[PictureFile]:
+    """Files as they are, the lines of list files, and the pictures in and below folders, which are searched lazily.
+
+    `on_video` is told of each video that such a search leaves out.
+    """
     for given in paths:
         if isinstance(given, PictureFile):
             yield given
             continue
         path = picture_path(given)
         if is_folder(path):
-            yield from _search(path)
+            yield from _all_in_folder(path, on_video)
+        elif path.suffix.lower() == ".data" and is_file(path):
+            error = f"{path} lists no pictures itself. Give the list file that its valid= or train= line names"
+            yield replace(PictureFile.named(path), error=error)
         elif is_list_file(path):
             try:
                 files = read_list(path)
@@ -78,7 +85,13 @@ def is_folder(path: PathLike) -> bool:
 
 
 def is_list_file(path: Path) -> bool:
-    return path.suffix.lower() in _LIST_SUFFIXES and is_file(path) and not is_picture(path)
+    """Whether the file has a list's suffix, or else starts with the path of a picture."""
+    if is_picture(path) or not is_file(path):
+        return False
+    if path.suffix.lower() in _LIST_SUFFIXES:
+        return True
+    first_line = first_bytes(path, _LONGEST_PATH).decode(errors="replace").strip().partition("\n")[0]
+    return has_picture_suffix(PurePosixPath(_folder_and_name(first_line)[1]))
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -87,7 +100,15 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
 
 
-def _search(top: Path) -> Iterator[PictureFile]:
+def _all_in_folder(top: Path, on_video: Callable[[Path], None] | None) -> Iterator[PictureFile]:
+    files = search_folder(top, on_video)
+    if not (first := next(files, None)):
+        raise PictureError(f"{top}: there are no pictures in this folder")
+    yield first
+    yield from files
+
+
+def search_folder(top: Path, on_video: Callable[[Path], None] | None = None) -> Iterator[PictureFile]:
     """A folder's files, then its subfolders. Hidden ones are left out, and no link leads into a folder twice."""
 
     def refuse(error: OSError) -> None:
@@ -96,7 +117,7 @@ def _search(top: Path) -> Iterator[PictureFile]:
     def visible(names: list[str]) -> list[str]:
         return sorted((name for name in names if not name.startswith(".")), key=natural_order)
 
-    entered, found_any = set[Path](), False
+    entered = set[Path]()
     for name, subfolders, files in os.walk(top, onerror=refuse, followlinks=True):
         folder = Path(name)
         if real_path(folder) in entered:
@@ -105,11 +126,20 @@ def _search(top: Path) -> Iterator[PictureFile]:
         entered.add(real_path(folder))
         subfolders[:] = visible(subfolders)
         below, search = folder.relative_to(top), object()
-        for path in filter(is_picture, (folder / file for file in visible(files))):
-            found_any = True
+        for path in _pictures_among([folder / file for file in visible(files)], on_video):
             yield PictureFile(path, top, below / path.name, search=search)
-    if not found_any:
-        raise PictureError(f"{top}: there are no pictures in this folder")
+
+
+def _pictures_among(files: Sequence[Path], on_video: Callable[[Path], None] | None) -> list[Path]:
+    """A camera's raw or HEIC file is left out where a copy such as a JPEG has the same name."""
+    pictures = []
+    for file in files:
+        if is_picture(file):
+            pictures.append(file)
+        elif on_video and file.suffix.lower() in VIDEO_SUFFIXES:
+            on_video(file)
+    copies = {picture.stem for picture in pictures if not needs_plug_in(picture)}
+    return [picture for picture in pictures if not (needs_plug_in(picture) and picture.stem in copies)]
 
 
 def read_list(path: Path) -> list[PictureFile]:

@@ -1,6 +1,6 @@
-"""Which files are pictures. Pillow says what it can read, with any plug-ins that the program has registered."""
+"""Which files are pictures or videos. Pillow says what it can read, with any plug-ins that the program has registered."""
 
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from PIL import Image
 
@@ -10,7 +10,7 @@ from dark2onnx.base.files import reading
 # Pillow only recognises these, or hands them to another program.
 _NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
 # Pictures that need a plug-in. A search finds them, so that they are reported and not passed over.
-_OTHER_SUFFIXES = {".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".hdr", ".pam", ".dcm", ".svg"}
+_OTHER_SUFFIXES = {".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".pam", ".dcm"}
 _CAMERA_RAW_SUFFIXES = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"}
 # These start with a signature that no other kind of file has by chance.
 _KNOWN_BY_CONTENT = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "AVIF")
@@ -18,6 +18,11 @@ _KNOWN_BY_CONTENT = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "AVIF")
 _USUAL_SUFFIXES = {".jpg": True, ".jpeg": True, ".png": True, ".txt": False, ".xml": False, ".json": False}
 _USUAL_FORMATS = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"}
 SIGNATURE_BYTES = 16
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
+    | {".3gp", ".ogv", ".mxf", ".vob", ".nut", ".y4m", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
+    | {".dav", ".divx", ".f4v", ".ivf", ".m2v"}
+)
 
 
 def formats_to_try(start: bytes) -> list[str]:
@@ -36,13 +41,21 @@ def is_picture(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix in _USUAL_SUFFIXES:
         return _USUAL_SUFFIXES[suffix]
-    if suffix in _OTHER_SUFFIXES or suffix in _CAMERA_RAW_SUFFIXES:
-        return True
-    if Image.registered_extensions().get(suffix) in _readable_formats():
+    if has_picture_suffix(path):
         return True
     start = first_bytes(path, SIGNATURE_BYTES)
     checks = [Image.OPEN[name][1] for name in _KNOWN_BY_CONTENT if name in Image.OPEN]
     return any(accepts and accepts(start) for accepts in checks)
+
+
+def has_picture_suffix(path: PurePath) -> bool:
+    return needs_plug_in(path) or Image.registered_extensions().get(path.suffix.lower()) in _readable_formats()
+
+
+def needs_plug_in(path: PurePath) -> bool:
+    """Whether its suffix is that of a picture format which Pillow alone cannot decode."""
+    suffix = path.suffix.lower()
+    return suffix in _OTHER_SUFFIXES or suffix in _CAMERA_RAW_SUFFIXES
 
 
 def first_bytes(path: Path, count: int) -> bytes:

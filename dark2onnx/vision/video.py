@@ -14,6 +14,7 @@ from dark2onnx.base.addresses import hide_secrets, split_address
 from dark2onnx.base.errors import VideoError
 from dark2onnx.base.types import Array, PathLike
 from dark2onnx.vision.finding import is_folder
+from dark2onnx.vision.formats import VIDEO_SUFFIXES
 from dark2onnx.vision.frames import Frame
 
 if TYPE_CHECKING:
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
 Source = PathLike | int
 Item = TypeVar("Item")
 
-SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
-    | {".3gp", ".ogv", ".mxf", ".vob", ".nut", ".y4m", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
-)
 WRITTEN_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 _FRAMES_AHEAD = 3
 
@@ -37,7 +34,7 @@ def is_video(source: object) -> bool:
 
 def is_video_file(source: object) -> bool:
     name = _as_text(source)
-    return Path(name).suffix.lower() in SUFFIXES and not _is_stream(name) and not is_folder(name)
+    return Path(name).suffix.lower() in VIDEO_SUFFIXES and not _is_stream(name) and not is_folder(name)
 
 
 def _as_text(source: object) -> str:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import ssl
 import sys
 from pathlib import Path
@@ -15,6 +16,8 @@ from dark2onnx.base.errors import FileError, VideoError
 from dark2onnx.base.files import reading
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "udp", "tcp", "rtp")
+_MAY_LISTEN = ("udp", "tcp", "rtp")
+_NO_HOST = re.compile(r"([^/]*@)?(:[0-9]*)?([/?][^@]*)?$")
 SECONDS_OF_SILENCE = 10.0
 _STREAM_OPTIONS = {
     "rtsp_flags": "prefer_tcp",  # UDP loses packets
@@ -49,6 +52,9 @@ def open_stream(address: str, name: str) -> InputContainer:
     scheme, rest = split_address(address) or ("", "")
     if scheme not in SCHEMES:
         raise VideoError(f"{name}: a stream's address must start with one of {', '.join(SCHEMES)}")
+    # As from a shell variable that is not set. FFmpeg would send the password to this machine instead.
+    if scheme not in _MAY_LISTEN and _NO_HOST.match(rest):
+        raise VideoError(f"{name}: this address has no host")
     trusted = ssl.get_default_verify_paths().cafile
     options = _STREAM_OPTIONS | ({"ca_file": trusted} if trusted else {})
     return _open(f"{scheme}://{rest}", name, None, options, SECONDS_OF_SILENCE)

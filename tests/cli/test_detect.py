@@ -209,3 +209,26 @@ def test_a_write_that_fails_keeps_the_earlier_file(detect, tmp_path):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         assert status == 2 and f"{name}: cannot be written: File too large" in err and json.loads(out)["error"]
         assert (tmp_path / name).read_text() == "earlier" and not list(tmp_path.glob(".*"))
+
+
+def test_videos_in_a_folder_are_not_left_out_unseen(detect, tmp_path):
+    (tmp_path / "clip.MP4").touch()
+    status, _, err = detect(".")
+    assert status == 2 and "such as clip.MP4" in err and "no pictures" in err
+    shutil.copy(SCENE, tmp_path)
+    status, _, err = detect(".")
+    assert status == 0 and "videos in a folder are left out: 1" in err
+
+
+def test_a_second_run_does_not_annotate_the_first_ones_pictures(detect, tmp_path):
+    shutil.copy(SCENE, "a.jpg")
+    assert detect(".", "-o", "out")[0] == 0
+    (tmp_path / "a.jpg").rename("b.jpg")
+    status, _, err = detect(".", "-o", "out", "--overwrite")
+    assert status == 2 and "out is inside ." in err and os.listdir("out") == ["a.jpg"]
+
+
+@pytest.mark.parametrize("files", [["m.cfg", "m_best.weights"], ["obj.data", "m.cfg", "m_best.weights"]])
+def test_darknets_own_arguments_lead_to_convert(detect, files):
+    status, _, err = detect(*files[1:], SCENE, model=files[0])
+    assert status == 2 and err.endswith(f"dark2onnx convert {' '.join(files)}\n")

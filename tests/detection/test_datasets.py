@@ -45,6 +45,8 @@ def boxes_per_picture(dataset):
         (["a.jpg", "a.txt", ("classes.txt", "\n".join(NAMES)), ("train.txt", "a.jpg"), ("README.txt", "1 2 3")], ""),
         (["a.jpg", "a.txt", ("classes.txt", ""), "._a.txt", ".cache/b.txt"], ""),
         (["images/val/a.jpg", "labels/val/a.txt", "labels/train/b.txt"], "images/val"),
+        (["a.jpg", "a.txt", ("test.txt", ""), ("README.txt", "")], ""),
+        (["a.jpg", "a.txt", "a.CR2", "a.heic", "logo.svg"], ""),
     ],
 )
 def test_ordinary_folders_are_accepted(tmp_path, files, top):
@@ -62,7 +64,6 @@ def test_ordinary_folders_are_accepted(tmp_path, files, top):
         (["images/a.jpg", "labels/a.txt", ("images/a.txt", "")], "", "disagree"),
         (["a.jpg", "a.png", "a.txt"], "", r"a\.jpg and .*a\.png would share"),
         (["images/a.jpg", "JPEGImages/a.jpg", "labels/a.txt"], "", "would share"),
-        (["images/val/a.jpg", "labels/val/a.txt", "images/test/b.jpg"], "", "no picture in .*test has a label file"),
         (["a.jpg", "a.txt", ("classes.txt", "\n".join(NAMES[::-1]))], "", r"class 0 in the model, but class 2 in"),
         (["pics/a.jpg", "labels/a.txt"], "", r"neither beside .*a\.jpg nor in a labels folder"),
         (["a.jpg"], "", "no picture has a Darknet label file"),
@@ -71,6 +72,12 @@ def test_ordinary_folders_are_accepted(tmp_path, files, top):
 def test_doubtful_folders_are_refused(tmp_path, files, top, message):
     with pytest.raises(Dark2OnnxError, match=message):
         read_folder(write(tmp_path, files) / top, NAMES)
+
+
+def test_a_folder_of_backgrounds_needs_no_label_files(tmp_path):
+    dataset = read_folder(write(tmp_path, ["objects/a.jpg", "objects/a.txt", "plain/a.jpg", "plain/b.jpg"]), NAMES)
+    assert boxes_per_picture(dataset) == [1, 0, 0] and dataset.unlabelled == 2
+    assert f"such as all in {tmp_path / 'plain'}" in dataset.notes[0]
 
 
 def test_other_text_files_may_have_any_size_and_encoding(tmp_path):

@@ -89,3 +89,23 @@ def test_a_doubtful_list_is_refused(tmp_path, lines, message):
 def test_a_list_may_be_larger_than_other_text_files(tmp_path):
     picture = Path(shutil.copy(PICTURES / "scene-3.jpg", tmp_path))
     assert len(read_list(listing(tmp_path / "a.txt", *[f"{picture}{' ' * 9000}"] * 1000))) == 1000
+
+
+@pytest.mark.parametrize("name", ["valid", "valid.csv", "5k.2017"])
+def test_a_list_may_have_any_name(tmp_path, name):
+    make(tmp_path, "obj/a.jpg", "obj/b.png")
+    assert found(listing(tmp_path / name, "obj\\a.jpg\r", "obj/b.png"), tmp_path) == ["obj/a.jpg", "obj/b.png"]
+
+
+def test_a_relative_list_gives_relative_paths_also_through_a_link(tmp_path, monkeypatch):
+    make(tmp_path, "project/data/obj/a.jpg")
+    listing(tmp_path / "project/data/valid.txt", "data/obj/a.jpg")
+    monkeypatch.chdir(tmp_path)
+    assert list(find_pictures(["project/data/valid.txt"])) == [Path("project/data/obj/a.jpg")]
+    Path("link").symlink_to("project/data")
+    assert list(find_pictures(["link/valid.txt"])) == [tmp_path.resolve() / "project/data/obj/a.jpg"]
+
+
+def test_a_data_file_is_not_taken_for_a_picture(tmp_path):
+    with pytest.raises(Dark2OnnxError, match="the list file that its valid= or train= line names"):
+        found(listing(tmp_path / "obj.data", "valid=valid.txt"), tmp_path)

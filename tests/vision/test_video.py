@@ -250,3 +250,10 @@ def test_no_error_or_log_holds_the_password(tmp_path, caplog, capfd):
     assert all(error.__context__ is None for error in errors)
     shown += [line for error in errors for line in traceback.format_exception(error)]
     assert PASSWORD not in "".join([*shown, caplog.text, *capfd.readouterr()])
+
+
+@pytest.mark.parametrize("address", ["https://", "rtsp://user:secret@/main", "rtsp://user:secret@:554/main"])
+def test_an_address_without_a_host_is_not_opened(address, monkeypatch):
+    monkeypatch.setattr(av, "open", lambda *_, **__: pytest.fail("it was opened"))
+    with pytest.raises(VideoError, match="has no host"):
+        Video(address).open()

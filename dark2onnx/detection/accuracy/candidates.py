@@ -12,7 +12,6 @@ import onnx
 from dark2onnx.base.errors import FileError, OptionError
 from dark2onnx.base.options import flag_of
 from dark2onnx.base.values import as_path
-from dark2onnx.detection.accuracy.dataset import from_here
 from dark2onnx.detection.accuracy.options import EvalOptions
 from dark2onnx.frontends import SOURCE_SUFFIXES, WEIGHTS_SUFFIXES, load, weights_beside
 from dark2onnx.frontends.data_file import DataFile
@@ -121,7 +120,7 @@ def _usual_weights(cfg: Path, data: DataFile | None) -> Path:
     found = weights_beside(cfg) or (data.backup if data else None)
     if found is None:
         raise FileError(f"{cfg} has no weights file beside it. Give a file or a folder of checkpoints as --weights")
-    return from_here(found)
+    return found
 
 
 def _checkpoints(place: Path, cfg: Path, cfgs: Sequence[Path], notes: list[str]) -> list[Path]:

@@ -14,7 +14,7 @@ from dark2onnx.base.errors import PictureError
 from dark2onnx.base.files import find_written_path, read_lines, real_path
 from dark2onnx.base.types import Array
 from dark2onnx.detection.accuracy.class_names import check_same_order
-from dark2onnx.detection.accuracy.dataset import NO_BOXES, Dataset, Sample, from_here
+from dark2onnx.detection.accuracy.dataset import NO_BOXES, Dataset, Sample
 from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder, holds_labels, read_labels
 from dark2onnx.frontends.data_file import DataFile
 from dark2onnx.vision.boxes import to_corners
@@ -22,6 +22,7 @@ from dark2onnx.vision.finding import find_pictures, read_list
 from dark2onnx.vision.formats import is_picture
 
 _TOOL_NAMES = "classes.txt"  # labelImg and others write it among the labels
+_LISTS_AND_NOTES = ("train", "val", "valid", "test", "trainval", "readme", "notes")
 _ANNOTATION_SUFFIXES = (LABEL_SUFFIX, ".xml", ".json")
 _SAME_BOX = 1e-5  # tools write five or six decimals
 
@@ -32,7 +33,6 @@ def read_folder(folder: Path, names: tuple[str, ...]) -> Dataset:
     pictures = list(find_pictures([folder]))
     files = _label_files(pictures, finder)
     _check_all_labels_used(folder, files, finder)
-    _check_each_folder_labelled(files)
     _check_tool_names(files, names)
     return _dataset(folder, files, names, {}, [])
 
@@ -68,7 +68,7 @@ def _label_files(pictures: Sequence[Path], finder: LabelFinder) -> dict[Path, li
             owner = owners.setdefault((real_folder(file.parent), file.name), picture)
             if owner is not picture:
                 raise PictureError(
-                    f"{owner} and {picture} would share the label file {from_here(file)}. Rename or remove one of them"
+                    f"{owner} and {picture} would share the label file {_from_here(file)}. Rename or remove one of them"
                 )
     return files
 
@@ -77,17 +77,24 @@ def _check_all_labels_used(folder: Path, files: dict[Path, list[Path]], finder: 
     real_folder = cache(real_path)
     used = {(real_folder(file.parent), file.name) for found in files.values() for file in found}
     label_folders = {place for place, _ in used}
-    unused = []
-    for place, name in _text_files(finder.folders_of(folder)):
-        if (real_folder(place), name) not in used and name.lower() != _TOOL_NAMES:
-            holds = holds_labels(place / name)
-            # An empty file among labels is that of a picture with no objects.
-            if holds or (holds is None and real_folder(place) in label_folders):
-                unused.append(place / name)
+    unused = [
+        place / name
+        for place, name in _text_files(finder.folders_of(folder))
+        if (real_folder(place), name) not in used and name.lower() != _TOOL_NAMES
+    ]
+    unused = [file for file in unused if _is_label_file(file, real_folder(file.parent) in label_folders)]
     if not unused:
         return
     others = f" {len(unused) - 1:,} more label files would go unused." if unused[1:] else ""
-    raise PictureError(f"{from_here(unused[0])} is a label file, but {_why_unused(unused[0], folder)}.{others}")
+    raise PictureError(f"{_from_here(unused[0])} is a label file, but {_why_unused(unused[0], folder)}.{others}")
+
+
+def _is_label_file(path: Path, is_among_labels: bool) -> bool:
+    """An empty file among labels is that of a picture with no objects, unless it has the name of a list or a note."""
+    holds = holds_labels(path)
+    if holds is None:
+        return is_among_labels and path.stem.lower() not in _LISTS_AND_NOTES
+    return holds
 
 
 def _why_unused(label_file: Path, folder: Path) -> str:
@@ -97,7 +104,10 @@ def _why_unused(label_file: Path, folder: Path) -> str:
         return "there is no such picture. Add it or remove the labels; or give a file that lists the pictures to score"
     if not is_picture(namesake):
         return f"{namesake} is not in a picture format that can be read. Save it as JPEG or PNG"
-    return f"it is neither beside {namesake} nor in a labels folder that mirrors an images folder. Move or remove it"
+    return (
+        f"it is neither beside {namesake} nor in a labels folder that mirrors an images folder. "
+        "Move it, or give only the folder or a list of the pictures to score"
+    )
 
 
 def _text_files(tops: Sequence[Path]) -> Iterator[tuple[Path, str]]:
@@ -116,22 +126,11 @@ def _text_files(tops: Sequence[Path]) -> Iterator[tuple[Path, str]]:
             )
 
 
-def _check_each_folder_labelled(files: dict[Path, list[Path]]) -> None:
-    """A picture without labels among labelled ones is a background. A folder of them is usually a test set."""
-    labelled = {picture.parent for picture, found in files.items() if found}
-    stray = next((picture for picture in files if picture.parent not in labelled), None)
-    if labelled and stray:
-        raise PictureError(
-            f"no picture in {stray.parent} has a label file. If they show no objects, say so with an empty "
-            f"{stray.stem}{LABEL_SUFFIX}. Otherwise give only the labelled folder, or a file that lists the pictures"
-        )
-
-
 def _check_tool_names(files: dict[Path, list[Path]], names: tuple[str, ...]) -> None:
     for folder in dict.fromkeys(file.parent for found in files.values() for file in found):
         path = folder / _TOOL_NAMES
         if path.is_file():
-            check_same_order(names, "the model", read_lines(path, errors="replace"), from_here(path))
+            check_same_order(names, "the model", read_lines(path, errors="replace"), _from_here(path))
 
 
 def _read_difficult(path: Path, pictures: Sequence[Path], classes: int) -> dict[Path, Array]:
@@ -159,12 +158,21 @@ def _dataset(
     if len(unlabelled) == len(files):
         raise PictureError(f"{path}: no picture has a Darknet label file beside it, or in a labels folder")
     if unlabelled:
-        notes = [*notes, f"pictures with no label file count as empty: {len(unlabelled):,}, such as {unlabelled[0]}"]
+        notes = [*notes, _unlabelled_note(unlabelled, files)]
     samples = [
         Sample(picture, image_id, _true_boxes(picture, found, len(names)), difficult.get(picture, NO_BOXES), NO_BOXES)
         for (picture, found), image_id in zip(files.items(), _image_ids(list(files)), strict=True)
     ]
     return Dataset(samples, names, range(len(names)), unlabelled=len(unlabelled), notes=notes)
+
+
+def _unlabelled_note(unlabelled: Sequence[Path], files: dict[Path, list[Path]]) -> str:
+    """Darknet takes these for backgrounds. A whole folder of them may be a test set instead, so it is named."""
+    labelled_folders = {picture.parent for picture, found in files.items() if found}
+    note = f"pictures with no label file count as empty: {len(unlabelled):,}"
+    if folder := next((picture.parent for picture in unlabelled if picture.parent not in labelled_folders), None):
+        return f"{note}, such as all in {folder}. If those show objects, give only the labelled folder or a list file"
+    return f"{note}, such as {unlabelled[0]}"
 
 
 def _true_boxes(picture: Path, files: Sequence[Path], classes: int) -> Array:
@@ -174,7 +182,7 @@ def _true_boxes(picture: Path, files: Sequence[Path], classes: int) -> Array:
     for other in files[1:]:
         if not _agree(rows, read_labels(other, classes)):
             raise PictureError(
-                f"{picture} has two label files that disagree: {from_here(files[0])} and {from_here(other)}. "
+                f"{picture} has two label files that disagree: {_from_here(files[0])} and {_from_here(other)}. "
                 "Remove the one that is not the truth"
             )
     return np.concatenate([to_corners(rows[:, 1:]), rows[:, :1]], axis=1)
@@ -192,3 +200,8 @@ def _image_ids(pictures: Sequence[Path]) -> Sequence[int]:
     """As in COCO, the numbers that the pictures are named by, where they are. Otherwise their places from 1."""
     numbers = [int(picture.stem) for picture in pictures if picture.stem.isdecimal() and len(picture.stem) < 16]
     return numbers if len(set(numbers)) == len(pictures) else range(1, len(pictures) + 1)
+
+
+def _from_here(path: Path) -> Path:
+    """For showing a path that was found by searching: relative to the current folder, if it lies below that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -45,8 +45,3 @@ class Dataset:
     is_coco: bool = False
     unlabelled: int = 0  # pictures without a label file
     notes: list[str] = field(default_factory=list)
-
-
-def from_here(path: Path) -> Path:
-    """For showing a path that was found by searching: relative to the current folder, if it lies below that."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from dark2onnx.base.errors import FileError, OptionError
 from dark2onnx.base.files import real_path
-from dark2onnx.detection.accuracy.dataset import from_here
 from dark2onnx.detection.accuracy.figures import Comparison, WorstPicture
 from dark2onnx.detection.accuracy.mistakes import WORST_PICTURES
 from dark2onnx.detection.accuracy.options import EvalOptions
@@ -68,7 +67,7 @@ class Report:
             files.append(folder / name)
             charts.mistakes(files[-1], picture)
             counts = {"false_positives": int(picture.wrong.sum()), "false_negatives": int(picture.missed.sum())}
-            worst.append(WorstPicture(picture=str(from_here(picture.sample.picture)), drawing=str(files[-1]), **counts))
+            worst.append(WorstPicture(picture=str(picture.sample.picture), drawing=str(files[-1]), **counts))
         for stale in set(self._earlier) - set(files):  # it would pass for a part of this report
             stale.unlink()
         return replace(comparison, files=[str(file) for file in files], worst=worst)
