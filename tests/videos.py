@@ -32,6 +32,7 @@ def write_video(path, frames, codec="ffv1", pixels="bgr0", *, times=None, prepar
         stream = container.add_stream(codec, 25, time_base=tick)
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt, stream.gop_size, stream.codec_context.time_base = pixels, 12, tick
+        stream.codec_context.thread_count = 1  # so that the bytes are the same on every machine
         if prepare:
             prepare(stream)
         audio = container.add_stream("aac", 8000, layout="mono") if sound else None

@@ -1,4 +1,4 @@
-"""Which files are pictures or videos. Pillow says what it can read, with any plug-ins that the program has registered."""
+"""Which files are pictures or videos. Pillow says which pictures it can read, with any plug-ins that are registered."""
 
 from pathlib import Path, PurePath
 

@@ -49,8 +49,7 @@ class Decoder:
             container.close()
             raise VideoError(f"{name}: holds no video that can be decoded")
         self._container, self._stream, self._name, self._live = container, stream, name, live
-        # Threads that each take a frame are the fastest, but they hold frames back, which a live source cannot afford.
-        stream.codec_context.thread_type = "SLICE" if live else "AUTO"
+        stream.codec_context.thread_type = _thread_type(container.format.name, stream.codec_context.name, live)
         rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
         self.timing = Timing(rate, stream.time_base or 1 / rate, stream.sample_aspect_ratio or Fraction(1))
         self.length = stream.frames or None
@@ -138,6 +137,15 @@ class Decoder:
         if abs(b) > abs(a):
             pixels, a, d = pixels.swapaxes(0, 1), c, b
         return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+
+
+def _thread_type(format: str, codec: str, live: bool) -> str:
+    """Threads that each take a frame are the fastest, but they hold frames back, which a live source cannot afford."""
+    # H.264's slice threads do not flag a damaged frame, and its frame threads may miss one at the very end.
+    # In a raw .h264 file, that flag is the only sign of a cut.
+    if codec == "h264" and (live or format == "h264"):
+        return "NONE"
+    return "SLICE" if live else "AUTO"
 
 
 class _Clock:

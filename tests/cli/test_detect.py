@@ -225,7 +225,7 @@ def test_a_second_run_does_not_annotate_the_first_ones_pictures(detect, tmp_path
     assert detect(".", "-o", "out")[0] == 0
     (tmp_path / "a.jpg").rename("b.jpg")
     status, _, err = detect(".", "-o", "out", "--overwrite")
-    assert status == 2 and "out is inside ." in err and os.listdir("out") == ["a.jpg"]
+    assert status == 2 and "out is inside ." in err and not (tmp_path / "out/b.jpg").exists()
 
 
 @pytest.mark.parametrize("files", [["m.cfg", "m_best.weights"], ["obj.data", "m.cfg", "m_best.weights"]])

@@ -117,6 +117,14 @@ def test_boxes_of_any_size_can_be_scored(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+def test_the_table_gives_each_best_threshold_in_full(capsys, training):
+    arguments = (*training, "--weights", "backup/my net_last.weights")
+    thresholds = [item["best_f1"]["score_threshold"] for item in document(capsys, *arguments)["classes"]]
+    rows = cli(capsys, "eval", *arguments)[1].splitlines()[2:5]
+    assert [float(row.split()[-1]) for row in rows] == thresholds
+    assert any(round(threshold, 3) != threshold for threshold in thresholds)
+
+
 def test_a_model_that_finds_nothing_scores_zero(capsys, tmp_path):
     cfg = write_model(tmp_path, cfg_text(head(classes=3)))
     cfg.with_suffix(".weights").write_bytes(HEADER + np.float32([-50] * 16 + [0] * 48).tobytes())

@@ -17,6 +17,7 @@ from videos import PASSWORD, camera, files_in, moving_scene, played, rtsp_camera
 from dark2onnx.base.errors import VideoError
 from dark2onnx.vision import video_opening
 from dark2onnx.vision.video import WRITTEN_SUFFIXES, Video, is_video, read_video
+from dark2onnx.vision.video_decoding import Decoder
 
 SCENE = moving_scene(36)
 KINDS = {
@@ -81,6 +82,20 @@ def test_a_damaged_file_gives_what_it_can_and_then_says_so(tmp_path, name):
         frames, error = until_error(path)
         assert f"Frames read: {len(frames)}" in str(error) and name in str(error)
         assert np.array_equal([frame.pixels for frame in frames[:9]], [frame.pixels for frame in whole[:9]])
+
+
+def test_a_live_sources_damaged_frame_is_left_out(tmp_path):
+    def in_slices(stream):
+        stream.options = {"slices": "2"}
+
+    path = write_video(tmp_path / "a.h264", SCENE[:14], "h264", "yuv420p", prepare=in_slices)
+    with av.open(path) as container:
+        packet = list(container.demux())[12]
+    data, quarter = bytearray(path.read_bytes()), packet.size // 4
+    data[packet.pos + 2 * quarter : packet.pos + 3 * quarter] = bytes(quarter)
+    path.write_bytes(data)
+    numbers = [decoded.number for decoded in Decoder(av.open(path), "camera", live=True).decode()]
+    assert numbers[:12] == list(range(12)) and 12 not in numbers
 
 
 @pytest.mark.parametrize("suffix", [".mkv", ".mp4", ".flv"])
