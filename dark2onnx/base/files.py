@@ -12,11 +12,17 @@ from typing import BinaryIO
 
 from dark2onnx.base import limits
 from dark2onnx.base.errors import FileError, LimitError
+from dark2onnx.base.types import PathLike
 
 
 def is_file(path: Path) -> bool:
     """For looking around: unlike `Path.is_file`, a forbidden folder or an impossible name only means no."""
     return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_folder(path: PathLike) -> bool:
+    """Unlike `Path.is_dir`, an impossible name only means no."""
+    return os.path.isdir(path)  # noqa: PTH112
 
 
 def search_folders(holder: Path) -> list[Path]:
@@ -36,7 +42,7 @@ def find_written_path(written: str, holder: Path, *, folder: bool = False) -> Pa
     tails = [Path(*path.parts[start:]) for start in range(1, len(path.parts))]
     places = [beside / path, above / path, here / path, beside / path.name]
     places += [base / tail for tail in tails for base in (beside, above)]
-    return next(filter(os.path.isdir if folder else is_file, places), None)
+    return next(filter(is_folder if folder else is_file, places), None)
 
 
 @contextmanager

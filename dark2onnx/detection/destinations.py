@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from dark2onnx.base.errors import FileError
-from dark2onnx.base.files import check_writable, real_path
-from dark2onnx.vision.finding import PictureFile, find_files, is_folder, is_list_file, search_folder
+from dark2onnx.base.files import check_writable, is_folder, real_path
+from dark2onnx.vision.finding import PictureFile, find_files, is_list_file, search_folder
 
 _FRAME_NUMBER = re.compile(r"-[0-9]{6,}(?=\.[^.]*$)")
 

@@ -11,6 +11,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 
 from dark2onnx.base.errors import Dark2OnnxError, OptionError, PictureError
+from dark2onnx.base.files import is_folder
 from dark2onnx.base.options import takes
 from dark2onnx.base.values import switch
 from dark2onnx.detection.decoding import Decoder
@@ -23,7 +24,7 @@ from dark2onnx.detection.timings import Timings
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import show
 from dark2onnx.model.file import Model
-from dark2onnx.vision.finding import is_folder, is_list_file
+from dark2onnx.vision.finding import is_list_file
 from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.pictures import Picture, is_collection

@@ -10,13 +10,13 @@ from pathlib import Path
 from PIL import Image
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.files import real_path, writing
+from dark2onnx.base.files import is_folder, real_path, writing
 from dark2onnx.base.types import Array
 from dark2onnx.detection.destinations import Destinations, SharedOutputError, numbered
 from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder
 from dark2onnx.detection.results import Result
 from dark2onnx.vision import drawing
-from dark2onnx.vision.finding import PictureFile, is_folder, is_list_file
+from dark2onnx.vision.finding import PictureFile, is_list_file
 from dark2onnx.vision.formats import VIDEO_SUFFIXES
 from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.video import WRITTEN_SUFFIXES, Source, Video, is_video, is_video_file

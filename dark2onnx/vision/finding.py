@@ -10,10 +10,11 @@ from pathlib import Path, PurePosixPath
 
 from dark2onnx.base.addresses import hide_secrets
 from dark2onnx.base.errors import Dark2OnnxError, PictureError
-from dark2onnx.base.files import is_file, read_lines, real_path, search_folders
+from dark2onnx.base.files import is_file, is_folder, read_lines, real_path
 from dark2onnx.base.types import PathLike
 from dark2onnx.base.values import as_path
 from dark2onnx.vision.formats import VIDEO_SUFFIXES, first_bytes, has_picture_suffix, is_picture, needs_plug_in
+from dark2onnx.vision.listed_folders import local_folders
 
 LIST_FILE_BYTES = 512 << 20
 _LIST_SUFFIXES = (".txt", ".list", ".lst", ".part")
@@ -77,11 +78,6 @@ def picture_path(given: object) -> Path:
     if given == "":  # which a Path would take for this whole folder
         raise PictureError("a picture's path is empty")
     return as_path("a picture", given)
-
-
-def is_folder(path: PathLike) -> bool:
-    """Unlike `Path.is_dir`, an impossible name only means no."""
-    return os.path.isdir(path)  # noqa: PTH112
 
 
 def is_list_file(path: Path) -> bool:
@@ -151,7 +147,7 @@ def read_list(path: Path) -> list[PictureFile]:
     names = defaultdict(list)
     for _, written, name in entries:
         names[written].append(name)
-    folders = _local_folders(names, path)
+    folders = local_folders(names, path)
     below = _below_common_folder(list(folders.values()))
     files = []
     for number, written, name in entries:
@@ -171,49 +167,6 @@ def _folder_and_name(line: str) -> tuple[str, str]:
     # Windows puts quotes around a copied path.
     folder, slash, name = line.strip().strip('"').replace("\\", "/").rpartition("/")
     return folder + slash, name
-
-
-def _local_folders(names: dict[str, list[str]], holder: Path) -> dict[str, Path]:
-    """The folder here for each written one. A folder is placed as a whole, so a namesake never fills a gap in it."""
-    beside, above, here = search_folders(holder)
-    folders, moved = {}, []
-    for written, held in names.items():
-        places = _holding([base / written for base in (beside, above, here)], held)
-        if places:
-            folders[written] = places[0]
-        elif place := _moved_folder(written, held, holder, (beside, above)):
-            folders[written] = place
-            moved.append(written)
-    claims = defaultdict(list)
-    for written, place in folders.items() if moved else ():
-        claims[real_path(place)].append(written)
-    for written in moved:
-        for other in claims[real_path(folders[written])]:
-            if other != written and (shared := set(names[written]) & set(names[other])):
-                name = min(shared)
-                raise PictureError(
-                    f"{holder}: {written}{name} and {other}{name} would both be {folders[written] / name}. "
-                    "Correct the paths in this list"
-                )
-    return folders
-
-
-def _moved_folder(written: str, names: Sequence[str], holder: Path, bases: Sequence[Path]) -> Path | None:
-    """Another machine's folder, by the longest end of its path that is found below one of `bases`."""
-    parts = PurePosixPath(written).parts
-    for start in range(1, len(parts)):
-        places = _holding([base.joinpath(*parts[start:]) for base in bases], names)
-        if len({real_path(place) for place in places}) > 1:
-            raise PictureError(
-                f"{holder}: {written} could be {places[0]} or {places[1]}. Correct the paths in this list"
-            )
-        if places:
-            return places[0]
-    return holder.parent if _holding([holder.parent], names) else None
-
-
-def _holding(folders: Iterable[Path], names: Sequence[str]) -> list[Path]:
-    return [folder for folder in folders if is_folder(folder) and any(is_file(folder / name) for name in names)]
 
 
 def _below_common_folder(folders: Sequence[Path]) -> dict[Path, Path]:

@@ -15,9 +15,9 @@ from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array
 from dark2onnx.vision.finding import PictureFile, find_files, picture_path
 from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.pages import Pages
 from dark2onnx.vision.parallel import Job, in_order, usable_cores
 from dark2onnx.vision.pictures import (
-    Pages,
     Picture,
     check_array,
     encoded_bytes,

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from dark2onnx.base.addresses import hide_secrets, split_address
 from dark2onnx.base.errors import VideoError
+from dark2onnx.base.files import is_folder
 from dark2onnx.base.types import Array, PathLike
-from dark2onnx.vision.finding import is_folder
 from dark2onnx.vision.formats import VIDEO_SUFFIXES
 from dark2onnx.vision.frames import Frame
 

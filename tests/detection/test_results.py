@@ -10,7 +10,7 @@ from PIL import Image
 
 from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.detection.results import Detection, Result
-from dark2onnx.vision import pictures
+from dark2onnx.vision import pages
 
 SCENE = PICTURES / "scene-1.jpg"
 PIXELS = np.asarray(Image.open(SCENE))
@@ -43,8 +43,8 @@ def test_filtering():
 
 
 def test_drawing_reads_no_picture_twice(detector, monkeypatch):
-    read, read_file = [], pictures._read_file
-    monkeypatch.setattr(pictures, "_read_file", lambda path: read.append(path) or read_file(path))
+    read, read_file = [], pages._read_file
+    monkeypatch.setattr(pages, "_read_file", lambda path: read.append(path) or read_file(path))
     drawn = [result.draw() for result in detector.stream(PICTURES)]
     assert detector.detect(SCENE)[:].draw() == drawn[0] != Image.open(SCENE).convert("RGB")
     assert len(read) == 5

@@ -14,7 +14,7 @@ from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.base.errors import DivergedError
 from dark2onnx.detection import opening
 from dark2onnx.detection.detector import stream_together
-from dark2onnx.vision import parallel, pictures, reading
+from dark2onnx.vision import pages, parallel, reading
 from dark2onnx.vision.frames import Frame
 
 SCENES = sorted(PICTURES.glob("*.jpg"))
@@ -165,8 +165,8 @@ def test_a_recurrent_model_sees_the_frames_in_order(tmp_path):
 
 def test_several_detectors_read_once_and_outlast_one_that_fails(detector, batched, tmp_path, monkeypatch):
     diverged = with_values(tmp_path, conv(4, 3) * 3 + head(), lambda values: np.multiply(values, 1e20, out=values))
-    want, read, read_file = detector.detect(SCENES), [], pictures._read_file
-    monkeypatch.setattr(pictures, "_read_file", lambda path: read.append(path) or read_file(path))
+    want, read, read_file = detector.detect(SCENES), [], pages._read_file
+    monkeypatch.setattr(pages, "_read_file", lambda path: read.append(path) or read_file(path))
     first, failed, last = zip(*stream_together([detector, Detector(diverged), batched], PICTURES), strict=True)
     assert read == SCENES
     assert_same(first + last, want * 2)

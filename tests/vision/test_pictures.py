@@ -8,7 +8,7 @@ from helpers import PICTURES
 from PIL import ExifTags, Image, ImageOps
 
 from dark2onnx import Dark2OnnxError
-from dark2onnx.vision import pictures
+from dark2onnx.vision import pages
 from dark2onnx.vision.pictures import read_picture
 from dark2onnx.vision.reading import read_all
 
@@ -113,7 +113,7 @@ def test_pillows_own_limit_neither_applies_nor_changes(monkeypatch, kind):
     data = encoded(IMAGE, kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert read_picture(data, 3).shape == (60, 97, 3)
-    assert Image.MAX_IMAGE_PIXELS == 100 and pictures.MOST_PIXELS > 200e6
+    assert Image.MAX_IMAGE_PIXELS == 100 and pages.MOST_PIXELS > 200e6
 
 
 def test_previews_are_not_frames():

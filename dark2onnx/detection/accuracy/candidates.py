@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 
 from dark2onnx.base.errors import FileError, OptionError
+from dark2onnx.base.files import is_folder
 from dark2onnx.base.options import flag_of
 from dark2onnx.base.values import as_path
 from dark2onnx.detection.accuracy.options import EvalOptions
@@ -18,7 +19,7 @@ from dark2onnx.frontends.data_file import DataFile
 from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.options.source import ReadingOptions, SourceOptions
-from dark2onnx.vision.finding import is_folder, natural_order
+from dark2onnx.vision.finding import natural_order
 
 # What Darknet's training adds to the cfg's name.
 _CHECKPOINT = re.compile(r"(.+)_(?:[0-9]+|best|last|final|ema)", re.IGNORECASE)

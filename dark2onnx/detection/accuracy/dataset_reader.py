@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dark2onnx.base.errors import FileError, OptionError, PictureError
+from dark2onnx.base.files import is_folder
 from dark2onnx.detection.accuracy.class_names import check_same_order
 from dark2onnx.detection.accuracy.coco_dataset import read_coco
 from dark2onnx.detection.accuracy.darknet_dataset import read_folder, read_listed
@@ -12,7 +13,6 @@ from dark2onnx.detection.accuracy.dataset import Dataset
 from dark2onnx.detection.accuracy.options import EvalOptions
 from dark2onnx.frontends.data_file import read_data_file
 from dark2onnx.frontends.names import read_names
-from dark2onnx.vision.finding import is_folder
 
 
 class DatasetReader:
