@@ -92,7 +92,7 @@ def test_a_live_sources_damaged_frame_is_left_out(tmp_path):
     with av.open(path) as container:
         packet = list(container.demux())[12]
     data, quarter = bytearray(path.read_bytes()), packet.size // 4
-    data[packet.pos + 2 * quarter : packet.pos + 3 * quarter] = bytes(quarter)
+    data[packet.pos + 3 * quarter : packet.pos + 4 * quarter] = bytes(quarter)
     path.write_bytes(data)
     numbers = [decoded.number for decoded in Decoder(av.open(path), "camera", live=True).decode()]
     assert numbers[:12] == list(range(12)) and 12 not in numbers
