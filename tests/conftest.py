@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from draw_shapes import write_dataset
 from helpers import SAMPLE
@@ -9,6 +11,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# These change what is printed. The readline library sets COLUMNS for child processes, and so for parallel workers.
+for name in ("COLUMNS", "FORCE_COLOR", "TTY_COMPATIBLE"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,5 @@ def command(
         return
     out.notes(made.notes)
     out.say(f"Wrote {made.folder} for {made.target}", "bold")
-    for file in made.files:
-        out.say(f"  {file}")
-    out.emit(f"Next: {out.printable(made.next_step)}\n")  # unbroken, as it may be a command to paste
+    for line in (*(f"  {file}" for file in made.files), f"Next: {made.next_step}"):
+        out.emit(f"{out.printable(line)}\n")  # unbroken, so that it can be pasted

@@ -36,7 +36,7 @@ def command(
         ".weights"
     ):  # as `darknet detector test` takes them
         given = [str(model), *(name for name in sources if name.lower().endswith((".cfg", ".weights")))]
-        raise OptionError(f"detect takes a converted model. First run: {command_line('convert', *given)}")
+        raise OptionError(f"detect takes a converted model. First run:\n{command_line('convert', *given)}")
     if any(path and split_address(str(path)) for path in (output, labels)):
         raise OptionError("--output and --labels write files, and cannot send to an address")
     if json and jsonl:

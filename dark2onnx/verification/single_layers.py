@@ -13,11 +13,12 @@ from onnx import helper, numpy_helper
 
 from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT
+from dark2onnx.model.layouts import Arrays
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.runtime.providers import cpu_provider
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import comparison, layers
-from dark2onnx.verification.subject import Arrays, Subject
+from dark2onnx.verification.subject import Subject
 
 
 def single_layer_errors(subject: Subject, values: Collection[str], feed: Arrays) -> dict[str, float]:

@@ -7,7 +7,7 @@ import onnx
 from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.info import ModelInfo
-from dark2onnx.model.layouts import Arrays as Arrays
+from dark2onnx.model.layouts import Arrays
 from dark2onnx.model.readable import with_every_cell
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.resizing import Placement

@@ -37,7 +37,6 @@ def document(capsys, *arguments):
 def training(tmp_path, monkeypatch):
     """Darknet's usual layout, as the current folder. The middle checkpoint is the best."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("COLUMNS", raising=False)
     shutil.copytree(PICTURES, "data/obj")
     for name, content in {
         "cfg/my net.cfg": SAMPLE.read_bytes(),
