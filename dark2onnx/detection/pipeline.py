@@ -41,8 +41,9 @@ class Pipeline:
 
     def prepare(self, entries: Sequence[Entry], frames: Sequence[Frame]) -> list[Prepared]:
         start = perf_counter()
+        views = iter(self.preparer.views([frame.pixels for frame in frames if not frame.error]))
         batch = [
-            Prepared(entry, frame, [] if frame.error else self.preparer.views(frame.pixels))
+            Prepared(entry, frame, [] if frame.error else next(views))
             for entry, frame in zip(entries, frames, strict=True)
         ]
         self.timings.add(prepare=perf_counter() - start)

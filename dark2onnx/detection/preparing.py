@@ -1,5 +1,6 @@
 """The first stage: from a picture to the views of it that the network takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dark2onnx.base.errors import OptionError
@@ -10,7 +11,7 @@ from dark2onnx.ir.rules import ResizeRule
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options import InputKind
 from dark2onnx.vision.pictures import with_channels
-from dark2onnx.vision.resizing import Placement, place, render, to_bytes
+from dark2onnx.vision.resizing import Placement, empty_batch, place, render, to_bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,19 @@ class Preparer:
         varies = self.growth or (self.input == "picture" and self.rule.views == "whole")
         return {} if varies else {"width": self.size[0], "height": self.size[1]}
 
-    def views(self, pixels: Array) -> list[View]:
-        """What the network looks at first."""
+    @property
+    def bytes_per_view(self) -> int:
+        return self.channels * self.size[0] * self.size[1] * (4 if self.input == "float" else 1)
+
+    def views(self, pictures: Sequence[Array]) -> list[list[View]]:
+        """What the network looks at first, for each picture."""
+        if self.rule.views != "whole" or self.growth or self.input == "picture":
+            return [self._views(pixels) for pixels in pictures]
+        # Rendered side by side, so that they are a batch with no further copy.
+        batch = empty_batch(len(pictures), self.channels, self.size, self.channels_last)
+        return [self._views(pixels, out) for pixels, out in zip(pictures, batch, strict=True)]
+
+    def _views(self, pixels: Array, out: Array | None = None) -> list[View]:
         pixels = with_channels(pixels, self.channels)
         picture = (pixels.shape[1], pixels.shape[0])
         if self.rule.views == "saccade":
@@ -66,7 +78,7 @@ class Preparer:
             return [View(pixels, placement, is_picture=True)]
         if self.input == "uint8" and picture == placement.canvas == placement.resized:
             return [View(pixels, placement)]
-        return [View(self._fed(render(pixels, placement, self.rule, self.channels_last)), placement)]
+        return [View(self._fed(render(pixels, placement, self.rule, out)), placement)]
 
     def crops(self, pixels: Array, crops: list[Crop], lowest_score: float = 0) -> list[View]:
         """Views of parts of the picture."""

@@ -79,7 +79,7 @@ class Runner:
     def _run_batch(self, items: list[Array], session: Session) -> list[Outputs]:
         options = self._info.options
         filler = items[-1:] * (options.batch - len(items)) if isinstance(options.batch, int) else []
-        fed = np.stack(items + filler) if items[1:] or filler else items[0][None]
+        fed = _stacked(items + filler)
         if self.recurrent:
             with self._state_lock:
                 state = self.state or self._first_state(len(fed))
@@ -95,3 +95,15 @@ class Runner:
     def _first_state(self, batch: int) -> dict[str, Array]:
         states = self.session.inputs[1:]
         return {item.name: np.zeros((batch, *map(int, item.shape[1:])), np.float32) for item in states}
+
+
+def _stacked(items: list[Array]) -> Array:
+    """Without a copy, where the items are already all the rows of one array."""
+    if len(items) == 1:
+        return items[0][None]
+    whole = items[0].base
+    if isinstance(whole, np.ndarray) and whole.shape == (len(items), *items[0].shape):
+        rows = [row.__array_interface__ for row in whole]  # each has an address, a type and strides
+        if rows == [item.__array_interface__ for item in items]:
+            return whole
+    return np.stack(items)

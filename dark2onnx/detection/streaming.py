@@ -27,6 +27,7 @@ class Stream:
         self._pipelines, self._workers = pipelines, min(cores, _MOST_WORKERS)
         has_room = len(pipelines) * self._workers <= _MOST_SESSIONS
         self._threads_per_session = cores // self._workers if has_room else None
+        self._prepared_bytes = sum(preparer.bytes_per_view for preparer in {item.preparer for item in pipelines})
         self._turn = threading.Lock()
         self._errors: dict[Pipeline, Dark2OnnxError] = {}
         is_recurrent = any(pipeline.runner.recurrent for pipeline in pipelines)
@@ -72,7 +73,8 @@ class Stream:
 
     def _job(self, entries: list[Entry]) -> Job[Done]:
         work = partial(self._work, entries, threading.get_ident())
-        return Job(work, sum(entry.size for entry in entries), any(entry.urgent for entry in entries))
+        size = sum(entry.size + self._prepared_bytes for entry in entries)
+        return Job(work, size, any(entry.urgent for entry in entries))
 
     def _work(self, entries: list[Entry], caller: int) -> Done:
         start = perf_counter()

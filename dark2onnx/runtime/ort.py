@@ -109,7 +109,10 @@ class OrtSession(Runner):
         settings.intra_op_num_threads = request.threads or 0
         # Otherwise idle threads spin on, and take cores from whatever runs next.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
-        if self._name != CPU:
+        if self._name == CPU:
+            # From the second run on, a memory pattern takes a new block beside all that the first run allocated.
+            settings.enable_mem_pattern = False
+        else:
             settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for name, length in request.dims.items():
             settings.add_free_dimension_override_by_name(name, length)

@@ -71,13 +71,17 @@ def prepare(pixels: Array, rule: ResizeRule, canvas: Size) -> tuple[Array, Place
     return render(pixels, placement, rule), placement
 
 
-def render(pixels: Array, placement: Placement, rule: ResizeRule, channels_last: bool = False) -> Array:
-    """The picture on its canvas, as [channels, H, W] from 0 to 1. `channels_last` changes only the order in memory."""
-    (width, height), (left, top), channels = placement.canvas, placement.corner, pixels.shape[2]
-    if channels_last:
-        image = np.empty((height, width, channels), np.float32).transpose(2, 0, 1)
-    else:
-        image = np.empty((channels, height, width), np.float32)
+def empty_batch(count: int, channels: int, size: Size, channels_last: bool = False) -> Array:
+    """Floats of [count, channels, H, W]. `channels_last` changes only the order in memory."""
+    width, height = size
+    strides = (4 * height * width * channels, 4, 4 * width * channels, 4 * channels) if channels_last else None
+    return np.ndarray((count, channels, height, width), np.float32, strides=strides)
+
+
+def render(pixels: Array, placement: Placement, rule: ResizeRule, out: Array | None = None) -> Array:
+    """The picture on its canvas, as [channels, H, W] from 0 to 1."""
+    (width, height), (left, top) = placement.canvas, placement.corner
+    image = np.empty((pixels.shape[2], height, width), np.float32) if out is None else out
     # The part of the resized picture that lies on the canvas.
     rows = slice(max(0, -top), min(placement.resized[1], height - top))
     columns = slice(max(0, -left), min(placement.resized[0], width - left))

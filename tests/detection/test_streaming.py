@@ -3,6 +3,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from PIL import Image, ImageSequence
 import dark2onnx
 from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.base.errors import DivergedError
-from dark2onnx.detection import opening
+from dark2onnx.detection import opening, running
 from dark2onnx.detection.detector import stream_together
 from dark2onnx.vision import pages, parallel, reading
 from dark2onnx.vision.frames import Frame
@@ -180,3 +181,12 @@ def test_the_session_is_told_the_batch_and_size(sample, monkeypatch, kind, sides
     model = dark2onnx.convert(sample, batch="dynamic", input=kind, size="dynamic" if sides else None)
     Detector(model, batch=5, size="96x64" if sides else None)
     assert told[0]["usual_dims"] == {"batch": 5, **sides}
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_batch_reaches_the_model_without_a_copy_and_in_order(batched, channels_last):
+    preparer = replace(batched._pipeline.preparer, channels_last=channels_last)
+    items = [view.fed for (view,) in preparer.views(FRAMES[:3])]
+    assert np.shares_memory(running._stacked(items), items[0])
+    for chosen in (items, items[::-1], items[:2], [items[0]] * 3):
+        assert np.array_equal(running._stacked(chosen), np.stack(chosen))

@@ -8,7 +8,7 @@ from dark2onnx.ir.rules import ResizeRule
 from dark2onnx.model.options import Options
 from dark2onnx.oracle import resizing as oracle
 from dark2onnx.vision.pictures import with_channels
-from dark2onnx.vision.resizing import as_input, prepare, render
+from dark2onnx.vision.resizing import as_input, empty_batch, prepare, render
 
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))
 RULES = st.builds(
@@ -24,7 +24,9 @@ def noise(size, channels=3):
 def assert_as_the_oracle(pixels, rule, canvas):
     (image, placement), (want, wanted_placement) = prepare(pixels, rule, canvas), oracle.prepare(pixels, rule, canvas)
     assert_close(image, want, 1e-6)
-    assert np.array_equal(render(pixels, placement, rule, channels_last=True), image)
+    (out,) = empty_batch(1, pixels.shape[2], placement.canvas, channels_last=True)
+    assert out.transpose(1, 2, 0).flags.c_contiguous
+    assert np.array_equal(render(pixels, placement, rule, out), image)
     box = np.float32([[1, 2, 30, 20]])
     assert np.array_equal(placement.restore(box), wanted_placement.restore(box))
 
