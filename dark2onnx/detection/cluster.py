@@ -1,5 +1,6 @@
 """Detector on a Ray cluster: one session in each worker, and the results back in order."""
 
+import atexit
 import logging
 import os
 import pickle
@@ -91,6 +92,7 @@ def stream_on_ray(
 def _connect(address: str) -> Any:
     # Read at import. Ray's 20 tries take a quarter of an hour on a port that is open but not the head node's.
     os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "1")
+    os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")  # or a call after its shutdown starts a cluster here
     try:
         ray = import_module("ray")
         import_module("ray.data")
@@ -139,13 +141,18 @@ def _placement(ray: Any, asked: ProviderName | None, threads: int) -> tuple[str,
 
 
 def _rows(ray: Any, outcomes: Any) -> Iterator[Mapping[str, Any]]:
+    rows = iter(outcomes.iter_rows())
+    # Left unfinished until Python ends, it would call Ray after Ray's own exit handler.
+    atexit.register(rows.close)
     try:
-        yield from outcomes.iter_rows()
+        yield from rows
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise ProviderError(
             f"a Ray worker failed: {cause}\nCheck that every node has this version of dark2onnx, and enough memory"
         ) from error
+    finally:
+        atexit.unregister(rows.close)
 
 
 def _in_order(rows: Iterator[Mapping[str, Any]], files: Sequence[PictureFile]) -> Iterator[Result]:
