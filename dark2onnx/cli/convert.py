@@ -16,7 +16,7 @@ from typer import Option
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
 from dark2onnx.cli.describe import list_names, print_interface
-from dark2onnx.cli.destination import choose_destination, replacement_notes
+from dark2onnx.cli.destination import choose_destination, hashes_of_earlier_model, replacement_notes
 from dark2onnx.cli.verify import print_report
 from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import RunOptions
@@ -48,6 +48,7 @@ def command(
 
     source, reading = p.split_source_files(files, reading)
     target = choose_destination(output, source, [*files, reading.names])
+    earlier = hashes_of_earlier_model(target)  # now, while no other model is in memory
     network = load(source, **reading.keywords())
     only_for_verify: dict[str, Any] = dict.fromkeys(unused_run_options(options) if verify else ())
     with _progress(quiet=json) as progress:
@@ -61,7 +62,7 @@ def command(
         report = run_verify(conversion.model, network, image=pictures, **options.keywords(RunOptions))
     passed = report is None or report.passed
     if passed:
-        notes = [*notes, *replacement_notes(target, network.source)]
+        notes = [*notes, *replacement_notes(target, earlier, network.source.hashes)]
         save(conversion.model, target)
     if json:
         outcome = {"path": str(target) if passed else None, "notes": notes, "verify": report and asdict(report)}

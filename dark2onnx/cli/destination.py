@@ -1,16 +1,12 @@
 """Where `convert` writes, and what it may replace there."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dark2onnx.base.errors import Dark2OnnxError, OptionError
 from dark2onnx.base.files import check_writable, is_file
 from dark2onnx.base.types import PathLike
-
-if TYPE_CHECKING:
-    from dark2onnx.ir.source import Source
 
 
 def choose_destination(output: str | None, source: Path, inputs: Iterable[PathLike | None]) -> Path:
@@ -26,16 +22,24 @@ def choose_destination(output: str | None, source: Path, inputs: Iterable[PathLi
     return target
 
 
-def replacement_notes(target: Path, source: "Source") -> list[str]:
-    """Says so if `target` holds something other than a model of the same source files."""
+def hashes_of_earlier_model(target: Path) -> Mapping[str, str] | None:
+    """Those of its source files. Empty if dark2onnx did not write it, and None if there is no such file."""
     from dark2onnx.model.file import read_model
     from dark2onnx.model.metadata import info_of
 
     if not is_file(target):
-        return []
+        return None
     try:
-        earlier = info_of(read_model(target)).source.hashes
+        return info_of(read_model(target)).source.hashes
     except Dark2OnnxError:
+        return {}
+
+
+def replacement_notes(target: Path, earlier: Mapping[str, str] | None, hashes: Mapping[str, str]) -> list[str]:
+    """Says so if `target` held something other than a model of the same source files."""
+    if earlier is None or earlier == hashes:
+        return []
+    if not earlier:
         return [f"replaced {target}, which dark2onnx did not write"]
-    differing = [kind for kind in sorted({*earlier, *source.hashes}) if earlier.get(kind) != source.hashes.get(kind)]
-    return [f"replaced {target}, which was made from another {' and '.join(differing)} file"] if differing else []
+    differing = [kind for kind in sorted({*earlier, *hashes}) if earlier.get(kind) != hashes.get(kind)]
+    return [f"replaced {target}, which was made from another {' and '.join(differing)} file"]
