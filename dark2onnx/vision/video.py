@@ -24,7 +24,8 @@ Source = PathLike | int
 Item = TypeVar("Item")
 
 WRITTEN_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
-_FRAMES_AHEAD = 3
+# A file is decoded in bursts, as waking its thread for each frame takes a tenth from a small model's rate.
+_MOST_AHEAD, _LEAST_AHEAD = 8, 2
 
 
 def is_video(source: object) -> bool:
@@ -134,8 +135,8 @@ class _Ahead(Generic[Item]):
     """Runs a generator on a thread of its own, a few items ahead. With `drops`, each item replaces the one before."""
 
     def __init__(self, items: Generator[Item, None, None], drops: bool) -> None:
-        self._items, self._drops = items, drops
-        self._waiting: deque[Item] = deque(maxlen=1 if drops else _FRAMES_AHEAD)
+        self._items = items
+        self._waiting: deque[Item] = deque(maxlen=1 if drops else None)
         self._changed = threading.Condition()
         self._ended = self._abandoned = False
         self._error: Exception | None = None
@@ -150,7 +151,8 @@ class _Ahead(Generic[Item]):
                     if not self._waiting:
                         break
                     item = self._waiting.popleft()
-                    self._changed.notify_all()
+                    if self._wants_more():
+                        self._changed.notify_all()
                 yield item
         finally:
             with self._changed:
@@ -165,7 +167,8 @@ class _Ahead(Generic[Item]):
             with closing(self._items):
                 for item in self._items:
                     with self._changed:
-                        self._changed.wait_for(self._may_go_on)
+                        if len(self._waiting) >= _MOST_AHEAD:
+                            self._changed.wait_for(self._wants_more)
                         if self._abandoned:
                             return
                         self._waiting.append(item)
@@ -177,5 +180,5 @@ class _Ahead(Generic[Item]):
                 self._ended = True
                 self._changed.notify_all()
 
-    def _may_go_on(self) -> bool:
-        return self._drops or self._abandoned or len(self._waiting) < _FRAMES_AHEAD
+    def _wants_more(self) -> bool:
+        return self._abandoned or len(self._waiting) <= _LEAST_AHEAD

@@ -17,11 +17,13 @@ from av.video.reformatter import VideoReformatter
 from dark2onnx.base.errors import VideoError
 from dark2onnx.base.types import Array
 from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.video_damage import DamageCheck
 from dark2onnx.vision.video_opening import describe
 
 _USUAL_RATE = Fraction(25)
 _LEAST_SECONDS_APART = 1e-4
+_SMALL_FRAME_PIXELS = 1280 * 720
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Decoder:
             container.close()
             raise VideoError(f"{name}: holds no video that can be decoded")
         self._container, self._stream, self._name, self._live = container, stream, name, live
-        stream.codec_context.thread_type = _thread_type(container.format.name, stream.codec_context.name, live)
+        stream.codec_context.thread_type = _thread_type(container.format.name, stream.codec_context, live)
         rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
         self.timing = Timing(rate, stream.time_base or 1 / rate, stream.sample_aspect_ratio or Fraction(1))
         self.length = stream.frames or None
@@ -139,11 +141,14 @@ class Decoder:
         return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
-def _thread_type(format: str, codec: str, live: bool) -> str:
+def _thread_type(format: str, codec: av.VideoCodecContext, live: bool) -> str:
     """Threads that each take a frame are the fastest, but they hold frames back, which a live source cannot afford."""
     # H.264's slice threads do not flag a damaged frame, and its frame threads may miss one at the very end.
     # In a raw .h264 file, that flag is the only sign of a cut.
-    if codec == "h264" and (live or format == "h264"):
+    if codec.name == "h264" and (live or format == "h264"):
+        return "NONE"
+    # With one core left beside the model's, handing small frames from thread to thread costs more than it gains.
+    if usable_cores() <= 2 and 0 < codec.width * codec.height <= _SMALL_FRAME_PIXELS:
         return "NONE"
     return "SLICE" if live else "AUTO"
 

@@ -15,7 +15,7 @@ import pytest
 from videos import PASSWORD, camera, files_in, moving_scene, played, rtsp_camera, serving, write_video
 
 from dark2onnx.base.errors import VideoError
-from dark2onnx.vision import video_opening
+from dark2onnx.vision import video_decoding, video_opening
 from dark2onnx.vision.video import WRITTEN_SUFFIXES, Video, is_video, read_video
 from dark2onnx.vision.video_decoding import Decoder
 
@@ -67,8 +67,10 @@ def test_a_slow_reader_gets_every_frame_of_a_file_exactly(tmp_path):
     assert np.array_equal([frame.pixels for frame in frames], SCENE[:12])
 
 
+@pytest.mark.parametrize("cores", [2, 8])
 @pytest.mark.parametrize("name", KINDS)
-def test_a_damaged_file_gives_what_it_can_and_then_says_so(tmp_path, name):
+def test_a_damaged_file_gives_what_it_can_and_then_says_so(tmp_path, monkeypatch, name, cores):
+    monkeypatch.setattr(video_decoding, "usable_cores", lambda: cores)
     codec, pixels, options = KINDS[name]
     path = write_video(tmp_path / name, SCENE, codec, pixels, **options)
     whole = list(read_video(path))
