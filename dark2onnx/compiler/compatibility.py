@@ -1,6 +1,6 @@
-"""Rewrites the operators of a finished graph that old OpenCV or ncnn's converter, pnnx, misread.
+"""Rewrites the operators of a finished graph that old OpenCV, old ONNX Runtime or ncnn's converter, pnnx, misread.
 
-Every tensor keeps its name and its value. tests/consumers runs each of these forms in the real thing.
+Every tensor keeps its name and its value. tests/consumers or `make lowest` runs each of these forms in the real thing.
 """
 
 from collections.abc import Callable
@@ -10,13 +10,14 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from dark2onnx.compiler.emitter import Emitter, replace_nodes
-from dark2onnx.compiler.surgery import Tensor, is_constant, is_static, producer, scope_of
+from dark2onnx.compiler.surgery import Tensor, is_constant, is_static, nodes_of, producer, scope_of
 from dark2onnx.model.layouts import LAYOUTS
 from dark2onnx.model.options import Options
 
 Rule = Callable[[Emitter, gs.Node], list[Tensor] | None]
 
 _MOST_SLICES = 16  # in place of one Gather
+_NEARLY_ZERO = -1e-30  # negative, so that in float16 it is −0, which still has a bit set
 
 
 def make_compatible(graph: gs.Graph, options: Options) -> None:
@@ -30,8 +31,19 @@ def make_compatible(graph: gs.Graph, options: Options) -> None:
     else:
         rules = _RULES | {"Clip": _clip} if for_opencv else _RULES
     replace_nodes(graph, lambda emit, node: rules[node.op](emit, node) if node.op in rules else None)
+    _keep_zeros_before_pools(graph)
     if for_opencv:
         _name_nodes_after_outputs(graph)
+
+
+def _keep_zeros_before_pools(graph: gs.Graph) -> None:
+    """ONNX Runtime 1.24 merges a Pad into the pool after it if the value has no bit set. Then the zeros never count."""
+    for pool in nodes_of(graph, "MaxPool", "AveragePool"):
+        x = pool.inputs[0]
+        while step := producer(x, "Cast", "Identity"):
+            x = step.inputs[0]
+        if (pad := producer(x, "Pad")) and not pad.inputs[2].values:
+            pad.inputs[2] = gs.Constant(f"{pad.name}/NearlyZero", np.array(_NEARLY_ZERO, pad.inputs[2].dtype))
 
 
 def _name_nodes_after_outputs(graph: gs.Graph) -> None:

@@ -1,8 +1,8 @@
-"""The forms written for old OpenCV and pnnx. tests/consumers runs them there."""
+"""The forms written for old OpenCV, old ONNX Runtime and pnnx. tests/consumers runs them there."""
 
 import onnx
 import pytest
-from helpers import checked, conv, head, network_of, noise, operators, run
+from helpers import DATA, checked, conv, head, network_of, noise, operators, run
 
 import dark2onnx
 
@@ -34,6 +34,18 @@ def test_pools_are_padded_evenly(tmp_path, size, stride, width, height):
     (pool,) = (node for node in model.graph.node if node.op_type == "MaxPool")
     pads = onnx.helper.get_node_attr_value(pool, "pads")
     assert pads[:2] == pads[2:]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"tune": "none"}, {"tune": "cuda", "precision": "fp16"}, {"opset": 11}], ids=str
+)
+def test_zeros_before_a_pool_cannot_be_merged_into_it(options):
+    network = dark2onnx.load(DATA / "pytorch/yolov3-v9.6-unstripped/model.pt")
+    model = dark2onnx.convert(network, **options)
+    (pad,) = (node for node in model.graph.node if node.op_type == "Pad")
+    (value,) = (onnx.numpy_helper.to_array(x) for x in model.graph.initializer if x.name == pad.input[2])
+    assert any(value.tobytes()) and abs(float(value)) < 1e-20
+    assert dark2onnx.verify(model, network, provider="cpu").passed
 
 
 @pytest.mark.parametrize("activation", ["relu6", "hardtan", "hard_mish"])

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, conv, head, network_of, noise
+from helpers import DATA, assert_close, conv, head, network_of, noise
 from runtimes import run_model
 
 import dark2onnx
+from dark2onnx.verification.comparison import candidates_error
 
 OLD_OPENCV = ["opencv-4.5.5", "opencv-4.6", "opencv-4.8"]
 ALL = [*OLD_OPENCV, "ncnn", "litert"]
@@ -33,10 +34,14 @@ NETWORKS = {
 
 
 def check(runtime, layers, folder):
-    network, images = network_of(folder, conv(16, 3) + layers), noise(2, 3, 12, 16)
+    assert_close(*got_and_wanted(runtime, network_of(folder, conv(16, 3) + layers), folder))
+
+
+def got_and_wanted(runtime, network, folder):
+    images = noise(2, *network.input_shape)
     dark2onnx.save(dark2onnx.convert(network), folder / "model.onnx")
     run_model(runtime, folder / "model.onnx", images[:, None], folder)
-    assert_close(np.load(folder / "output.npy"), dark2onnx.evaluate(network, images)["output0"])
+    return np.load(folder / "output.npy"), dark2onnx.evaluate(network, images)["output0"]
 
 
 @pytest.mark.parametrize(("name", "runtime"), [(name, x) for name, (_, runtimes) in NETWORKS.items() for x in runtimes])
@@ -49,3 +54,9 @@ def test_layers(name, runtime, tmp_path):
 def test_class_counts(runtime, classes, tmp_path):
     groups = "[route] layers=-1 groups=2 group_id=1"
     check(runtime, groups + head(classes) + "[route] layers=0 [upsample] stride=2" + head(classes), tmp_path)
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime-1.22", "opencv-4.6", "opencv-5", "openvino", "ncnn", "litert"])
+def test_zeros_before_a_pool(runtime, tmp_path):
+    network = dark2onnx.load(DATA / "pytorch/yolov3-v9.6-unstripped/model.pt", size=64)
+    assert candidates_error(*got_and_wanted(runtime, network, tmp_path), network.size) < 1e-4
