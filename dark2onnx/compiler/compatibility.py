@@ -22,17 +22,17 @@ _NEARLY_ZERO = -1e-30  # negative, so that in float16 it is −0, which still ha
 
 def make_compatible(graph: gs.Graph, options: Options) -> None:
     """How far this goes depends on the layout, the tuning and the precision."""
-    for_opencv = LAYOUTS["candidates", options.layout].for_opencv
+    layout = LAYOUTS["candidates", options.layout]
     rules: dict[str, Rule]
-    if options.for_gpu and not for_opencv:  # each added node would be one more kernel launch
+    if options.for_gpu and layout.suppresses:  # old OpenCV cannot load NMS, so the added nodes would only cost time
         rules = {}
     elif options.precision != "fp32":  # its fast kernels depend on the forms that its pass chose
         rules = {"Split": _split}
     else:
-        rules = _RULES | {"Clip": _clip} if for_opencv else _RULES
+        rules = _RULES | {"Clip": _clip} if layout.for_opencv else _RULES
     replace_nodes(graph, lambda emit, node: rules[node.op](emit, node) if node.op in rules else None)
     _keep_zeros_before_pools(graph)
-    if for_opencv:
+    if layout.for_opencv:
         _name_nodes_after_outputs(graph)
 
 

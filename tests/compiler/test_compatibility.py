@@ -7,7 +7,7 @@ from helpers import DATA, checked, conv, head, network_of, noise, operators, run
 import dark2onnx
 
 
-@pytest.mark.parametrize("tuning", [{"tune": "none"}, {}, {"tune": "cpu", "cpu_block": 8}], ids=str)
+@pytest.mark.parametrize("tuning", [{"tune": "none"}, {}, {"tune": "cpu", "cpu_block": 8}, {"tune": "cuda"}], ids=str)
 @pytest.mark.parametrize("layout", ["default", "opencv", "boxes-confs"])
 def test_no_split_is_uneven(sample, tuning, layout):
     model = dark2onnx.convert(sample, layout=layout, **tuning)
@@ -19,11 +19,6 @@ def test_no_split_is_uneven(sample, tuning, layout):
 def test_even_groups_stay_a_split(tmp_path):
     model = checked(network_of(tmp_path, conv(4) + "[route] layers=-1 groups=2 group_id=1" + conv(2)))
     assert operators(model).count("Split") == 1 and run(model, noise(1, 3, 12, 16))["output0"].shape[1] == 2
-
-
-@pytest.mark.parametrize("tune", ["cuda", "tensorrt"])
-def test_gpu_tunings_keep_their_splits(sample, tune):
-    assert "Slice" not in operators(dark2onnx.convert(sample, tune=tune))
 
 
 @pytest.mark.parametrize(("size", "stride"), [(2, 2), (4, 4), (4, 2), (4, 1), (2, 3)])

@@ -10,9 +10,9 @@ from subjects import VARIANTS
 
 OPSETS = {f"opset-{opset}": {"opset": opset} for opset in (11, 20)}
 IN_OPSET_11 = {f"{variant}-opset-11": options | {"opset": 11} for variant, options in VARIANTS.items()}
-OPTIONS = VARIANTS | OPSETS | IN_OPSET_11 | {"tune-cuda-opset-12": {"tune": "cuda", "opset": 12}}
+OPTIONS = VARIANTS | OPSETS | IN_OPSET_11 | {"tune-cuda": {"tune": "cuda"}}
 NMS = ["layout-nms", "layout-nms-tune-cuda"]
-_OLD_OPENCV = ["default", "input-uint8", *OPSETS, "tune-cuda-opset-12"]
+_OLD_OPENCV = ["default", "input-uint8", *OPSETS, "tune-cuda"]
 RUNS = {
     "opencv-4.5.5": _OLD_OPENCV,
     "opencv-4.6": _OLD_OPENCV,
@@ -21,7 +21,7 @@ RUNS = {
     "openvino": VARIANTS,
     "onnxruntime-1.22": [*VARIANTS, "opset-20"],
     "onnxruntime-1.0": [variant for variant in IN_OPSET_11 if variant != "tune-cpu-opset-11"],
-    "ncnn": ["default", *OPSETS],
+    "ncnn": ["default", *OPSETS, "tune-cuda"],
     "litert": ["default", "opset-20"],
 }
 FAILS = {"opencv-4.6": ["tune-cpu", "batch-dynamic", *NMS], "opencv-4": NMS, "onnxruntime-1.0": ["tune-cpu-opset-11"]}
