@@ -16,8 +16,8 @@ from .base.errors import ProviderError as ProviderError
 from .base.errors import ShapeError as ShapeError
 from .base.errors import SourceError as SourceError
 from .base.errors import VideoError as VideoError
-from .conversion.converter import Candidate as Candidate
-from .conversion.converter import Conversion as Conversion
+from .conversion.assembly import Candidate as Candidate
+from .conversion.assembly import Conversion as Conversion
 from .conversion.converter import build as build
 from .conversion.converter import convert as convert
 from .detection.detector import Detector as Detector

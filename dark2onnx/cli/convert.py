@@ -23,7 +23,7 @@ from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import SourceOptions
 
 if TYPE_CHECKING:
-    from dark2onnx.conversion.converter import Candidate, Conversion
+    from dark2onnx.conversion.assembly import Candidate, Conversion
     from dark2onnx.model.info import ModelInfo
 
 _SECONDS_BETWEEN_LINES = 5

@@ -8,9 +8,7 @@ import onnx
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import takes
 from dark2onnx.base.values import check_type
-from dark2onnx.conversion.assembly import Assembler
-from dark2onnx.conversion.assembly import Candidate as Candidate
-from dark2onnx.conversion.assembly import Conversion as Conversion
+from dark2onnx.conversion.assembly import Assembler, Conversion
 from dark2onnx.conversion.tuning.estimate import block_of_this_cpu, estimated_rewrites
 from dark2onnx.conversion.tuning.replay import replay
 from dark2onnx.frontends import adjust
