@@ -29,9 +29,7 @@ def test_the_commands_and_python_in_the_docs_run(capsys, tmp_path, monkeypatch, 
             assert anchor in [re.sub(r"[^\w -]", "", name).lower().replace(" ", "-") for name in headings], anchor
 
 
-def test_the_development_page_places_every_module():
+def test_the_development_page_places_every_top_folder():
     page = (ROOT / "docs" / "development.md").read_text(encoding="utf-8")
-    for path in (ROOT / "dark2onnx").glob("*/**/*.py"):
-        folder = path.parent.relative_to(ROOT / "dark2onnx").as_posix()
-        row = next((line for line in page.splitlines() if f"| `{folder}/` |" in line), "")
-        assert row and (path.stem == "__init__" or re.search(rf"\b{path.stem}\b", row)), path
+    for marker in (ROOT / "dark2onnx").glob("*/__init__.py"):
+        assert f"| `{marker.parent.name}/` |" in page

@@ -18,7 +18,7 @@ from pathlib import Path
 import onnx
 
 import dark2onnx
-from dark2onnx.vision.finding import find_pictures
+from dark2onnx.vision.pictures.finding import find_pictures
 
 
 def best_of_three(measure: Callable[[], float]) -> float:

@@ -61,8 +61,8 @@ def against_opencv(cfg: Path, detector: dark2onnx.Detector, photo: Path) -> None
 def against_the_bare_model(model: Model, detector: dark2onnx.Detector, photo: Path) -> None:
     info = detector.info
     frame = np.asarray(Image.open(photo).convert("RGB").resize(info.size))
-    fed = np.ascontiguousarray(as_input(prepare(frame, info.resize, info.size)[0][None], info.options))
-    bare = partial(Session(model, threads=1).run, {info.options.input_name: fed})
+    fed = np.ascontiguousarray(as_input(prepare(frame, info.resize, info.size)[0][None], info.plan))
+    bare = partial(Session(model, threads=1).run, {info.plan.input_name: fed})
     compare("a frame of the network's size", {"Detector": partial(detector.detect, frame), "the model alone": bare})
 
 

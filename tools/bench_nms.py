@@ -16,8 +16,8 @@ from dark2onnx.model.nms import Nms
 from dark2onnx.model.options import Options
 from dark2onnx.oracle.resizing import prepare
 from dark2onnx.runtime.session import Session
-from dark2onnx.vision.finding import find_pictures
-from dark2onnx.vision.pictures import read_picture
+from dark2onnx.vision.pictures.arrays import read_picture
+from dark2onnx.vision.pictures.finding import find_pictures
 
 
 def bytes_moved(model: onnx.ModelProto) -> tuple[int, int]:

@@ -56,7 +56,7 @@ def command(
     notes, report = conversion.notes, None
     if verify:
         from dark2onnx.verification.verifier import verify as run_verify
-        from dark2onnx.vision.finding import find_pictures
+        from dark2onnx.vision.pictures.finding import find_pictures
 
         pictures = list(find_pictures([options.calibration]))[:2] if options.calibration else []
         report = run_verify(conversion.model, network, image=pictures, **options.keywords(RunOptions))
@@ -148,7 +148,7 @@ def _print_summary(conversion: "Conversion", target: Path, names_file: str | Non
     from dark2onnx.inspection import summarise_model
 
     info, model = conversion.info, conversion.model
-    options = info.options
+    options = info.plan
     out.say(
         f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB, {options.precision}, tuned: {options.tune})", "bold"
     )
@@ -164,7 +164,7 @@ def _print_summary(conversion: "Conversion", target: Path, names_file: str | Non
     if info.tuning and info.tuning.provider:
         threads = f", on {out.count(info.tuning.threads, 'thread')}" if info.tuning.threads else ""
         out.fact("runs on", f"{info.tuning.provider}{threads}, unless told otherwise")
-    if options.tune == "portable" and not options.numbers.is_reduced:
+    if options.tune == "portable" and not options.number_format.is_reduced:
         out.fact("faster", "--tune auto finds the fastest way to run it on this machine")
 
 

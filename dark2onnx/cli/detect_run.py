@@ -16,8 +16,8 @@ from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.options import DetectOptions
 from dark2onnx.detection.results import Result
 from dark2onnx.detection.writer import ResultWriter, Write
-from dark2onnx.vision.finding import find_files
-from dark2onnx.vision.video import Video, is_video
+from dark2onnx.vision.pictures.finding import find_files
+from dark2onnx.vision.video.sources import Video, is_video
 
 
 class Run:

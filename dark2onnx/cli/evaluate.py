@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dark2onnx.accuracy.options import FILES, EvalOptions
 from dark2onnx.base.errors import OptionError
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
 from dark2onnx.cli.evaluate_report import json_document, print_comparison
-from dark2onnx.detection.accuracy.options import FILES, EvalOptions
 
 _DECLARED = EvalOptions.declarations()
 

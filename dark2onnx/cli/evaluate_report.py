@@ -6,8 +6,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from dark2onnx.cli import output as out
-from dark2onnx.detection.accuracy.figures import (
+from dark2onnx.accuracy.figures import (
     Accuracy,
     CocoScores,
     Comparison,
@@ -15,7 +14,8 @@ from dark2onnx.detection.accuracy.figures import (
     ModelResult,
     short_names,
 )
-from dark2onnx.detection.accuracy.options import MATCH_IOU
+from dark2onnx.accuracy.options import MATCH_IOU
+from dark2onnx.cli import output as out
 
 _TABLE_WIDTH = 80
 

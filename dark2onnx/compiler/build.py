@@ -25,7 +25,7 @@ def compile_network(network: Network, options: Options) -> onnx.ModelProto:
 
 def finish(graph: gs.Graph, network: Network, info: ModelInfo) -> onnx.ModelProto:
     """The graph as a model with its metadata. This uses the graph up."""
-    model = export(graph, info.options)
+    model = export(graph, info.plan)
     stamp(model, info)
     if info.layout.passes_on == "raw_outputs":
         store_decoder(model, build_decoder(network, info))

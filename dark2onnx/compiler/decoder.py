@@ -20,8 +20,8 @@ def build_decoder(network: Network, info: ModelInfo) -> onnx.ModelProto:
     It is not optimised: the runtime folds its tables of cells and anchors, which would be most of its size.
     """
     # A picture input has a fixed size behind it, so nothing here reads the input.
-    kind = "float" if info.options.input == "picture" else info.options.input
-    options = replace(info.options, layout="default", input=kind, tap=(), output_names=())
+    kind = "float" if info.plan.input == "picture" else info.plan.input
+    options = replace(info.plan, layout="default", input=kind, tap=(), output_names=())
     graph = lower(network, options)
     tensors = graph.tensors()
     graph.outputs = [output for output in graph.outputs if not output.name.startswith("state_")]

@@ -98,7 +98,7 @@ class Assembler:
         graph = lower(network, options)
         nodes_before, bytes_before = len(graph.nodes), constant_bytes(graph)
         counts = run_passes(graph, passes_for(options, tuning.rewrites if tuning else None))
-        if not options.numbers.is_reduced:
+        if not options.number_format.is_reduced:
             added_bytes = max(0, constant_bytes(graph) - bytes_before)
             model = finish(graph, network, info)
             return Conversion(model, info, nodes_before, counts, added_bytes, notes=notes)

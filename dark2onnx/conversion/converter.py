@@ -59,7 +59,7 @@ def build_with_progress(
         from dark2onnx.conversion.tuning.search import search  # only now, as it brings in all of verify
 
         return search(assembler, options, progress)
-    if options.numbers.is_reduced:
+    if options.number_format.is_reduced:
         return _reduced(assembler, options)
     if options.tune == "cpu":
         return _estimated(assembler, options)

@@ -22,8 +22,8 @@ from dark2onnx.model.metadata import info_of
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.tensors import inputs_of
 from dark2onnx.runtime.providers import for_cluster, provider_named
-from dark2onnx.vision.finding import PictureFile, find_files
-from dark2onnx.vision.video import is_video
+from dark2onnx.vision.pictures.finding import PictureFile, find_files
+from dark2onnx.vision.video.sources import is_video
 
 _PICTURES_PER_TASK = 16
 _CONNECT_SECONDS = 5
@@ -65,7 +65,7 @@ def stream_on_ray(
         raise OptionError("--device has no effect with --ray, which gives each worker a GPU")
     if len(inputs_of(proto)) > 1:
         raise OptionError("--ray cannot run a recurrent model, whose frames must follow one another")
-    threads, batch = options.threads or 1, info_of(proto).options.checked_batch(options.batch)
+    threads, batch = options.threads or 1, info_of(proto).plan.checked_batch(options.batch)
     files = list(find_files(named))
     ray = _connect(address)
     provider, needs, capacity = _placement(ray, options.provider, threads)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dark2onnx.base.errors import FileError
 from dark2onnx.base.files import check_writable, is_folder, real_path
-from dark2onnx.vision.finding import PictureFile, find_files, is_list_file, search_folder
+from dark2onnx.vision.pictures.finding import PictureFile, find_files, is_list_file, search_folder
 
 _FRAME_NUMBER = re.compile(r"-[0-9]{6,}(?=\.[^.]*$)")
 

@@ -24,12 +24,12 @@ from dark2onnx.detection.timings import Timings
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import show
 from dark2onnx.model.file import Model
-from dark2onnx.vision.finding import is_list_file
 from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.parallel import usable_cores
-from dark2onnx.vision.pictures import Picture, is_collection
+from dark2onnx.vision.pictures.arrays import Picture, is_collection
+from dark2onnx.vision.pictures.finding import is_list_file
 from dark2onnx.vision.reading import Inputs, Reader
-from dark2onnx.vision.video import is_video, is_video_file
+from dark2onnx.vision.video.sources import is_video, is_video_file
 
 
 class Detector:

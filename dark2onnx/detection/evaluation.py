@@ -2,12 +2,8 @@
 
 from collections.abc import Sequence
 
-from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import takes
-from dark2onnx.base.types import PathLike
-from dark2onnx.base.values import as_path
-from dark2onnx.detection.accuracy.comparison import Evaluation
-from dark2onnx.detection.accuracy.figures import (
+from dark2onnx.accuracy.comparison import Evaluation
+from dark2onnx.accuracy.figures import (
     Accuracy,
     ClassResult,
     CocoScores,
@@ -16,7 +12,11 @@ from dark2onnx.detection.accuracy.figures import (
     ModelResult,
     WorstPicture,
 )
-from dark2onnx.detection.accuracy.options import EvalOptions
+from dark2onnx.accuracy.options import EvalOptions
+from dark2onnx.base.errors import OptionError
+from dark2onnx.base.options import takes
+from dark2onnx.base.types import PathLike
+from dark2onnx.base.values import as_path
 from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model
 

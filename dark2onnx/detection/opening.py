@@ -20,9 +20,9 @@ from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of
-from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import Adjustments
+from dark2onnx.model.plan import BuildRequest, resolve
 from dark2onnx.model.readable import readable
 from dark2onnx.runtime.providers import providers_to_try
 from dark2onnx.runtime.session import Session
@@ -88,7 +88,8 @@ def _compile(source: Path | Network, options: DetectOptions) -> tuple[onnx.Model
         network = load(source, size=options.size)
     else:
         network = adjust(source, Adjustments(size=options.size))
-    return compile_network(network, Options(batch="dynamic" if (options.batch or 1) > 1 else 1)), network.notes
+    request = BuildRequest(batch="dynamic" if (options.batch or 1) > 1 else 1)
+    return compile_network(network, resolve(network, request)), network.notes
 
 
 def _version_of(path: Path) -> tuple[int, int]:
@@ -101,12 +102,12 @@ def open_stages(kept: KeptModel, options: DetectOptions) -> tuple[Preparer, Runn
     """Open a session that knows the batch and size which it will usually get."""
     info = kept.info
     is_recurrent = any(role.startswith("state_") for role in info.outputs)
-    if is_recurrent and info.options.batch == "dynamic" and (options.batch or 1) > 1:
+    if is_recurrent and info.plan.batch == "dynamic" and (options.batch or 1) > 1:
         raise OptionError("--batch has no effect on a recurrent model, which takes one frame at a time")
     preparer = Preparer.for_model(info, _chosen_size(info, options))
 
     def batch_on(is_gpu: bool) -> int:
-        batch = info.options.checked_batch(options.batch, _BATCH_ON_GPU if is_gpu else 1)
+        batch = info.plan.checked_batch(options.batch, _BATCH_ON_GPU if is_gpu else 1)
         return 1 if is_recurrent else batch
 
     settings = options.keywords(RunOptions)

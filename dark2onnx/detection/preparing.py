@@ -10,7 +10,7 @@ from dark2onnx.ir.ops import check_elements, show
 from dark2onnx.ir.rules import ResizeRule
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options import InputKind
-from dark2onnx.vision.pictures import with_channels
+from dark2onnx.vision.pictures.arrays import with_channels
 from dark2onnx.vision.resizing import Placement, empty_batch, place, render, to_bytes
 
 
@@ -43,9 +43,9 @@ class Preparer:
         if rule.views == "saccade":
             if size != CROP_SIZE and (chosen or not info.dynamic_size):
                 raise OptionError(f"this model looks at crops of {show(CROP_SIZE)}, and detects only at that --size")
-            return cls(rule, info.input_shape[0], info.options.input, CROP_SIZE)
+            return cls(rule, info.input_shape[0], info.plan.input, CROP_SIZE)
         grows = rule.input_grows and info.dynamic_size and chosen is None
-        return cls(rule, info.input_shape[0], info.options.input, size, info.stride if grows else None)
+        return cls(rule, info.input_shape[0], info.plan.input, size, info.stride if grows else None)
 
     @property
     def usual_dims(self) -> dict[str, int]:

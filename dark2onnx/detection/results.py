@@ -14,10 +14,10 @@ from dark2onnx.base.files import real_path
 from dark2onnx.base.types import Array, PathLike
 from dark2onnx.base.values import as_path, fraction
 from dark2onnx.detection.options import Classes, class_numbers
-from dark2onnx.vision.drawing import annotate, save_picture
-from dark2onnx.vision.finding import PictureFile
+from dark2onnx.vision.drawing.annotations import annotate, save_picture
 from dark2onnx.vision.frames import Frame
-from dark2onnx.vision.pictures import Picture, read_picture, with_channels
+from dark2onnx.vision.pictures.arrays import Picture, read_picture, with_channels
+from dark2onnx.vision.pictures.finding import PictureFile
 
 
 @dataclass(frozen=True)

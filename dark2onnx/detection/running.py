@@ -77,7 +77,7 @@ class Runner:
         return outputs
 
     def _run_batch(self, items: list[Array], session: Session) -> list[Outputs]:
-        options = self._info.options
+        options = self._info.plan
         filler = items[-1:] * (options.batch - len(items)) if isinstance(options.batch, int) else []
         fed = _stacked(items + filler)
         if self.recurrent:

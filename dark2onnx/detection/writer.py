@@ -15,11 +15,11 @@ from dark2onnx.base.types import Array
 from dark2onnx.detection.destinations import Destinations, SharedOutputError, numbered
 from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder
 from dark2onnx.detection.results import Result
-from dark2onnx.vision import drawing
-from dark2onnx.vision.finding import PictureFile, is_list_file
-from dark2onnx.vision.formats import VIDEO_SUFFIXES
+from dark2onnx.vision.drawing import annotations
 from dark2onnx.vision.parallel import usable_cores
-from dark2onnx.vision.video import WRITTEN_SUFFIXES, Source, Video, is_video, is_video_file
+from dark2onnx.vision.pictures.finding import PictureFile, is_list_file
+from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES
+from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, Source, Video, is_video, is_video_file
 
 Write = Callable[[Result], None]
 
@@ -58,7 +58,7 @@ class ResultWriter:
         self._drawn_classes = set[int]()
         self.seconds = 0.0
         self.notes: list[str] = []
-        drawing.readable_name("", 0, font)  # a bad font is refused before any work
+        annotations.readable_name("", 0, font)  # a bad font is refused before any work
 
     @contextmanager
     def pictures(self) -> Iterator[Write]:
@@ -73,7 +73,7 @@ class ResultWriter:
                 relative = self.destinations.relative(result.file)
                 if target := self._claim_annotated(relative, ".jpg", str(result.path), result.frame):
                     pixels = self._pixels_to_draw(result)
-                    later(lambda: drawing.save_picture(Image.fromarray(self._draw(pixels, result)), target))
+                    later(lambda: annotations.save_picture(Image.fromarray(self._draw(pixels, result)), target))
                 self._write_labels(result, relative, str(result.path))
 
             yield write if self.targets else lambda _: None
@@ -146,14 +146,14 @@ class ResultWriter:
         for class_id in set(result.class_ids.tolist()) - self._drawn_classes:
             self._drawn_classes.add(class_id)
             name = result.names[class_id]
-            caption, _ = drawing.readable_name(name, class_id, self._font)
+            caption, _ = annotations.readable_name(name, class_id, self._font)
             if caption == f"class {class_id}" and name.strip() not in ("", caption):
                 self.notes.append(f"no font here can show {name}, so its caption is {caption}. Name one with --font")
         return result.pixels()
 
     def _draw(self, pixels: Array, result: Result) -> Array:
         boxes = result.boxes if result.has_boxes else None
-        return drawing.draw(pixels, boxes, result.scores, result.class_ids, result.names, font=self._font)
+        return annotations.draw(pixels, boxes, result.scores, result.class_ids, result.names, font=self._font)
 
     @contextmanager
     def _background(self, threads: int) -> Iterator[Callable[[Callable[[], None]], None]]:
@@ -180,7 +180,7 @@ class ResultWriter:
 
 def _names_annotated_file(path: Path, sources: Sequence[Source]) -> bool:
     suffix = path.suffix.lower()
-    if is_folder(path) or not (suffix in VIDEO_SUFFIXES or drawing.picture_format(path)):
+    if is_folder(path) or not (suffix in VIDEO_SUFFIXES or annotations.picture_format(path)):
         return False
     if suffix not in VIDEO_SUFFIXES:
         _require(_is_one_picture(sources), path, "one picture")

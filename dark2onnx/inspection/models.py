@@ -84,7 +84,7 @@ def summarise_model(model: "Model") -> ModelSummary:
         heads=info.heads,
         source=info.source,
         tuning=info.tuning,
-        options=info.options.stored(),
+        options=info.plan.stored(),
         command_options=_command_options(info),
     )
 
@@ -92,9 +92,9 @@ def summarise_model(model: "Model") -> ModelSummary:
 def _preparation(info: ModelInfo) -> str:
     colours = {1: "grey", 3: "RGB"}.get(info.input_shape[0], f"{info.input_shape[0]} channels")
     size = "{}×{}".format(*info.size) + (f" ± multiples of {info.stride}" if info.dynamic_size else "")
-    if info.options.input == "picture":
+    if info.plan.input == "picture":
         return f"{colours} bytes of any size; the model does the {info.resize.fit} to {size}"
-    scaling = "divide by 255" if info.options.input == "float" else "keep as bytes"
+    scaling = "divide by 255" if info.plan.input == "float" else "keep as bytes"
     return f"{colours}, {info.resize.fit} to {size}, {scaling}"
 
 
@@ -103,7 +103,7 @@ def _command_options(info: ModelInfo) -> str:
     chosen = {name: value for name, value in chosen.items() if value and name not in ("family", "hashes")}
     if len(info.input_shape) == 3:  # the source's own size is not recorded
         chosen["size"] = "dynamic" if info.dynamic_size else "{}x{}".format(*info.size)
-    chosen |= {name: value for name, value in info.options.stored().items() if name in info.options.changed()}
+    chosen |= {name: value for name, value in info.plan.stored().items() if name in info.plan.changed()}
     words = []
     for name, value in chosen.items():
         words.append(f"--{flag_of(name)}")

@@ -10,7 +10,7 @@ from dark2onnx.ir.ops import Shape, check_elements, show
 from dark2onnx.ir.rules import NmsRule, OutputKind, ResizeRule, Task
 from dark2onnx.ir.source import Source
 from dark2onnx.model.layouts import Layout, find_layout
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.signature import output_names
 from dark2onnx.model.tuning import Tuning
 
@@ -42,7 +42,7 @@ class NetworkFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo(NetworkFacts):
-    options: Options
+    plan: BuildPlan
     source: Source
     names: tuple[str, ...]
     resize: ResizeRule
@@ -51,7 +51,7 @@ class ModelInfo(NetworkFacts):
     tuning: Tuning | None = None
 
     @classmethod
-    def of(cls, network: Network, options: Options) -> "ModelInfo":
+    def of(cls, network: Network, options: BuildPlan) -> "ModelInfo":
         return cls(
             task=network.task,
             output_kind=network.output_kind,
@@ -60,7 +60,7 @@ class ModelInfo(NetworkFacts):
             stride=network.stride,
             outputs=output_names(network, options),
             boxes_in_picture=options.input == "picture",
-            options=options,
+            plan=options,
             source=network.source,
             names=network.names or tuple(f"class_{index}" for index in range(network.classes)),
             resize=network.resize,
@@ -70,7 +70,7 @@ class ModelInfo(NetworkFacts):
 
     @property
     def layout(self) -> Layout:
-        return find_layout(self.output_kind, self.options.layout)
+        return find_layout(self.output_kind, self.plan.layout)
 
     @property
     def size(self) -> Size:
@@ -86,7 +86,7 @@ class ModelInfo(NetworkFacts):
     @property
     def detection_limit(self) -> int | None:
         """How many detections the user or the source wants at most. Stopping there leaves nothing out."""
-        return self.options.max_detections or self.nms.limit
+        return self.plan.max_detections or self.nms.limit
 
     @property
     def has_exact_nms(self) -> bool:
@@ -105,7 +105,7 @@ class ModelInfo(NetworkFacts):
 
     def checked_thresholds(self, score: float | None, iou: float | None) -> tuple[float, float]:
         """The score and IoU thresholds to run with: the given ones if the model allows them, or else its own."""
-        own = self.options
+        own = self.plan
         score = own.score_threshold if score is None else score
         iou = own.iou_threshold if iou is None else iou
         if self.layout.suppresses and (score < own.score_threshold or iou != own.iou_threshold):

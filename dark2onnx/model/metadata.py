@@ -23,13 +23,13 @@ PREFIX = "dark2onnx."
 
 _NETWORK_KEYS = [item.name for item in fields(NetworkFacts)]
 # These have a key each. The rest of ModelInfo lies under `network` and `options`.
-_RECORDS = {item.name: item.type for item in fields(ModelInfo) if item.name not in (*_NETWORK_KEYS, "options")}
+_RECORDS = {item.name: item.type for item in fields(ModelInfo) if item.name not in (*_NETWORK_KEYS, "plan")}
 _STORED_OPTIONS = Options().stored().keys()
 
 
 def stamp(model: onnx.ModelProto, info: ModelInfo) -> None:
     stored = {
-        "options": info.options.stored(),
+        "options": info.plan.stored(),
         "network": {name: getattr(info, name) for name in _NETWORK_KEYS},
         **{key: getattr(info, key) for key in _RECORDS},
     }
@@ -42,7 +42,7 @@ def ultralytics_keys(info: ModelInfo) -> dict[str, str]:
     """Ultralytics parses these as Python literals."""
     if info.task == "features" or len(info.input_shape) != 3:
         return {}
-    batch = info.options.checked_batch(None)
+    batch = info.plan.checked_batch(None)
     return {
         "task": info.task,
         "stride": str(info.stride),
@@ -65,7 +65,7 @@ def is_ours(model: onnx.ModelProto) -> bool:
 def info_of(model: onnx.ModelProto) -> ModelInfo:
     info = read_info(properties_of(model))
     present = {value.name for value in (*model.graph.input, *model.graph.output)}
-    if missing := {info.options.input_name, *info.outputs.values()} - present:
+    if missing := {info.plan.input_name, *info.outputs.values()} - present:
         raise ModelError(
             f"this model no longer has {', '.join(sorted(missing))}: another tool changed it after convert"
         )
@@ -93,7 +93,7 @@ def _parse(properties: Mapping[str, str], version: int) -> ModelInfo:
     for earlier in range(version, FORMAT_VERSION):
         MIGRATIONS[earlier](stored)
     info = ModelInfo(
-        options=Options(**{name: value for name, value in stored["options"].items() if name in _STORED_OPTIONS}),
+        plan=Options(**{name: value for name, value in stored["options"].items() if name in _STORED_OPTIONS}),
         **vars(msgspec.convert(stored["network"], NetworkFacts)),
         **{key: _record(key, stored[key]) for key in _RECORDS if key in stored},
     )
@@ -121,7 +121,7 @@ def _record(key: str, value: object) -> Any:
 
 def _check_against_graph(model: onnx.ModelProto, info: ModelInfo) -> None:
     """Other tools copy the metadata unchanged when they edit a graph. A free dimension agrees with any length."""
-    options, classes = info.options, len(info.names)
+    options, classes = info.plan, len(info.names)
     if info.task != "features" and not classes:
         raise _damaged("it has no class names")
     declared = {tensor.name: tensor for tensor in (*inputs_of(model), *outputs_of(model))}

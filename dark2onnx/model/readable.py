@@ -41,10 +41,10 @@ def readable(model: onnx.ModelProto, *, keep_nms: bool = True) -> onnx.ModelProt
     _set_outputs(
         copy.graph, [*boxes.values(), *(value for value in copy.graph.output if value.name in states.values())]
     )
-    options = replace(info.options, layout="default", tap=(), output_names=())
+    options = replace(info.plan, layout="default", tap=(), output_names=())
     names = {role: value.name for role, value in boxes.items()} | states
     onnx.helper.set_model_props(copy, {})
-    stamp(copy, replace(info, options=options, outputs=names, boxes_in_picture=False))
+    stamp(copy, replace(info, plan=options, outputs=names, boxes_in_picture=False))
     return copy
 
 

@@ -67,7 +67,7 @@ def _range(axis: int, dim: int | str, usual: int, info: ModelInfo | None) -> tup
         return 1, usual
     if info is None:  # which other sizes another converter's model takes is unknown
         return usual, usual
-    if info.options.input == "picture":
+    if info.plan.input == "picture":
         return 1, max(usual, _PICTURE_SIDE)
     return usual % info.stride or info.stride, usual
 
@@ -76,7 +76,7 @@ def _grown(axis: int, limit: int, needed: int, info: ModelInfo | None) -> int:
     if info is None and axis > 0:
         return max(limit, needed)
     # A network's sides may only change by multiples of its stride.
-    step = info.stride if info and axis > 0 and info.options.input != "picture" else 1
+    step = info.stride if info and axis > 0 and info.plan.input != "picture" else 1
     while limit < needed:
         limit += max(limit // step, 1) * step
     return limit

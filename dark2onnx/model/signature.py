@@ -35,7 +35,7 @@ def check_options(network: Network, options: Options) -> None:
         )
     if layout.by_head and (network.side_outputs or not all(head.objectness for head in network.heads)):
         raise OptionError(f"--layout {layout.name} needs [yolo] or [region] heads without a tree")
-    if options.opset < (lowest := options.numbers.lowest_opset):
+    if options.opset < (lowest := options.number_format.lowest_opset):
         raise OptionError(f"--precision {options.precision} needs operators that ONNX has from --opset {lowest} on")
     if options.input != "float" and network.size is None:
         raise OptionError(f"--input {options.input} is for pictures, and this network has a flat input")

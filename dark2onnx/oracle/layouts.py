@@ -10,7 +10,7 @@ from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import OBJECTNESS
 from dark2onnx.model.layouts import PAST_CANDIDATES, PAST_ROWS, TRUNCATED, LayoutKey
 from dark2onnx.model.nms import Nms
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.signature import direct_outputs, layout_of, layout_values
 from dark2onnx.oracle import boxes
 from dark2onnx.oracle.resizing import Placement, prepare
@@ -18,7 +18,7 @@ from dark2onnx.oracle.resizing import Placement, prepare
 Outputs = dict[str, Array]  # by role
 
 
-def network_input(network: Network, options: Options, fed: Array) -> tuple[Array, Placement | None]:
+def network_input(network: Network, options: BuildPlan, fed: Array) -> tuple[Array, Placement | None]:
     """Float images from what the model is fed, and where its pictures lie if the model resizes them."""
     if options.input == "picture" and network.size:
         prepared = [prepare(picture, network.resize, network.size) for picture in fed]
@@ -26,7 +26,7 @@ def network_input(network: Network, options: Options, fed: Array) -> tuple[Array
     return (fed.transpose(0, 3, 1, 2) / np.float32(255) if options.input == "uint8" else fed), None
 
 
-def needed_values(network: Network, options: Options) -> set[str]:
+def needed_values(network: Network, options: BuildPlan) -> set[str]:
     return {INPUT, *layout_values(network, options), *direct_outputs(network, options).values()}
 
 
@@ -36,7 +36,7 @@ def frame_of(values: Mapping[str, Array], placement: Placement | None) -> Size:
 
 
 def model_outputs(
-    network: Network, options: Options, values: Mapping[str, Array], placement: Placement | None
+    network: Network, options: BuildPlan, values: Mapping[str, Array], placement: Placement | None
 ) -> Outputs:
     outputs = {role: values[name] for role, name in direct_outputs(network, options).items()}
     layout = layout_of(network, options)
@@ -58,7 +58,7 @@ class _Picture:
     """One item of a batch."""
 
     network: Network
-    options: Options
+    options: BuildPlan
     values: Mapping[str, Array]
     frame: Size
     placement: Placement | None

@@ -6,7 +6,7 @@ import numpy as np
 
 from dark2onnx.base.types import Array, Size
 from dark2onnx.ir.rules import ResizeRule
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,6 @@ def prepare(pixels: Array, rule: ResizeRule, canvas: Size) -> tuple[Array, Place
     return paste(resized, placement.corner, canvas, rule.fill), placement
 
 
-def as_input(images: Array, options: Options) -> Array:
+def as_input(images: Array, options: BuildPlan) -> Array:
     """Float images at the network's size, in the form that the model takes."""
     return images if options.input == "float" else np.rint(images.transpose(0, 2, 3, 1) * 255).astype(np.uint8)

@@ -20,7 +20,7 @@ from dark2onnx.model.options.running import BenchOptions, RunOptions
 from dark2onnx.model.tensors import TensorSpec, inputs_of
 from dark2onnx.runtime.interface import NodeTime
 from dark2onnx.runtime.session import Session
-from dark2onnx.vision.pictures import synthetic_picture
+from dark2onnx.vision.pictures.arrays import synthetic_picture
 
 _WARM_UP_RUNS = 3
 _TURN_SECONDS = 0.03
@@ -146,8 +146,8 @@ def _feeds(path: Path, batch: int | None, size: Size | None) -> tuple[dict[str, 
     model = read_model(path)
     if is_ours(model):
         info = info_of(model)
-        batch = info.options.checked_batch(batch)
-        takes_any_picture = size and info.options.input == "picture"
+        batch = info.plan.checked_batch(batch)
+        takes_any_picture = size and info.plan.input == "picture"
         if len(info.input_shape) == 3 and not takes_any_picture:
             size = info.checked_size(size)
     feeds: dict[str, Array] = {}

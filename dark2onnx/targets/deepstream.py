@@ -33,7 +33,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         raise unsuited(_NAME, "CornerNet-Saccade needs further looks at crops of each frame")
     job.demand(_NAME, dict(_changes(job)))
     score, iou = info.checked_thresholds(options.score_threshold, options.iou_threshold)
-    batch, labels = info.options.checked_batch(options.batch), job.labels(_NAME, separators=";")
+    batch, labels = info.plan.checked_batch(options.batch), job.labels(_NAME, separators=";")
     properties = {
         "gpu-id": 0,
         "gie-unique-id": 1,
@@ -60,7 +60,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         )
 
     steps = [] if options.parser_library else [f"copy DeepStream-Yolo's {_PARSER} into the folder"]
-    if info.options.numbers.is_reduced:
+    if info.plan.number_format.is_reduced:
         engine_file = _own_engine_file(batch, "fp32")
         files[trtexec.SCRIPT] = trtexec.script("model.onnx", engine_file, trtexec.shape_profile(job, batch))
         steps.append(f"on DeepStream 7.1 or 8 run {trtexec.SCRIPT}")
@@ -71,7 +71,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
 
 def _engine_settings(job: Job, batch: int) -> Mapping[str, Mapping[str, object]]:
     """How nvinfer gets its engine, for each config file."""
-    numbers = job.info.options.numbers
+    numbers = job.info.plan.number_format
     if not numbers.is_reduced:
         settings = {
             "network-mode": _NO_PRECISION_FLAG,
@@ -120,7 +120,7 @@ def _with_one_output(job: Job) -> onnx.ModelProto:
 
 
 def _changes(job: Job) -> Iterator[tuple[str, str]]:
-    info, options = job.info, job.info.options
+    info, options = job.info, job.info.plan
     if not any(output.measure in ("ranked", "best_class") for output in info.layout.outputs) or info.layout.passes_on:
         yield "--layout deepstream", "its parser reads rows of box, score and class"
     if options.input != "float":
@@ -146,7 +146,7 @@ def _escaped(text: str) -> str:
 
 
 def _notes(job: Job) -> Iterator[str]:
-    info, numbers = job.info, job.info.options.numbers
+    info, numbers = job.info, job.info.plan.number_format
     if info.resize.fit == "letterbox" and info.resize.fill:
         yield "DeepStream pads a letterbox with black, so scores can differ from those of detect"
     if info.resize.views == "mirrored":
@@ -164,5 +164,5 @@ def _notes(job: Job) -> Iterator[str]:
         yield "INT8 needs DeepStream 7.1 or later"
     elif numbers.is_reduced:
         yield f"for float16 on DeepStream 7.0 or earlier, use {_TENSORRT_8_CONFIG}"
-    if info.options.opset > _TENSORRT_8_OPSET:
-        yield f"opset {info.options.opset} needs DeepStream 7.1 or later"
+    if info.plan.opset > _TENSORRT_8_OPSET:
+        yield f"opset {info.plan.opset} needs DeepStream 7.1 or later"

@@ -27,7 +27,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
     job.demand(_NAME, dict(_changes(job)))
     usual = f"/config/model_cache/{job.folder.resolve().name}"
     home = PurePosixPath(options.container_path or absolute_remote_path("container-path", usual))
-    labels, is_float = job.labels(_NAME), info.options.input == "float"
+    labels, is_float = job.labels(_NAME), info.plan.input == "float"
     config = [
         "detectors:",
         "  onnx:",
@@ -60,7 +60,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
 
 
 def _changes(job: Job) -> Iterator[tuple[str, str]]:
-    info, options = job.info, job.info.options
+    info, options = job.info, job.info.plan
     has_candidates = any(output.measure == "candidates" for output in info.layout.outputs)
     if not has_candidates:
         yield "--layout default", "it reads centres, sizes and a score per class"

@@ -32,9 +32,9 @@ class Job:
         if not _agrees(info, inputs[0], outputs):
             raise ModelError("this model's inputs or outputs were changed after convert wrote it. Convert it again")
         # The targets run on ONNX Runtime or TensorRT.
-        if not any(provider_named(name).computes_in(info.options.numbers.name) for name in ("cpu", "tensorrt")):
+        if not any(provider_named(name).computes_in(info.plan.number_format.name) for name in ("cpu", "tensorrt")):
             raise ModelError(
-                f"no target of a bundle computes in {info.options.precision}. Convert it again with `--precision fp32` "
+                f"no target of a bundle computes in {info.plan.precision}. Convert it again with `--precision fp32` "
                 "for a CPU or `--precision fp16` for a GPU"
             )
         stem = Path(model).stem if isinstance(model, str | os.PathLike) else "model"
@@ -66,7 +66,7 @@ class Job:
 
     def demand(self, target: str, changes: Mapping[str, str]) -> None:
         """Refuse the model if it has taps or needs `changes`: each a `convert` option, and the reason for it."""
-        options = self.info.options
+        options = self.info.plan
         dropped = {"--tap": "it takes one output"} if options.tap else {}
         if not changes and not dropped:
             return
@@ -111,9 +111,9 @@ def text_file(lines: Iterable[str]) -> bytes:
 
 def _agrees(info: ModelInfo, fed: TensorSpec, outputs: Sequence[TensorSpec]) -> bool:
     """What `info_of` lets pass and a config depends on: which dimensions are free, and the outputs' order."""
-    has_free_size = info.dynamic_size or info.options.input == "picture"
+    has_free_size = info.dynamic_size or info.plan.input == "picture"
     return (
-        isinstance(fed.shape[0], str) == (info.options.batch == "dynamic")
+        isinstance(fed.shape[0], str) == (info.plan.batch == "dynamic")
         and any(isinstance(dim, str) for dim in fed.shape[1:]) == has_free_size
         and [tensor.name for tensor in outputs] == list(info.outputs.values())
     )

@@ -28,7 +28,7 @@ _TYPES = {"float32": "TYPE_FP32", "uint8": "TYPE_UINT8"}
 
 
 def plan(job: Job, options: BundleOptions) -> Plan:
-    converted = job.info.options
+    converted = job.info.plan
     name = options.name or triton_name("name", job.stem)
     providers = list(map(provider_named, made_for(job.info)))
     on_tensorrt = any(provider.tune == "tensorrt" for provider in providers)
@@ -44,7 +44,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         cache = PurePosixPath(options.engine_cache or "/var/tmp")
         # Triton never compares an engine with the weights, so a retrained model must not meet an old one.
         key = hashlib.sha256(hashlib.sha256(files[model_file]).digest() + repr(profile).encode()).hexdigest()[:24]
-        if converted.numbers.is_reduced:
+        if converted.number_format.is_reduced:
             # ONNX Runtime's backend has no setting that gives a strongly typed engine in every version.
             engine, script = f"model-{key}.plan", f"{name}/{trtexec.SCRIPT}"
             timings = f"--timingCacheFile={cache / 'dark2onnx.timings'}"
@@ -76,7 +76,7 @@ def _largest_size(job: Job, options: BundleOptions) -> Size | None:
     size = parse_size(options.size)
     if size == "dynamic":
         raise OptionError("--size is the largest size to serve, as WxH")
-    return size if size is None or job.info.options.input == "picture" else job.info.checked_size(size)
+    return size if size is None or job.info.plan.input == "picture" else job.info.checked_size(size)
 
 
 def _quoted(text: str) -> str:
@@ -115,7 +115,7 @@ def _accelerator(profile: dict[str, str], cache: PurePosixPath) -> list[str]:
 
 def _client_facts(job: Job) -> dict[str, str]:
     """Triton neither resizes nor suppresses, so a client reads from the config how to."""
-    info, options = job.info, job.info.options
+    info, options = job.info, job.info.plan
     facts = {}
     if len(info.input_shape) == 3:
         resize = asdict(info.resize) | {"size": info.size, "input": options.input}
@@ -130,7 +130,7 @@ def _client_facts(job: Job) -> dict[str, str]:
 
 
 def _notes(job: Job) -> Iterator[str]:
-    if job.info.options.batch != "dynamic":
+    if job.info.plan.batch != "dynamic":
         yield "this model's batch is fixed, so Triton cannot join requests. For that, convert with `--batch dynamic`"
     if len(job.inputs) > 1:
         yield "this model is recurrent: the client sends zeros as each state_<k>, and from then on state_<k>_out"

@@ -19,7 +19,7 @@ class Checks:
 
     def __init__(self, subject: Subject, tolerance: float) -> None:
         self._subject, self._tolerance = subject, tolerance
-        network, precision = subject.network, subject.info.options.numbers
+        network, precision = subject.network, subject.info.plan.number_format
         self.layer_limit = tolerance * precision.layer_allowance
         self.output_errors = dict.fromkeys(subject.info.outputs.values(), 0.0)
         self.inner_errors: dict[str, float] = {}
@@ -40,7 +40,7 @@ class Checks:
 
     def compare_outputs(self, feed: Arrays, got: Arrays) -> None:
         """The oracle takes each decision on the model's own operands, provided that those are right."""
-        subject, network, options = self._subject, self._subject.network, self._subject.info.options
+        subject, network, options = self._subject, self._subject.network, self._subject.info.plan
         inputs, placement = subject.oracle_inputs(feed)
         exposed, seen = self._watching_session.run(feed) if self._watching_session else {}, {}
 
@@ -75,7 +75,7 @@ class Checks:
 
     def compare_layers(self) -> None:
         subject = self._subject
-        batch = len(self.worst_feed[subject.info.options.input_name])
+        batch = len(self.worst_feed[subject.info.plan.input_name])
         for group in layers.in_groups(list(self._worst_layers), subject.network, batch):
             exposed = subject.exposing(group).run(self.worst_feed)
             for value in group:
@@ -93,7 +93,7 @@ class Checks:
         last = {name: array[-1:] for name, array in subject.oracle_inputs(self.worst_feed)[0].items()}
         nudged = last | {INPUT: np.nextafter(last[INPUT], np.float32(2))}
         exact, moved = (compute(network, start, [*self._worst_layers, network.output]) for start in (last, nudged))
-        allowance = subject.info.options.numbers.layer_allowance
+        allowance = subject.info.plan.number_format.layer_allowance
         noise = [subject.layer_error(moved[value], exact[value]) / allowance for value in self._worst_layers]
         if network.output_kind != "detections":  # their rows may swap
             noise.append(subject.value_error(network.output, moved[network.output], exact[network.output], last[INPUT]))

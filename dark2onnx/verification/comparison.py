@@ -79,12 +79,12 @@ def output_errors(got: Arrays, want: Arrays, info: ModelInfo, frame: Size) -> di
     """By role, for the roles in `got`."""
     laid_out, errors = info.layout.by_role(len(info.heads)), {}
     if TRUNCATED in want:  # format 1 has no such output, so there the oracle says what is cut
-        want = _as_truncated({TRUNCATED: want[TRUNCATED], **got}, want, info.options.for_gpu)
+        want = _as_truncated({TRUNCATED: want[TRUNCATED], **got}, want, info.plan.for_gpu)
     for role, array in got.items():
         theirs = array.astype(np.float32, copy=False)
         if role in laid_out:
             errors[role] = MEASURES[laid_out[role].measure](theirs, want[role], frame)
-        elif not info.options.numbers.is_reduced or (info.task, role) == ("classify", "output0"):
+        elif not info.plan.number_format.is_reduced or (info.task, role) == ("classify", "output0"):
             errors[role] = error(theirs, want[role])
         else:
             errors[role] = rms_error(theirs, want[role])

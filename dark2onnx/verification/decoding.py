@@ -24,7 +24,7 @@ def decoding_errors(subject: Subject, feed: Arrays) -> list[float]:
     info, errors = subject.info, []
     if has_decoder(subject.model):
         errors += _from_the_heads(_with_decoder(subject), feed)
-    elif info.options.numbers.is_reduced and info.layout.outputs:
+    elif info.plan.number_format.is_reduced and info.layout.outputs:
         # The precision's wide tolerance would let wrong anchors through.
         errors += _from_the_heads(subject, feed)
     if info.layout.suppresses:
@@ -63,7 +63,7 @@ def _from_the_heads(subject: Subject, feed: Arrays) -> list[float]:
         errors.append(subject.value_error(value, in_model(value), decoded, images))
         return in_model(value)
 
-    values = compute(network, known, layouts.needed_values(network, subject.info.options), observe)
+    values = compute(network, known, layouts.needed_values(network, subject.info.plan), observe)
     want, frame = subject.expected_outputs(values, placement), layouts.frame_of(values, placement)
     return [*errors, *subject.output_errors(results, want, frame, subject.box_roles).values()]
 
@@ -73,14 +73,14 @@ def _on_a_crowd(subject: Subject, feed: Arrays) -> float:
     network, (inputs, placement) = subject.network, subject.oracle_inputs(feed)
     batch, _, height, width = inputs[INPUT].shape
     shapes = network.resized((width, height)).shapes
-    nms = Nms.of(network, subject.info.options)
+    nms = Nms.of(network, subject.info.plan)
     given = {value: borderline_objectness((batch, *shapes[value]), nms) for value in network.side_outputs.values()}
     given[network.output] = crowded_candidates((batch, *shapes[network.output]), (width, height), nms)
     if not given.keys() <= subject.tensors.keys() or len(subject.info.names) != network.classes:
         return np.inf
     tail = _part_between(subject.model, given, [subject.info.outputs[role] for role in subject.box_roles])
     got, values = subject.open_session(tail).run({**feed, **given}), inputs | given
-    want = layouts.model_outputs(replace(network, states={}), replace(subject.info.options, tap=()), values, placement)
+    want = layouts.model_outputs(replace(network, states={}), replace(subject.info.plan, tap=()), values, placement)
     return max(subject.output_errors(got, want, layouts.frame_of(values, placement), subject.box_roles).values())
 
 

@@ -7,15 +7,15 @@ import numpy as np
 from dark2onnx.base.types import Array, Size
 from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.oracle.resizing import as_input, prepare
-from dark2onnx.vision.pictures import Picture, read_picture, synthetic_picture
+from dark2onnx.vision.pictures.arrays import Picture, read_picture, synthetic_picture
 
 _LIGHT_BFLOPS = 30  # below this, a second picture costs next to nothing
 _DYNAMIC_BATCHES = (2, 1)
 
 
-def make_feeds(network: Network, options: Options, pictures: Sequence[Picture] = ()) -> Iterator[dict[str, Array]]:
+def make_feeds(network: Network, options: BuildPlan, pictures: Sequence[Picture] = ()) -> Iterator[dict[str, Array]]:
     """Whatever is dynamic varies from one feed to the next, and no two items of a batch are alike."""
     rng = np.random.default_rng(0)
     varies = options.batch == "dynamic" or options.input == "picture" or network.dynamic_size
@@ -38,7 +38,7 @@ def _size(network: Network, nominal: Size, number: int) -> Size:
 
 
 def _pictures(
-    network: Network, options: Options, size: Size, batch: int, number: int, given: Sequence[Picture]
+    network: Network, options: BuildPlan, size: Size, batch: int, number: int, given: Sequence[Picture]
 ) -> Array:
     channels = network.input_shape[0]
     if given:

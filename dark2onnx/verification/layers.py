@@ -49,7 +49,7 @@ def tensors_by_value(model: onnx.ModelProto, network: Network, info: ModelInfo) 
         for name in sorted(written, key=len, reverse=True)
     }
     found = {value: name for value, name in found.items() if value in network.shapes}
-    direct = direct_outputs(network, info.options)
+    direct = direct_outputs(network, info.plan)
     if info.layout.passes_on == "side_outputs" and not info.boxes_in_picture:  # the result itself, renamed
         direct["output0"] = network.output
     return {value: info.outputs[role] for role, value in direct.items() if role in info.outputs} | found
@@ -76,7 +76,7 @@ def checked_values(network: Network) -> set[str]:
 def decisive_values(network: Network, info: ModelInfo) -> set[str]:
     """The values that a threshold, a sort or a floor reads, where the least rounding can change the outcome wholly."""
     values: set[str] = set()
-    for node in network.nodes_for([network.output, *direct_outputs(network, info.options).values()]):
+    for node in network.nodes_for([network.output, *direct_outputs(network, info.plan).values()]):
         if isinstance(node.op, ops.PairCorners) or getattr(node.op, "kind", None) in ("greater", "equal", "floor"):
             values.update(node.inputs)
     if network.output_kind == "detections":  # a large heat logit near zero has enough rounding to move a peak

@@ -10,7 +10,7 @@ from dark2onnx.base.options import option
 from dark2onnx.model.options.running import RunOptions
 
 if TYPE_CHECKING:
-    from dark2onnx.vision.pictures import Pictures
+    from dark2onnx.vision.pictures.arrays import Pictures
 
 
 def _tolerance(flag: str, value: object) -> float:

@@ -35,13 +35,13 @@ class Subject:
 
     def oracle_inputs(self, feed: Arrays) -> tuple[dict[str, Array], Placement | None]:
         """The feed as the oracle takes it, and where the pictures lie if the outputs are in their pixels."""
-        options = self.info.options
+        options = self.info.plan
         images, placement = layouts.network_input(self.network, options, feed[options.input_name])
         inputs = {INPUT: images} | {name: feed[name] for name in self.network.states}
         return inputs, placement if self.info.boxes_in_picture else None
 
     def layer_error(self, got: Array, want: Array) -> float:
-        measure = comparison.rms_error if self.info.options.numbers.is_reduced else comparison.layer_error
+        measure = comparison.rms_error if self.info.plan.number_format.is_reduced else comparison.layer_error
         return measure(got, want)
 
     def value_error(self, value: str, got: Array, want: Array, images: Array) -> float:
@@ -50,7 +50,7 @@ class Subject:
         return self.layer_error(got, want)
 
     def expected_outputs(self, values: Arrays, placement: Placement | None) -> dict[str, Array]:
-        return layouts.model_outputs(self.network, self.info.options, values, placement)
+        return layouts.model_outputs(self.network, self.info.plan, values, placement)
 
     def output_errors(
         self, got: Arrays, want: Arrays, frame: tuple[int, int], roles: Collection[str]

@@ -29,7 +29,7 @@ from dark2onnx.verification.options import VerifyOptions
 from dark2onnx.verification.rules import rule_differences, with_chosen_rules
 from dark2onnx.verification.single_layers import single_layer_errors, weight_errors
 from dark2onnx.verification.subject import Subject
-from dark2onnx.vision.pictures import Picture, expand
+from dark2onnx.vision.pictures.arrays import Picture, expand
 
 # No float32 step is allowed more: not the decoding of a reduced precision, nor a network that amplifies rounding.
 _FLOAT32_CEILING = 1e-3
@@ -73,7 +73,7 @@ def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
     if pictures and network.size is None:
         raise OptionError("--image has no effect on a network with a flat input")
     run = partial(_run_checks, proto, info, _as_converted(network, info), pictures, options)
-    precision = info.options.numbers
+    precision = info.plan.number_format
     report, checks = run(precision.tolerance if tolerance is None else tolerance)
     if report.passed or report.faults or tolerance is not None or precision.is_reduced:
         return report
@@ -98,11 +98,11 @@ def _run_checks(
     tolerance: float,
 ) -> tuple[Report, Checks]:
     opener: Callable[..., Session] = partial(Session, exact=True, **options.keywords(RunOptions))
-    session, precision = opener(model), info.options.numbers
+    session, precision = opener(model), info.plan.number_format
     provider, session_notes = session.provider, session.notes
     subject = Subject(model, info, network, partial(opener, provider=provider))
     checks = Checks(subject, tolerance)
-    for inputs in make_feeds(network, info.options, pictures):
+    for inputs in make_feeds(network, info.plan, pictures):
         checks.compare_outputs(inputs, session.run(inputs))
     del session
     checks.compare_layers()
@@ -189,7 +189,7 @@ def _as_converted(network: Network, info: ModelInfo) -> Network:
         )
     sized = network.resized(info.size) if network.size else network
     network = with_chosen_rules(replace(sized, dynamic_size=info.dynamic_size), info)
-    check_options(network, info.options)
-    if not info.outputs.keys() <= output_names(network, info.options).keys():
+    check_options(network, info.plan)
+    if not info.outputs.keys() <= output_names(network, info.plan).keys():
         raise ModelError(f"the model has the outputs {', '.join(info.outputs)}, which this network does not give")
     return network

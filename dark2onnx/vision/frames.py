@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from dark2onnx.base.types import Array, Size
-from dark2onnx.vision.finding import PictureFile
+from dark2onnx.vision.pictures.finding import PictureFile
 
 
 @dataclass(frozen=True, eq=False)

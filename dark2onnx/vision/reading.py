@@ -13,11 +13,9 @@ from PIL import Image
 
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array
-from dark2onnx.vision.finding import PictureFile, find_files, picture_path
 from dark2onnx.vision.frames import Frame
-from dark2onnx.vision.pages import Pages
 from dark2onnx.vision.parallel import Job, in_order, usable_cores
-from dark2onnx.vision.pictures import (
+from dark2onnx.vision.pictures.arrays import (
     Picture,
     check_array,
     encoded_bytes,
@@ -25,7 +23,9 @@ from dark2onnx.vision.pictures import (
     open_pages,
     with_channels,
 )
-from dark2onnx.vision.video import is_video, read_video
+from dark2onnx.vision.pictures.finding import PictureFile, find_files, picture_path
+from dark2onnx.vision.pictures.pages import Pages
+from dark2onnx.vision.video.sources import is_video, read_video
 
 Outcome = TypeVar("Outcome")
 # A picture, folder, list file, video, stream address or camera number, or any iterable of pictures and paths.
@@ -157,7 +157,7 @@ class Reader:
         try:
             pages = open_pages(source)
             # A Pillow image is the caller's, so its pages are not ours to turn.
-            numbers = numbers or ([pages.only_number()] if isinstance(source, Image.Image) else pages.numbers)
+            numbers = numbers or ([pages.only_number()] if isinstance(source, Image.Image) else pages.number_format)
         except PictureError as error:
             yield replace(_decoded(replace(origin, error=str(error))), sequence=sequence)
             return

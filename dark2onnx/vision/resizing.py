@@ -7,7 +7,7 @@ import numpy as np
 
 from dark2onnx.base.types import Array, Size
 from dark2onnx.ir.rules import ResizeRule
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 
 _PIXELS_AT_A_TIME = 12_000  # so that each step finds the last one's values in the CPU's cache
 _WHITE = np.float32(255)
@@ -97,7 +97,7 @@ def render(pixels: Array, placement: Placement, rule: ResizeRule, out: Array | N
     return image
 
 
-def as_input(images: Array, options: Options) -> Array:
+def as_input(images: Array, options: BuildPlan) -> Array:
     """A batch of float images at the network's size, in the form that the model takes."""
     return images if options.input == "float" else to_bytes(images)
 

@@ -15,7 +15,7 @@ from helpers import HEADER, PICTURES, SAMPLE, cfg_text, cli, head, write_model
 from PIL import Image
 
 import dark2onnx
-from dark2onnx.detection.accuracy import comparison
+from dark2onnx.accuracy import comparison
 from dark2onnx.detection.evaluation import compare_models, measure_accuracy
 
 WEIGHTS = SAMPLE.with_suffix(".weights").read_bytes()

@@ -14,8 +14,8 @@ from dark2onnx.ir.rules import NmsRule
 from dark2onnx.model.options import IOU_THRESHOLD, SCORE_THRESHOLD
 from dark2onnx.oracle.boxes import suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
-from dark2onnx.vision.finding import find_pictures
-from dark2onnx.vision.pictures import read_picture
+from dark2onnx.vision.pictures.arrays import read_picture
+from dark2onnx.vision.pictures.finding import find_pictures
 
 TOLERANCE = 1e-4
 SOURCES = {"shapes": (ROOT / "models/shapes.cfg", ROOT / "models/pictures")}

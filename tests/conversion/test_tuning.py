@@ -136,7 +136,7 @@ def test_a_gpu_competes_with_its_own_tuning(script, network, tmp_path, monkeypat
     assert not any("Winograd" in item.rewrites for item in build(network, tune="auto").candidates)
     conversion = build(network, tune="auto", layout="nms", device=1)
     assert [item.provider for item in conversion.candidates] == ["cuda"]
-    assert (conversion.info.tuning.provider, conversion.info.options.tune) == ("cuda", "cuda")
+    assert (conversion.info.tuning.provider, conversion.info.plan.tune) == ("cuda", "cuda")
     assert conversion.model.graph == dark2onnx.convert(network, tune="cuda", layout="nms").graph
     path = saved(conversion, tmp_path / "tuned.onnx")
     assert dark2onnx.convert(network, layout="nms", replay=path).SerializeToString() == path.read_bytes()
@@ -182,7 +182,7 @@ def test_precisions_compete(script, sample, tmp_path, factor, precision):
     script(QuantizeLinear=factor, Cast=2)
     options = {"tune": "auto", "precision": "auto", "calibration": PICTURES, "provider": "cpu", "max_loss": 0.2}
     conversion = build(sample, **options)
-    assert conversion.info.options.precision == precision
+    assert conversion.info.plan.precision == precision
     losses = {item.precision: item.loss for item in conversion.candidates}
     assert (losses["fp32"], losses["fp16"]) == (0, None)
     assert 0 <= losses["int8"] <= 0.2 if precision == "int8" else losses["int8"] is None
@@ -199,7 +199,7 @@ def test_a_precision_that_fails_verify_is_not_checked_on_the_next_provider(scrip
     conversion = build(sample, tune="auto", precision="auto", calibration=PICTURES, max_loss=0.2)
     outcomes = [(item.provider, item.problem, item.loss is None) for item in conversion.candidates[:2]]
     assert outcomes == [("openvino", "fails verify", False), ("cpu", None, True)]
-    assert conversion.info.options.precision != "int8"
+    assert conversion.info.plan.precision != "int8"
 
 
 @pytest.mark.parametrize(

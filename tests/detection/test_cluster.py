@@ -11,7 +11,7 @@ from PIL import Image
 
 from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.detection import cluster
-from dark2onnx.vision.finding import find_files
+from dark2onnx.vision.pictures.finding import find_files
 
 
 def test_results_are_those_of_one_process(sample_file, tmp_path, monkeypatch):

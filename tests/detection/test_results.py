@@ -10,7 +10,7 @@ from PIL import Image
 
 from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.detection.results import Detection, Result
-from dark2onnx.vision import pages
+from dark2onnx.vision.pictures import pages
 
 SCENE = PICTURES / "scene-1.jpg"
 PIXELS = np.asarray(Image.open(SCENE))

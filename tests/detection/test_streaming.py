@@ -15,8 +15,9 @@ from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.base.errors import DivergedError
 from dark2onnx.detection import opening, running
 from dark2onnx.detection.detector import stream_together
-from dark2onnx.vision import pages, parallel, reading
+from dark2onnx.vision import parallel, reading
 from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.pictures import pages
 
 SCENES = sorted(PICTURES.glob("*.jpg"))
 FRAMES = [np.asarray(Image.open(path).resize((200, 150))) for path in SCENES]

@@ -36,7 +36,7 @@ def test_stored_models_still_verify_and_detect(network, path):
         return  # it never could detect
     detector = dark2onnx.Detector(path)
     assert (detector.names, detector.info.resize.fit, detector.score_threshold) == (("cat", "dog"), "letterbox", 0.3)
-    fresh = dark2onnx.convert(network, score_threshold=0.3, input=detector.info.options.input)
+    fresh = dark2onnx.convert(network, score_threshold=0.3, input=detector.info.plan.input)
     want = dark2onnx.Detector(fresh).detect(PICTURE).as_array()
     assert len(want) > 50
     assert_close(detector.detect(PICTURE).as_array(), want, 1e-3)

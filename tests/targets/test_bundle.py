@@ -24,7 +24,7 @@ from dark2onnx.oracle.boxes import iou, suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
 from dark2onnx.runtime.ort import onnxruntime
 from dark2onnx.targets import bundle
-from dark2onnx.vision.pictures import read_picture
+from dark2onnx.vision.pictures.arrays import read_picture
 
 MODELS = Path(__file__).parents[2] / "models"
 SUITED = {"triton": {}, "deepstream": {"layout": "deepstream"}, "frigate": {}}

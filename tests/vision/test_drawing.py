@@ -5,8 +5,8 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from PIL import Image
 
 from dark2onnx.base.errors import FileError, OptionError
-from dark2onnx.vision import fonts
-from dark2onnx.vision.drawing import MISSED, RIGHT, WRONG, draw, readable_name, save_picture
+from dark2onnx.vision.drawing import fonts
+from dark2onnx.vision.drawing.annotations import MISSED, RIGHT, WRONG, draw, readable_name, save_picture
 
 NAMES = ["circle", "square"]
 

@@ -6,8 +6,8 @@ from helpers import PICTURES
 from PIL import Image
 
 from dark2onnx import Dark2OnnxError
-from dark2onnx.vision.finding import find_files, find_pictures, read_list
-from dark2onnx.vision.pictures import read_picture
+from dark2onnx.vision.pictures.arrays import read_picture
+from dark2onnx.vision.pictures.finding import find_files, find_pictures, read_list
 
 
 def make(top, *names):

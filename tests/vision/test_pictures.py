@@ -8,8 +8,8 @@ from helpers import PICTURES
 from PIL import ExifTags, Image, ImageOps
 
 from dark2onnx import Dark2OnnxError
-from dark2onnx.vision import pages
-from dark2onnx.vision.pictures import read_picture
+from dark2onnx.vision.pictures import pages
+from dark2onnx.vision.pictures.arrays import read_picture
 from dark2onnx.vision.reading import read_all
 
 pytestmark = pytest.mark.filterwarnings("error")

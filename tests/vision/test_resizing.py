@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dark2onnx.ir.rules import ResizeRule
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildRequest, resolve
 from dark2onnx.oracle import resizing as oracle
-from dark2onnx.vision.pictures import with_channels
+from dark2onnx.vision.pictures.arrays import with_channels
 from dark2onnx.vision.resizing import as_input, empty_batch, prepare, render
 
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))
@@ -51,7 +51,7 @@ def test_grey_and_rgba_seen_as_rgb(channels):
         assert_as_the_oracle(with_channels(noise((30, 20), channels), 3), ResizeRule("letterbox"), canvas)
 
 
-def test_bytes_are_rounded_as_by_the_oracle():
-    rule, options = ResizeRule("letterbox", aligned_corners=False), Options(input="uint8")
+def test_bytes_are_rounded_as_by_the_oracle(sample):
+    rule, options = ResizeRule("letterbox", aligned_corners=False), resolve(sample, BuildRequest(input="uint8"))
     got, want = (module(noise((64, 40)), rule, (32, 32))[0][None] for module in (prepare, oracle.prepare))
     np.testing.assert_array_equal(as_input(got, options), oracle.as_input(want, options), strict=True)

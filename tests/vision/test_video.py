@@ -15,9 +15,9 @@ import pytest
 from videos import PASSWORD, camera, files_in, moving_scene, played, rtsp_camera, serving, write_video
 
 from dark2onnx.base.errors import VideoError
-from dark2onnx.vision import video_decoding, video_opening
-from dark2onnx.vision.video import WRITTEN_SUFFIXES, Video, is_video, read_video
-from dark2onnx.vision.video_decoding import Decoder
+from dark2onnx.vision.video import decoding, opening
+from dark2onnx.vision.video.decoding import Decoder
+from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, Video, is_video, read_video
 
 SCENE = moving_scene(36)
 KINDS = {
@@ -70,7 +70,7 @@ def test_a_slow_reader_gets_every_frame_of_a_file_exactly(tmp_path):
 @pytest.mark.parametrize("cores", [2, 8])
 @pytest.mark.parametrize("name", KINDS)
 def test_a_damaged_file_gives_what_it_can_and_then_says_so(tmp_path, monkeypatch, name, cores):
-    monkeypatch.setattr(video_decoding, "usable_cores", lambda: cores)
+    monkeypatch.setattr(decoding, "usable_cores", lambda: cores)
     codec, pixels, options = KINDS[name]
     path = write_video(tmp_path / name, SCENE, codec, pixels, **options)
     whole = list(read_video(path))
@@ -195,7 +195,7 @@ def test_a_camera_is_live(tmp_path, monkeypatch, platform, opened):
     container, asked = av.open(write_video(tmp_path / "a.mkv", SCENE[:3])), []
     with monkeypatch.context() as patch:
         patch.setattr(av, "open", lambda name, _, format, **__: asked.append((name, format)) or container)
-        patch.setattr(video_opening.os.path, "exists", lambda _: True)
+        patch.setattr(opening.os.path, "exists", lambda _: True)
         patch.setattr(sys, "platform", platform)
         video = Video(7).open()
     last = list(video.frames())[-1]
@@ -230,7 +230,7 @@ def test_a_recording_on_a_server_drops_nothing(tmp_path):
 
 
 def test_a_stream_that_falls_silent_is_an_error(monkeypatch):
-    monkeypatch.setattr(video_opening, "SECONDS_OF_SILENCE", 0.5)
+    monkeypatch.setattr(opening, "SECONDS_OF_SILENCE", 0.5)
     ended = threading.Event()
     with serving(camera(SCENE, 0, then=ended.wait)) as address:
         frames, error = until_error(address)

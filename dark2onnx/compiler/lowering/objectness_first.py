@@ -35,7 +35,7 @@ class GatedHead:
 
 def gated_heads(network: Network, options: Options) -> list[GatedHead]:
     """All the heads, or none. GPUs need fixed shapes, and reduced precisions are chosen on the whole maps."""
-    is_plain_cpu_graph = options.tune != "none" and not options.for_gpu and not options.numbers.is_reduced
+    is_plain_cpu_graph = options.tune != "none" and not options.for_gpu and not options.number_format.is_reduced
     if not (layout_of(network, options).suppresses and is_plain_cpu_graph and network.classes >= _FEWEST_CLASSES):
         return []
     heads = [_gated(network, *pair) for pair in zip(network.heads, network.candidates_by_head(), strict=False)]

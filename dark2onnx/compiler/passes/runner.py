@@ -45,7 +45,7 @@ def passes_for(options: Options, chosen: Rewrites | None = None) -> list[Pass]:
     """The passes of a tuning. For `auto` and `cpu`, `chosen` adds those that were chosen for the machine."""
     if options.tune == "none":
         # Raw variances overflow float16, and quantisation needs each convolution whole.
-        return [drop_dead_branches, fold_constants, fold_batch_norm] if options.numbers.is_reduced else []
+        return [drop_dead_branches, fold_constants, fold_batch_norm] if options.number_format.is_reduced else []
     if options.tune == "portable":
         return _PORTABLE
     if options.for_gpu:

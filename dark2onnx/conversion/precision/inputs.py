@@ -13,8 +13,8 @@ from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
 from dark2onnx.model.options import Options
 from dark2onnx.verification.feeds import make_feeds
-from dark2onnx.vision.finding import find_pictures
-from dark2onnx.vision.pictures import synthetic_picture
+from dark2onnx.vision.pictures.arrays import synthetic_picture
+from dark2onnx.vision.pictures.finding import find_pictures
 from dark2onnx.vision.reading import read_all
 from dark2onnx.vision.resizing import as_input, prepare
 

@@ -61,23 +61,23 @@ class Reducer:
 
     def sketch(self, graph: gs.Graph, info: ModelInfo, provider: ProviderName) -> Pass:
         """A pass that converts every layer that it can, unchecked. It is good for timing only."""
-        method = methods_for(graph, info.options, provider, partial(self._calibrate, graph, info))[0]
+        method = methods_for(graph, info.plan, provider, partial(self._calibrate, graph, info))[0]
         return bound(method.rewrite, chosen=method.names)
 
     def reduce(self, graph: gs.Graph, info: ModelInfo, provider: ProviderName) -> Reduction:
-        """Choose the layers of a float32 graph to bring to `info.options.precision`. The graph stays unchanged.
+        """Choose the layers of a float32 graph to bring to `info.plan.precision`. The graph stays unchanged.
 
         Raises:
             AccuracyError: If no layer can be converted within the limits.
         """
-        key = tuple(graph.tensors()), info.options.precision, provider
+        key = tuple(graph.tensors()), info.plan.precision, provider
         if key not in self._reductions:
             self._reductions[key] = self._choose(graph, info, provider)
         return self._reductions[key]
 
     def _choose(self, graph: gs.Graph, info: ModelInfo, provider: ProviderName) -> Reduction:
-        precision, max_loss, trials = info.options.precision, self._options.max_loss, self._trials(graph, info)
-        methods = methods_for(graph, info.options, provider, partial(self._calibrate, graph, info))
+        precision, max_loss, trials = info.plan.precision, self._options.max_loss, self._trials(graph, info)
+        methods = methods_for(graph, info.plan, provider, partial(self._calibrate, graph, info))
         if self._agreement is None:
             self._agreement = Agreement(self._network, trials.values(trials.variant()))
         agreement, limit, findings = self._agreement, max_loss, {}
@@ -147,7 +147,7 @@ def _within_tolerance(trials: Trials, method: Method) -> tuple[Method, str]:
         return max(_result_error(trials.network, got, want) for got, want in runs)
 
     # Half of verify's tolerance is left for other pictures, and for a GPU's own order of summing.
-    limit = trials.info.options.numbers.tolerance / 2
+    limit = trials.info.plan.number_format.tolerance / 2
     chosen, measured = method.names, error(method.names)
     if measured > limit:
         chosen, measured = trials.most_that_pass(method.imitation, method.nodes, error, limit)

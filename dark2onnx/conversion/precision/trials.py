@@ -50,7 +50,7 @@ class Trials:
 
         This uses the variant up.
         """
-        network, options = self.network, self.info.options
+        network, options = self.network, self.info.plan
         tidy(variant)
         if self.provider == "cpu" and mish_without_softplus(variant):
             tidy(variant)

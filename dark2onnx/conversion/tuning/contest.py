@@ -15,8 +15,8 @@ from dark2onnx.model.options.running import ProviderName, RunOptions
 from dark2onnx.model.tuning import Tuning
 from dark2onnx.runtime.providers import provider_named
 from dark2onnx.verification.verifier import verify
-from dark2onnx.vision.finding import find_pictures
 from dark2onnx.vision.parallel import usable_cores
+from dark2onnx.vision.pictures.finding import find_pictures
 
 TOO_QUICK_TO_TUNE = 200e-6  # seconds
 # Times are close within the first share for a smaller file, and within the second for one that was tried earlier.
@@ -135,7 +135,7 @@ class Contest:
         candidates = [
             Candidate(
                 provider=entry.provider,
-                precision=entry.options.numbers.name,
+                precision=entry.options.number_format.name,
                 rewrites=describe(entry),
                 milliseconds=entry.seconds * 1000 if entry.seconds < inf else None,
                 megabytes=entry.size / 1e6 or None,
@@ -197,7 +197,7 @@ def describe(entry: Entry) -> str:
     rewrites = entry.tuning.rewrites
     if entry.options.for_gpu:
         return f"as --tune {entry.options.tune}"
-    if entry.options.numbers.is_reduced:
+    if entry.options.number_format.is_reduced:
         return "checked layers" if entry.checked else "all layers, unchecked"
     parts = {
         "merged": rewrites.merge_linear_convs,

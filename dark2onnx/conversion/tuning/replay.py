@@ -23,7 +23,7 @@ def replay(network: Network, options: Options, path: PathLike) -> Conversion:
     for name in sorted(options.changed() & chosen.keys()):
         if (given := getattr(options, name)) not in ("auto", chosen[name]):
             raise OptionError(f"{path} was not made with --{flag_of(name)} {given}. Leave that out, or --replay")
-    if options.precision == "auto" and not recorded.numbers.is_reduced:  # these were for the candidates that lost
+    if options.precision == "auto" and not recorded.number_format.is_reduced:  # these were for the candidates that lost
         chosen |= {"calibration": None, "max_loss": Options().max_loss}
     tuning = replace(tuning, provider=options.provider or tuning.provider, threads=options.threads or tuning.threads)
     options = replace(options, **chosen)
@@ -40,4 +40,4 @@ def _read(path: PathLike) -> tuple[Options, Tuning]:
     model = read_model(path)
     if not is_ours(model) or (info := info_of(model)).tuning is None:
         raise OptionError(f"{path} records no choices to replay. Give a file made by --tune auto or --tune cpu")
-    return info.options, info.tuning
+    return info.plan, info.tuning

@@ -63,7 +63,7 @@ def _providers(options: Options) -> list[Provider]:
 def _entry(options: Options, provider: Provider, precision: PrecisionName, checked: bool = True) -> Entry:
     """The first candidate for a provider. A file from `--tune cpu` does not say where it must run."""
     own = replace(options, precision=precision, tune=provider.tune if provider.is_gpu else options.tune)
-    rewrites = REDUCED_REWRITES if own.numbers.is_reduced and not provider.is_gpu else Rewrites()
+    rewrites = REDUCED_REWRITES if own.number_format.is_reduced and not provider.is_gpu else Rewrites()
     tuning = Tuning(rewrites=rewrites)
     if options.tune == "auto":
         tuning = replace(tuning, provider=provider.name, threads=options.threads)
@@ -82,7 +82,7 @@ def _could_lead(contest: Contest, seconds: float) -> bool:
 
 def _sketches(options: Options, providers: list[Provider]) -> list[Entry]:
     """One for each reduced precision that the options allow, on each provider that has it."""
-    precisions = PRECISIONS.values() if options.precision == "auto" else [options.numbers]
+    precisions = PRECISIONS.values() if options.precision == "auto" else [options.number_format]
     return [
         _entry(options, provider, precision.name, checked=False)
         for precision in precisions

@@ -30,7 +30,7 @@ class PrecisionOptions(TuningOptions):
     )
 
     @property
-    def numbers(self) -> Precision:
+    def number_format(self) -> Precision:
         """The properties of the precision. `auto` has those of float32, which it starts from."""
         return PRECISIONS["fp32" if self.precision == "auto" else self.precision]
 

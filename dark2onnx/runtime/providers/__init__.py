@@ -81,18 +81,20 @@ def _candidates(device: int | None, info: ModelInfo | None) -> list[Provider]:
     ranked = [provider_named(name) for name in dict.fromkeys([*made_for(info), *_DEFAULTS])]
     if device is not None:
         return [provider for provider in ranked if provider.is_gpu]
-    if info is None or info.options.for_gpu:
+    if info is None or info.plan.for_gpu:
         return ranked
     # A GPU would only imitate a precision that was made for a CPU.
-    return [provider for provider in ranked if not provider.is_gpu or provider.computes_in(info.options.numbers.name)]
+    return [
+        provider for provider in ranked if not provider.is_gpu or provider.computes_in(info.plan.number_format.name)
+    ]
 
 
 def made_for(info: ModelInfo | None) -> list[ProviderName]:
     """The providers that a model asks for, best first."""
     if info and info.tuning and info.tuning.provider:
         return [info.tuning.provider]
-    if info and info.options.for_gpu:
-        return [provider.name for provider in all_providers() if provider.tune == info.options.tune]
+    if info and info.plan.for_gpu:
+        return [provider.name for provider in all_providers() if provider.tune == info.plan.tune]
     return []
 
 

@@ -50,7 +50,7 @@ class OpenVinoRunner(Runner):
         kept = {name for port in model.inputs for name in port.get_names()}  # some versions drop unread inputs
         request = replace(request, source=b"", inputs=[tensor for tensor in request.inputs if tensor.name in kept])
         self.features = ["bfloat16"] if use_bfloat16(core, model) else []
-        if request.info and request.info.options.precision == "bf16" and not has_bfloat16(core):
+        if request.info and request.info.plan.precision == "bf16" and not has_bfloat16(core):
             self.notes = ["this CPU has no bfloat16, so the model runs in float32"]
         self.channels_last = _takes_channels_last(request)
         if self.channels_last:

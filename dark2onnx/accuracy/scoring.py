@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dark2onnx.accuracy.figures import Counts
+from dark2onnx.accuracy.options import MATCH_IOU
 from dark2onnx.base.types import Array
-from dark2onnx.detection.accuracy.figures import Counts
-from dark2onnx.detection.accuracy.options import MATCH_IOU
 from dark2onnx.model.options import LOWEST_SCORE
 from dark2onnx.vision.boxes import iou
 

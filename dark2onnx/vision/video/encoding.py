@@ -14,7 +14,7 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 from dark2onnx.base.errors import FileError
 from dark2onnx.base.files import writing
 from dark2onnx.base.types import Array
-from dark2onnx.vision.video_decoding import Timing
+from dark2onnx.vision.video.decoding import Timing
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from dark2onnx.accuracy.figures import Comparison, WorstPicture
+from dark2onnx.accuracy.mistakes import WORST_PICTURES
+from dark2onnx.accuracy.options import EvalOptions
+from dark2onnx.accuracy.plots import MOST_LINES, Charts
+from dark2onnx.accuracy.tally import Tally
 from dark2onnx.base.errors import FileError, OptionError
 from dark2onnx.base.files import real_path
-from dark2onnx.detection.accuracy.figures import Comparison, WorstPicture
-from dark2onnx.detection.accuracy.mistakes import WORST_PICTURES
-from dark2onnx.detection.accuracy.options import EvalOptions
-from dark2onnx.detection.accuracy.plots import MOST_LINES, Charts
-from dark2onnx.detection.accuracy.tally import Tally
-from dark2onnx.vision.drawing import readable_name
+from dark2onnx.vision.drawing.annotations import readable_name
 
 _CURVES, _CLASSES, _THRESHOLDS = "precision-recall.png", "classes.png", "thresholds.png"
 _CONFUSION, _MODELS = "confusion.png", "models.png"

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from dark2onnx.detection.accuracy.dataset import NO_BOXES
-from dark2onnx.detection.accuracy.mistakes import BACKGROUND, WORST_PICTURES, Mistakes
-from dark2onnx.detection.accuracy.scoring import IGNORED, WRONG, Scoreboard, match
+from dark2onnx.accuracy.dataset import NO_BOXES
+from dark2onnx.accuracy.mistakes import BACKGROUND, WORST_PICTURES, Mistakes
+from dark2onnx.accuracy.scoring import IGNORED, WRONG, Scoreboard, match
 
 
 def box(place, *rest, height=10):

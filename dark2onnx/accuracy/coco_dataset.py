@@ -9,11 +9,11 @@ from pathlib import Path, PureWindowsPath
 import msgspec
 import numpy as np
 
+from dark2onnx.accuracy.class_names import check_same_order, comparable
+from dark2onnx.accuracy.dataset import NO_BOXES, Dataset, Sample
 from dark2onnx.base.errors import LimitError, PictureError
 from dark2onnx.base.files import is_file, reading
 from dark2onnx.base.types import Array
-from dark2onnx.detection.accuracy.class_names import check_same_order, comparable
-from dark2onnx.detection.accuracy.dataset import NO_BOXES, Dataset, Sample
 
 _MOST_BYTES = 2 << 30  # COCO's own largest file has 450 MiB
 

@@ -5,18 +5,18 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from dark2onnx.accuracy.dataset import Dataset, Sample
+from dark2onnx.accuracy.figures import Accuracy, ClassResult
+from dark2onnx.accuracy.mistakes import Mistakes
+from dark2onnx.accuracy.options import MATCH_IOU, EvalOptions
+from dark2onnx.accuracy.scoring import Scoreboard
 from dark2onnx.base.errors import PictureError
-from dark2onnx.detection.accuracy.dataset import Dataset, Sample
-from dark2onnx.detection.accuracy.figures import Accuracy, ClassResult
-from dark2onnx.detection.accuracy.mistakes import Mistakes
-from dark2onnx.detection.accuracy.options import MATCH_IOU, EvalOptions
-from dark2onnx.detection.accuracy.scoring import Scoreboard
 from dark2onnx.detection.results import Result
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options import NMS_ROWS
 
 if TYPE_CHECKING:
-    from dark2onnx.detection.accuracy.coco import CocoRun
+    from dark2onnx.accuracy.coco import CocoRun
 
 _FAR_OUTSIDE = 1e9  # pixels. An unstable checkpoint gives boxes so large that their area would overflow
 
@@ -32,7 +32,7 @@ class Tally:
         self.mistakes = Mistakes(options.score_threshold, options.iou) if options.output else None
         self.coco: CocoRun | None = None
         if options.coco:
-            from dark2onnx.detection.accuracy import coco  # it needs an extra
+            from dark2onnx.accuracy import coco  # it needs an extra
 
             self.coco = coco.CocoRun(dataset)
 
@@ -45,7 +45,7 @@ class Tally:
         size, detections = (result.width, result.height), result.as_array()
         detections[:, :4] = detections[:, :4].clip(-_FAR_OUTSIDE, _FAR_OUTSIDE)
         labels, difficult = sample.in_pixels(sample.labels, size), sample.in_pixels(sample.difficult, size)
-        self._most_found = max(self._most_found, int((detections[:, 4] > self._info.options.score_threshold).sum()))
+        self._most_found = max(self._most_found, int((detections[:, 4] > self._info.plan.score_threshold).sum()))
         matches = self.board.add(detections, labels, difficult)
         if self._board50 is not self.board:
             self._board50.add(detections, labels, difficult)
@@ -94,7 +94,7 @@ class Tally:
 
     def _settings_left_out(self) -> list[str]:
         """Notes on where the model, as it will be used, finds less than was measured."""
-        info, own, notes = self._info, self._info.options, []
+        info, own, notes = self._info, self._info.plan, []
         if info.layout.suppresses:
             notes.append(
                 f"measured without the model's own NMS, which keeps scores above {own.score_threshold:g} at IoU "

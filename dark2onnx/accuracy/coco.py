@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
+from dark2onnx.accuracy.dataset import Dataset
+from dark2onnx.accuracy.figures import CocoScores
 from dark2onnx.base.files import writing
 from dark2onnx.base.types import Array, Size
-from dark2onnx.detection.accuracy.dataset import Dataset
-from dark2onnx.detection.accuracy.figures import CocoScores
 
 Entry = dict[str, Any]
 

@@ -10,6 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dark2onnx.accuracy.candidates import Candidate, list_candidates
+from dark2onnx.accuracy.dataset import Sample
+from dark2onnx.accuracy.dataset_reader import DatasetReader
+from dark2onnx.accuracy.figures import Comparison, ModelResult
+from dark2onnx.accuracy.options import EvalOptions
+from dark2onnx.accuracy.tally import Tally
 from dark2onnx.base.errors import (
     Dark2OnnxError,
     DivergedError,
@@ -18,12 +24,6 @@ from dark2onnx.base.errors import (
     OptionError,
     SourceError,
 )
-from dark2onnx.detection.accuracy.candidates import Candidate, list_candidates
-from dark2onnx.detection.accuracy.dataset import Sample
-from dark2onnx.detection.accuracy.dataset_reader import DatasetReader
-from dark2onnx.detection.accuracy.figures import Comparison, ModelResult
-from dark2onnx.detection.accuracy.options import EvalOptions
-from dark2onnx.detection.accuracy.tally import Tally
 from dark2onnx.detection.cluster import stream_on_ray
 from dark2onnx.detection.detector import Detector, stream_together
 from dark2onnx.detection.opening import keep_model
@@ -34,12 +34,13 @@ from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of
-from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE, Options
+from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE
 from dark2onnx.model.options.running import RunOptions
+from dark2onnx.model.plan import BuildRequest, resolve
 from dark2onnx.model.readable import readable
 
 if TYPE_CHECKING:
-    from dark2onnx.detection.accuracy.report import Report
+    from dark2onnx.accuracy.report import Report
 
 # Models share a pass over the pictures while they fit in this. With larger ones, reading the pictures again is a small
 # part of the time.
@@ -71,7 +72,7 @@ class Evaluation:
         self._report: Report | None = None
         if options.output:
             _require("matplotlib", "--output", "plot")
-            from dark2onnx.detection.accuracy import report
+            from dark2onnx.accuracy import report
 
             self._report = report.Report(Path(options.output), dataset, options)
         elif unused := options.changed() & {"overwrite", "font"}:
@@ -110,7 +111,7 @@ class Evaluation:
                 raise
             self._fail(index, error)
             return []
-        info = ModelInfo.of(model, Options()) if isinstance(model, Network) else info_of(model)
+        info = ModelInfo.of(model, resolve(model, BuildRequest())) if isinstance(model, Network) else info_of(model)
         if info.task != "detect":
             raise ModelError(f"eval needs a detector, and {candidate.name} gives no boxes")
         dataset = self._reader.for_model(candidate.name, info.names)

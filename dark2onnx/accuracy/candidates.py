@@ -9,17 +9,17 @@ from typing import Any
 
 import onnx
 
+from dark2onnx.accuracy.options import EvalOptions
 from dark2onnx.base.errors import FileError, OptionError
 from dark2onnx.base.files import is_folder
 from dark2onnx.base.options import flag_of
 from dark2onnx.base.values import as_path
-from dark2onnx.detection.accuracy.options import EvalOptions
 from dark2onnx.frontends import SOURCE_SUFFIXES, WEIGHTS_SUFFIXES, load, weights_beside
 from dark2onnx.frontends.data_file import DataFile
 from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.options.source import ReadingOptions, SourceOptions
-from dark2onnx.vision.finding import natural_order
+from dark2onnx.vision.pictures.finding import natural_order
 
 # What Darknet's training adds to the cfg's name.
 _CHECKPOINT = re.compile(r"(.+)_(?:[0-9]+|best|last|final|ema)", re.IGNORECASE)

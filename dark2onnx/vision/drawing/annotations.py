@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.files import writing
 from dark2onnx.base.types import Array, PathLike
-from dark2onnx.vision.fonts import BUILT_IN, find_font, load_font
+from dark2onnx.vision.drawing.fonts import BUILT_IN, find_font, load_font
 
 Arguments = ParamSpec("Arguments")
 Colour = tuple[int, int, int]

@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from dark2onnx.accuracy.class_names import check_same_order
+from dark2onnx.accuracy.coco_dataset import read_coco
+from dark2onnx.accuracy.darknet_dataset import read_folder, read_listed
+from dark2onnx.accuracy.dataset import Dataset
+from dark2onnx.accuracy.options import EvalOptions
 from dark2onnx.base.errors import FileError, OptionError, PictureError
 from dark2onnx.base.files import is_folder
-from dark2onnx.detection.accuracy.class_names import check_same_order
-from dark2onnx.detection.accuracy.coco_dataset import read_coco
-from dark2onnx.detection.accuracy.darknet_dataset import read_folder, read_listed
-from dark2onnx.detection.accuracy.dataset import Dataset
-from dark2onnx.detection.accuracy.options import EvalOptions
 from dark2onnx.frontends.data_file import read_data_file
 from dark2onnx.frontends.names import read_names
 

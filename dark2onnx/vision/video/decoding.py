@@ -18,8 +18,8 @@ from dark2onnx.base.errors import VideoError
 from dark2onnx.base.types import Array
 from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.parallel import usable_cores
-from dark2onnx.vision.video_damage import DamageCheck
-from dark2onnx.vision.video_opening import describe
+from dark2onnx.vision.video.damage import DamageCheck
+from dark2onnx.vision.video.opening import describe
 
 _USUAL_RATE = Fraction(25)
 _LEAST_SECONDS_APART = 1e-4

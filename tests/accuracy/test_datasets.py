@@ -9,8 +9,8 @@ from helpers import PICTURES, SAMPLE
 from PIL import Image
 
 from dark2onnx import Dark2OnnxError
-from dark2onnx.detection.accuracy.coco_dataset import read_coco
-from dark2onnx.detection.accuracy.darknet_dataset import read_folder, read_listed
+from dark2onnx.accuracy.coco_dataset import read_coco
+from dark2onnx.accuracy.darknet_dataset import read_folder, read_listed
 from dark2onnx.detection.evaluation import measure_accuracy
 from dark2onnx.detection.labels import read_labels
 

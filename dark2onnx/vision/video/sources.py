@@ -14,11 +14,11 @@ from dark2onnx.base.addresses import hide_secrets, split_address
 from dark2onnx.base.errors import VideoError
 from dark2onnx.base.files import is_folder
 from dark2onnx.base.types import Array, PathLike
-from dark2onnx.vision.formats import VIDEO_SUFFIXES
 from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES
 
 if TYPE_CHECKING:
-    from dark2onnx.vision.video_decoding import Decoder
+    from dark2onnx.vision.video.decoding import Decoder
 
 Source = PathLike | int
 Item = TypeVar("Item")
@@ -90,16 +90,16 @@ class Video:
     def open(self) -> "Video":
         if importlib.util.find_spec("av") is None:
             raise VideoError(f"{self.name}: video needs PyAV. Install the extra dark2onnx[video]")
-        from dark2onnx.vision import video_opening
-        from dark2onnx.vision.video_decoding import Decoder
+        from dark2onnx.vision.video import opening
+        from dark2onnx.vision.video.decoding import Decoder
 
         if self._camera is not None:
-            container, self.live = video_opening.open_camera(self._camera, self.name), True
+            container, self.live = opening.open_camera(self._camera, self.name), True
         elif self.path:
-            container = video_opening.open_file(self.path)
+            container = opening.open_file(self.path)
         else:
-            container = video_opening.open_stream(self._given, self.name)
-            self.live = video_opening.is_endless(container)
+            container = opening.open_stream(self._given, self.name)
+            self.live = opening.is_endless(container)
         self._decoder = Decoder(container, self.name, self.live)
         self.length = self._decoder.length
         return self
@@ -111,7 +111,7 @@ class Video:
 
     def writing_copy(self, path: Path) -> AbstractContextManager[Callable[[Array, float], None]]:
         """Write other pixels as a video that plays as this one does. See `writing_video`."""
-        from dark2onnx.vision.video_encoding import writing_video
+        from dark2onnx.vision.video.encoding import writing_video
 
         assert self._decoder
         return writing_video(path, self._decoder.timing)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dark2onnx.accuracy.dataset import Sample
+from dark2onnx.accuracy.scoring import WRONG
 from dark2onnx.base.types import Array
-from dark2onnx.detection.accuracy.dataset import Sample
-from dark2onnx.detection.accuracy.scoring import WRONG
 from dark2onnx.vision.boxes import iou
 
 BACKGROUND = -1  # in place of a class: no label was there, or nothing was found

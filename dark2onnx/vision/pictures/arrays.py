@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array, PathLike, Size
-from dark2onnx.vision.finding import find_pictures
-from dark2onnx.vision.pages import Pages
+from dark2onnx.vision.pictures.finding import find_pictures
+from dark2onnx.vision.pictures.pages import Pages
 
 Picture = PathLike | Array | Image.Image | bytes | IO[bytes]
 Pictures = Picture | Iterable[Picture]

@@ -10,16 +10,16 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from dark2onnx.accuracy.class_names import check_same_order
+from dark2onnx.accuracy.dataset import NO_BOXES, Dataset, Sample
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.files import find_written_path, read_lines, real_path
 from dark2onnx.base.types import Array
-from dark2onnx.detection.accuracy.class_names import check_same_order
-from dark2onnx.detection.accuracy.dataset import NO_BOXES, Dataset, Sample
 from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder, holds_labels, read_labels
 from dark2onnx.frontends.data_file import DataFile
 from dark2onnx.vision.boxes import to_corners
-from dark2onnx.vision.finding import find_pictures, read_list
-from dark2onnx.vision.formats import is_picture
+from dark2onnx.vision.pictures.finding import find_pictures, read_list
+from dark2onnx.vision.pictures.formats import is_picture
 
 _TOOL_NAMES = "classes.txt"  # labelImg and others write it among the labels
 _LISTS_AND_NOTES = ("train", "val", "valid", "test", "trainval", "readme", "notes")

@@ -13,8 +13,8 @@ from dark2onnx.base.errors import Dark2OnnxError, PictureError
 from dark2onnx.base.files import is_file, is_folder, read_lines, real_path
 from dark2onnx.base.types import PathLike
 from dark2onnx.base.values import as_path
-from dark2onnx.vision.formats import VIDEO_SUFFIXES, first_bytes, has_picture_suffix, is_picture, needs_plug_in
-from dark2onnx.vision.listed_folders import local_folders
+from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES, first_bytes, has_picture_suffix, is_picture, needs_plug_in
+from dark2onnx.vision.pictures.listed_folders import local_folders
 
 LIST_FILE_BYTES = 512 << 20
 _LIST_SUFFIXES = (".txt", ".list", ".lst", ".part")

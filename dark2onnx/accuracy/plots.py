@@ -14,13 +14,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
+from dark2onnx.accuracy.figures import ClassResult, Comparison, short_names
+from dark2onnx.accuracy.mistakes import BACKGROUND, PictureMistakes
+from dark2onnx.accuracy.scoring import Curve
 from dark2onnx.base.files import writing
 from dark2onnx.base.types import Array, PathLike
-from dark2onnx.detection.accuracy.figures import ClassResult, Comparison, short_names
-from dark2onnx.detection.accuracy.mistakes import BACKGROUND, PictureMistakes
-from dark2onnx.detection.accuracy.scoring import Curve
-from dark2onnx.vision.drawing import MISSED, RIGHT, WRONG, annotate, readable_name, save_picture
-from dark2onnx.vision.pictures import read_picture
+from dark2onnx.vision.drawing.annotations import MISSED, RIGHT, WRONG, annotate, readable_name, save_picture
+from dark2onnx.vision.pictures.arrays import read_picture
 
 MOST_LINES = 8  # classes in one chart
 _MOST_CLASSES = 100  # in the grid and in the confusion matrix
