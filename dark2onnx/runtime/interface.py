@@ -1,4 +1,4 @@
-"""What a provider implements. Each module of `providers` defines one `Provider`, which opens `Runner`s."""
+"""What a provider implements. Each module of `providers` defines one `Provider`, which opens `Executor`s."""
 
 import re
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ _CPP_ORIGIN = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class OpenRequest:
     """A model, and how to open it. `Session` describes the settings."""
 
     source: str | bytes  # the serialised model, or a path that lasts until `Provider.open` returns
@@ -57,7 +57,7 @@ class NodeTime(NamedTuple):
     milliseconds: float  # in one run
 
 
-class Runner(ABC):
+class Executor(ABC):
     """An open model. Any number of threads may call it at once."""
 
     features: Sequence[str] = ()  # how it is set up, for `bench`
@@ -77,7 +77,7 @@ class Runner(ABC):
         return []
 
     def node_times(self) -> list[NodeTime]:
-        """Mean times over the runs so far, apart from the first. Needs `Request.profile`."""
+        """Mean times over the runs so far, apart from the first. Needs `OpenRequest.profile`."""
         raise ProviderError("this provider cannot time a model's nodes")
 
 
@@ -93,7 +93,7 @@ class Provider(ABC):
         """What this machine lacks for it, each with its remedy. Empty if it can run."""
 
     @abstractmethod
-    def open(self, request: Request) -> Runner:
+    def open(self, request: OpenRequest) -> Executor:
         """Load the model. Any exception means that it could not."""
 
     def is_expected(self) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.types import Array
-from dark2onnx.runtime.interface import NodeTime, Request, Runner, installed_version
+from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, installed_version
 
 CPU = "CPUExecutionProvider"
 
@@ -62,11 +62,14 @@ def plugin_devices(module: str) -> list[Any]:
     return [device for device in onnxruntime().get_ep_devices() if device.ep_name == plugin.get_ep_name()]
 
 
-class OrtSession(Runner):
+class OrtSession(Executor):
     """An `InferenceSession` on the given execution providers or on a plug-in's device, and never quietly elsewhere."""
 
     def __init__(
-        self, request: Request, providers: Sequence[tuple[str, Options]] = (), plugin: tuple[Any, Options] | None = None
+        self,
+        request: OpenRequest,
+        providers: Sequence[tuple[str, Options]] = (),
+        plugin: tuple[Any, Options] | None = None,
     ) -> None:
         self._name: str = plugin[0].ep_name if plugin else providers[0][0]
         self._profile_folder = tempfile.TemporaryDirectory() if request.profile else None
@@ -103,7 +106,7 @@ class OrtSession(Runner):
                 microseconds[event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]] += event["dur"]
         return [NodeTime(*node, total / 1000 / len(later_ends)) for node, total in microseconds.items()]
 
-    def _settings(self, request: Request) -> Any:
+    def _settings(self, request: OpenRequest) -> Any:
         settings = onnxruntime().SessionOptions()
         settings.log_severity_level = 4
         settings.intra_op_num_threads = request.threads or 0

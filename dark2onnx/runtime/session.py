@@ -16,7 +16,7 @@ from dark2onnx.model.file import Model, read_model, save
 from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import ProviderName, RunOptions
 from dark2onnx.model.tensors import inputs_of
-from dark2onnx.runtime.interface import NodeTime, Provider, Request, Runner, summary_of
+from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, Provider, summary_of
 from dark2onnx.runtime.providers import providers_to_try
 
 _LARGE_MODEL_VALUES = 4 << 20
@@ -69,7 +69,7 @@ class Session:
         outline = _without_weights(proto.graph)
         with _source(model, proto, exposed) as source:
             del proto  # the provider is about to make its own copies of the weights
-            request = Request(
+            request = OpenRequest(
                 source=source,
                 outline=outline,
                 info=self.info,
@@ -82,10 +82,10 @@ class Session:
                 usual_dims=usual_dims or {},
                 profile=profile,
             )
-            chosen, self._runner = self._open_first(candidates, request)
+            chosen, self._executor = self._open_first(candidates, request)
         self.provider, self.is_gpu = chosen.name, chosen.is_gpu
         self.device_name = chosen.device_name(request.device)
-        self.threads, self.channels_last = request.threads, self._runner.channels_last
+        self.threads, self.channels_last = request.threads, self._executor.channels_last
         if chosen.is_emulated(request.device):
             self._notes.append(
                 f"{chosen.name} runs on {self.device_name}: its numbers are real, but it is no GPU's speed"
@@ -94,17 +94,17 @@ class Session:
     @property
     def features(self) -> list[str]:
         """How the provider is set up, such as "CUDA graph"."""
-        return list(self._runner.features)
+        return list(self._executor.features)
 
     @property
     def notes(self) -> list[str]:
         """Each provider or faster set-up that was passed over because it failed, and why. Show them to the user."""
-        return [*self._notes, *self._runner.notes]
+        return [*self._notes, *self._executor.notes]
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs by name. They belong to the caller, who may also reuse the inputs once this returns."""
         with self._running():
-            return dict(zip(self.output_names, self._runner.run(self._arrays(feeds)), strict=True))
+            return dict(zip(self.output_names, self._executor.run(self._arrays(feeds)), strict=True))
 
     def as_preferred(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """The same values, with pictures in the memory order that `Detector` would give them. For fair timing."""
@@ -117,15 +117,15 @@ class Session:
     def seconds_on_device(self, feeds: Mapping[str, Array]) -> float | None:
         """The time of one run without the copies to and from the GPU, or None where that cannot be measured."""
         with self._running():
-            return self._runner.seconds_on_device(self._arrays(feeds))
+            return self._executor.seconds_on_device(self._arrays(feeds))
 
     def cpu_nodes(self) -> list[str]:
         """The nodes that a GPU provider left to the CPU."""
-        return self._runner.cpu_nodes()
+        return self._executor.cpu_nodes()
 
     def node_times(self) -> list[NodeTime]:
         """Mean times over the runs so far, apart from the first. This ends the profile."""
-        return self._runner.node_times()
+        return self._executor.node_times()
 
     def _arrays(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         return {tensor.name: np.asarray(feeds[tensor.name], tensor.dtype) for tensor in self.inputs}
@@ -139,7 +139,7 @@ class Session:
         except Exception as error:  # the engines' exceptions have no common base
             raise ModelError(f"could not run the model on {self.provider}: {summary_of(error)}") from error
 
-    def _open_first(self, candidates: Sequence[Provider], request: Request) -> tuple[Provider, Runner]:
+    def _open_first(self, candidates: Sequence[Provider], request: OpenRequest) -> tuple[Provider, Executor]:
         for provider in candidates[:-1]:
             try:
                 return provider, _open(provider, request)
@@ -148,7 +148,7 @@ class Session:
         return candidates[-1], _open(candidates[-1], request)
 
 
-def _open(provider: Provider, request: Request) -> Runner:
+def _open(provider: Provider, request: OpenRequest) -> Executor:
     try:
         return provider.open(request)
     except Exception as error:

@@ -8,16 +8,16 @@ from platformdirs import user_cache_path
 
 from dark2onnx.base.errors import FileError
 from dark2onnx.model.shape_profile import ShapeProfile
-from dark2onnx.runtime.interface import Request
+from dark2onnx.runtime.interface import OpenRequest
 from dark2onnx.runtime.nvidia import driver
 
 
-def engine_folder(request: Request, profile: ShapeProfile, version: object) -> Path:
+def engine_folder(request: OpenRequest, profile: ShapeProfile, version: object) -> Path:
     """An engine is only valid for one model, with its exposed tensors, and for one range of shapes."""
     return cache_folder(request, version, hashlib.sha256(request.model_bytes()).hexdigest(), profile)
 
 
-def cache_folder(request: Request, *conditions: object) -> Path:
+def cache_folder(request: OpenRequest, *conditions: object) -> Path:
     """A folder for what holds only on this GPU and driver, with or without TF32, and under these conditions."""
     facts = (driver.gpus()[request.device], request.exact, os.environ.get("NVIDIA_TF32_OVERRIDE"), *conditions)
     key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]

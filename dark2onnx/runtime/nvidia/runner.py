@@ -13,7 +13,7 @@ from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.types import Array
 from dark2onnx.model.shape_profile import ShapeProfile, Shapes, usual_shapes
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import NodeTime, Provider, Request, Runner, summary_of
+from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, Provider, summary_of
 from dark2onnx.runtime.nvidia import driver
 from dark2onnx.runtime.nvidia.buffers import BoundSession
 from dark2onnx.runtime.nvidia.threads import CAPTURE_LOCK, Worker
@@ -26,7 +26,7 @@ _DATA_DEPENDENT = ("Loop", "If", "Scan", "NonZero", "NonMaxSuppression")
 
 
 @dataclass(frozen=True)
-class Plan:
+class SessionPlan:
     """What a session is for."""
 
     profile: ShapeProfile
@@ -46,26 +46,26 @@ class NvidiaProvider(Provider):
     needs_shape_profile: bool  # a session takes only the shapes within its plan's profile
 
     @abstractmethod
-    def setups(self, request: Request, plan: Plan) -> Sequence[Setup]:
+    def setups(self, request: OpenRequest, plan: SessionPlan) -> Sequence[Setup]:
         """At least one. The plainest comes first."""
 
     def device_name(self, device: int = 0) -> str:
         return driver.gpus()[device].name
 
-    def open(self, request: Request) -> Runner:
-        return NvidiaRunner(self, request)
+    def open(self, request: OpenRequest) -> Executor:
+        return NvidiaExecutor(self, request)
 
 
 class _Opened(NamedTuple):
-    plan: Plan
+    plan: SessionPlan
     features: tuple[str, ...]
     bound: BoundSession
 
 
-class NvidiaRunner(Runner):
+class NvidiaExecutor(Executor):
     """Holds at most two sessions: one for a fixed set of shapes, and a general one, each opened when it is needed."""
 
-    def __init__(self, provider: NvidiaProvider, request: Request) -> None:
+    def __init__(self, provider: NvidiaProvider, request: OpenRequest) -> None:
         if not all(tensor.is_fixed for tensor in request.inputs):
             request = replace(request, source=request.model_bytes())  # for the sessions that open later
         self._provider, self._request = provider, request
@@ -172,13 +172,13 @@ class NvidiaRunner(Runner):
             self._note(f"no CUDA graph: {error}")
             return None
 
-    def _plan(self, shapes: Shapes, fixed: bool) -> Plan:
+    def _plan(self, shapes: Shapes, fixed: bool) -> SessionPlan:
         """Sessions share a profile for as long as it serves, and with it a cached engine."""
         request = self._request
         profile = self._profile or ShapeProfile.around(request.inputs, request.info, shapes)
-        return Plan(profile.widened(shapes, request.info), shapes if fixed else None, cuda_graph=False)
+        return SessionPlan(profile.widened(shapes, request.info), shapes if fixed else None, cuda_graph=False)
 
-    def _fastest(self, plan: Plan, shapes: Shapes) -> _Opened:
+    def _fastest(self, plan: SessionPlan, shapes: Shapes) -> _Opened:
         zeros = self._request.zeros(shapes)
         first, *others = self._provider.setups(self._request, plan)
         best = self._open(first, plan, zeros)
@@ -194,7 +194,7 @@ class NvidiaRunner(Runner):
         self._profile = plan.profile  # only now, so that one input that is too large does not spoil later ones
         return best
 
-    def _open(self, setup: Setup, plan: Plan, feeds: Mapping[str, Array]) -> _Opened:
+    def _open(self, setup: Setup, plan: SessionPlan, feeds: Mapping[str, Array]) -> _Opened:
         first_run = CAPTURE_LOCK.exclusive if plan.cuda_graph else CAPTURE_LOCK.shared
         try:
             with CAPTURE_LOCK.shared():

@@ -1,7 +1,7 @@
 """ONNX Runtime on the CPU."""
 
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import Provider, Request, Runner
+from dark2onnx.runtime.interface import Executor, OpenRequest, Provider
 
 
 class Cpu(Provider):
@@ -12,7 +12,7 @@ class Cpu(Provider):
     def missing(self, device: int = 0) -> list[str]:
         return ort.missing_runtime()
 
-    def open(self, request: Request) -> Runner:
+    def open(self, request: OpenRequest) -> Executor:
         return ort.OrtSession(request, [(ort.CPU, {})])
 
 

@@ -6,9 +6,9 @@ from functools import partial
 
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import Request, installed_version
+from dark2onnx.runtime.interface import OpenRequest, installed_version
 from dark2onnx.runtime.nvidia import driver
-from dark2onnx.runtime.nvidia.runner import NvidiaProvider, Plan, Setup
+from dark2onnx.runtime.nvidia.runner import NvidiaProvider, SessionPlan, Setup
 
 # cuDNN adds the bias inside the convolution only with both of these.
 CHANNELS_LAST = {"prefer_nhwc": "1", "fuse_conv_bias": "1"}
@@ -28,7 +28,7 @@ class Cuda(NvidiaProvider):
     def computes_in(self, precision: PrecisionName) -> bool:
         return precision in ("fp32", "fp16")
 
-    def setups(self, request: Request, plan: Plan) -> Sequence[Setup]:
+    def setups(self, request: OpenRequest, plan: SessionPlan) -> Sequence[Setup]:
         options = {
             "device_id": str(request.device),
             "use_tf32": str(int(not request.exact)),

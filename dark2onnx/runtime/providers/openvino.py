@@ -18,7 +18,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.model.file import read_model
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.tensors import TensorSpec
-from dark2onnx.runtime.interface import NodeTime, Provider, Request, Runner, installed_version
+from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, Provider, installed_version
 from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16, use_bfloat16
 
 _TELEMETRY = "openvino_telemetry"
@@ -40,10 +40,10 @@ def openvino() -> Any:
     return module
 
 
-class OpenVinoRunner(Runner):
+class OpenVinoExecutor(Executor):
     """A dynamic model is compiled for its usual shapes, which saves a fifth of a small one's time, and on demand."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: OpenRequest) -> None:
         core = openvino().Core()
         core.set_property({"ENABLE_MMAP": False})  # the file may be replaced or removed while the model is open
         model = _read(core, request)
@@ -81,7 +81,7 @@ class OpenVinoRunner(Runner):
 
 class _CompiledModel:
     def __init__(
-        self, core: Any, model: Any, request: Request, channels_last: bool, inputs: Sequence[TensorSpec]
+        self, core: Any, model: Any, request: OpenRequest, channels_last: bool, inputs: Sequence[TensorSpec]
     ) -> None:
         model = model.clone()  # which shares the weights
         if model.is_dynamic():
@@ -143,7 +143,7 @@ class _Profile:
         return [NodeTime(*node, total / 1000 / (self._runs - 1)) for node, total in totals.items() if total > 0]
 
 
-def _read(core: Any, request: Request) -> Any:
+def _read(core: Any, request: OpenRequest) -> Any:
     """The model, corrected where OpenVINO departs from ONNX."""
     source = request.source
     if any(node.domain for node in request.outline.node):  # it does not read a file's functions, such as CornerPool
@@ -166,7 +166,7 @@ def _read(core: Any, request: Request) -> Any:
     return model
 
 
-def _settings(request: Request) -> dict[str, object]:
+def _settings(request: OpenRequest) -> dict[str, object]:
     settings: dict[str, object] = {
         "INFERENCE_PRECISION_HINT": "f32",  # left alone, it takes bfloat16 or float16 wherever the CPU has them
         "PERFORMANCE_HINT": "LATENCY",
@@ -192,7 +192,7 @@ def _partial_shape(shape: Sequence[int | str]) -> Any:
     return openvino().PartialShape([dim if isinstance(dim, int) else -1 for dim in shape])
 
 
-def _takes_channels_last(request: Request) -> bool:
+def _takes_channels_last(request: OpenRequest) -> bool:
     """Whether the first input is a batch of float pictures that go straight into a convolution."""
     if not request.inputs or len(request.inputs[0].shape) != 4:
         return False
@@ -229,8 +229,8 @@ class OpenVino(Provider):
     def computes_in(self, precision: PrecisionName) -> bool:
         return precision != "bf16" or has_bfloat16(openvino().Core())
 
-    def open(self, request: Request) -> Runner:
-        return OpenVinoRunner(request)
+    def open(self, request: OpenRequest) -> Executor:
+        return OpenVinoExecutor(request)
 
 
 PROVIDER = OpenVino()

@@ -17,9 +17,9 @@ from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.files import writing
 from dark2onnx.model.shape_profile import ShapeProfile
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import Request
+from dark2onnx.runtime.interface import OpenRequest
 from dark2onnx.runtime.nvidia import driver, engines
-from dark2onnx.runtime.nvidia.runner import NvidiaProvider, Plan, Setup
+from dark2onnx.runtime.nvidia.runner import NvidiaProvider, SessionPlan, Setup
 
 _VERSIONS = ((10, 14, 1), (11,))  # from the one that ONNX Runtime was built against, to the first that it cannot load
 
@@ -45,11 +45,11 @@ class TensorRt(NvidiaProvider):
             missing.append(f"TensorRT 10.14.1 or a later 10, in place of {version} (install dark2onnx[tensorrt])")
         return missing
 
-    def setups(self, request: Request, plan: Plan) -> Sequence[Setup]:
+    def setups(self, request: OpenRequest, plan: SessionPlan) -> Sequence[Setup]:
         return [Setup(("strongly typed engine",), partial(_open, request, plan))]
 
 
-def _open(request: Request, plan: Plan) -> ort.OrtSession:
+def _open(request: OpenRequest, plan: SessionPlan) -> ort.OrtSession:
     cached = engines.engine_folder(request, plan.profile, tensorrt().__version__) / "engine.onnx"
     if not cached.is_file():
         timings = engines.cache_folder(request, tensorrt().__version__) / "timings"  # they serve every model
@@ -62,7 +62,7 @@ def _open(request: Request, plan: Plan) -> ort.OrtSession:
     return ort.OrtSession(replace(request, source=cached.read_bytes(), dims={}), chain)
 
 
-def build_engine(request: Request, profile: ShapeProfile, timings: Path) -> onnx.ModelProto:
+def build_engine(request: OpenRequest, profile: ShapeProfile, timings: Path) -> onnx.ModelProto:
     """A strongly typed engine, as the one node of a model. `timings` keeps what TensorRT has measured."""
     trt = tensorrt()
     builder = trt.Builder(_logger())

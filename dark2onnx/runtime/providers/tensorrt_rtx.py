@@ -7,9 +7,9 @@ from typing import Any
 
 from dark2onnx.model.shape_profile import BOUNDS
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.interface import Request, installed_version
+from dark2onnx.runtime.interface import OpenRequest, installed_version
 from dark2onnx.runtime.nvidia import driver, engines
-from dark2onnx.runtime.nvidia.runner import NvidiaProvider, Plan, Setup
+from dark2onnx.runtime.nvidia.runner import NvidiaProvider, SessionPlan, Setup
 
 _PACKAGE = "onnxruntime-ep-nv-tensorrt-rtx-cu13"
 
@@ -34,7 +34,7 @@ class TensorRtRtx(NvidiaProvider):
             return [f"a GPU that the TensorRT for RTX plug-in offers: it did not find {self.device_name(device)}"]
         return missing
 
-    def setups(self, request: Request, plan: Plan) -> Sequence[Setup]:
+    def setups(self, request: OpenRequest, plan: SessionPlan) -> Sequence[Setup]:
         if request.exact:
             os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the plug-in has no option for it
         options = {

@@ -10,7 +10,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.shape_profile import usual_shapes
 from dark2onnx.runtime import ort, vulkan
-from dark2onnx.runtime.interface import Provider, Request, Runner, installed_version
+from dark2onnx.runtime.interface import Executor, OpenRequest, Provider, installed_version
 
 _ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 # All sessions share one WebGPU device, which with most versions of ONNX Runtime only one thread may use at a time.
@@ -58,7 +58,7 @@ class WebGpu(Provider):
     def is_emulated(self, device: int = 0) -> bool:
         return _adapters()[device].is_software
 
-    def open(self, request: Request) -> Runner:
+    def open(self, request: OpenRequest) -> Executor:
         options = {
             "adapterIndex": str(request.device),
             "powerPreference": "high-performance",
