@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -42,6 +42,7 @@ class OpenRequest:
     dims: Mapping[str, int]
     usual_dims: Mapping[str, int]
     profile: bool
+    quick_start: bool = False
 
     def model_bytes(self) -> bytes:
         return self.source if isinstance(self.source, bytes) else Path(self.source).read_bytes()
@@ -63,6 +64,11 @@ class Executor(ABC):
     features: Sequence[str] = ()  # how it is set up, for `bench`
     notes: Sequence[str] = ()  # each faster set-up that failed, and why
     channels_last = False  # an NCHW float input costs least as a view of NHWC memory
+    concurrent_runs = 1  # how many calls of `run` at once keep the device busiest
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        """Like `np.empty`, in the memory that `run` reads fastest."""
+        return np.empty(shape, dtype)
 
     @abstractmethod
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:

@@ -5,7 +5,9 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 import onnx
@@ -18,6 +20,8 @@ from dark2onnx.model.options.running import ProviderName, RunOptions
 from dark2onnx.model.tensors import inputs_of
 from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, Provider, summary_of
 from dark2onnx.runtime.providers import providers_to_try
+from dark2onnx.runtime.side_by_side import SideBySide, most_copies
+from dark2onnx.vision.parallel import usable_cores
 
 _LARGE_MODEL_VALUES = 4 << 20
 
@@ -35,6 +39,7 @@ class Session:
         usual_dims: The lengths that most runs will have, for a GPU to prepare for. Others still work.
         expose: Inner tensors to add to the outputs.
         profile: Record what `node_times` needs.
+        quick_start: Open the form that is ready soonest, and move to a faster one once the work repays that.
 
     Attributes:
         provider: The name of the provider in use.
@@ -42,6 +47,7 @@ class Session:
         device_name: What computes, in words.
         threads: Those asked for, or else those that the model was tuned for. None is one per core.
         channels_last: Whether an NCHW float input costs least as a view of NHWC memory.
+        concurrent_runs: How many calls of `run` at once keep the device busiest. More are safe.
     """
 
     def __init__(
@@ -56,6 +62,7 @@ class Session:
         usual_dims: Mapping[str, int] | None = None,
         expose: Sequence[str] = (),
         profile: bool = False,
+        quick_start: bool = False,
     ) -> None:
         options = RunOptions(provider=provider, threads=threads, device=device)
         proto = read_model(model)
@@ -81,8 +88,14 @@ class Session:
                 dims=dims or {},
                 usual_dims=usual_dims or {},
                 profile=profile,
+                quick_start=quick_start,
             )
+            start = perf_counter()
             chosen, self._executor = self._open_first(candidates, request)
+            if quick_start and not chosen.is_gpu:
+                cores = options.threads or usable_cores()
+                self._executor = _side_by_side(chosen, request, self._executor, cores, perf_counter() - start)
+        self.concurrent_runs = self._executor.concurrent_runs
         self.provider, self.is_gpu = chosen.name, chosen.is_gpu
         self.device_name = chosen.device_name(request.device)
         self.threads, self.channels_last = request.threads, self._executor.channels_last
@@ -101,18 +114,28 @@ class Session:
         """Each provider or faster set-up that was passed over because it failed, and why. Show them to the user."""
         return [*self._notes, *self._executor.notes]
 
+    def empty_batch(self, shape: Sequence[int]) -> Array:
+        """An array to write the first input into, which `run` reads with no copy on the host, whole or as `[:n]`.
+
+        For an NVIDIA GPU its memory is pinned. It is used again once the array and its views are garbage.
+        """
+        dtype = self.inputs[0].dtype
+        if not self.channels_last:
+            return self._executor.empty(shape, dtype)
+        batch, channels, height, width = shape
+        return self._executor.empty((batch, height, width, channels), dtype).transpose(0, 3, 1, 2)
+
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs by name. They belong to the caller, who may also reuse the inputs once this returns."""
         with self._running():
             return dict(zip(self.output_names, self._executor.run(self._arrays(feeds)), strict=True))
 
     def as_preferred(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """The same values, with pictures in the memory order that `Detector` would give them. For fair timing."""
-        preferred = dict(feeds)
-        for name, x in feeds.items():
-            if self.channels_last and x.ndim == 4 and x.shape[1] <= 4 and x.dtype.kind == "f":
-                preferred[name] = np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-        return preferred
+        """The same values, with pictures in the memory that `Detector` would give them. For fair timing."""
+        name = self.inputs[0].name
+        batch = self.empty_batch(feeds[name].shape)
+        batch[...] = feeds[name]
+        return {**feeds, name: batch}
 
     def seconds_on_device(self, feeds: Mapping[str, Array]) -> float | None:
         """The time of one run without the copies to and from the GPU, or None where that cannot be measured."""
@@ -154,6 +177,14 @@ def _open(provider: Provider, request: OpenRequest) -> Executor:
     except Exception as error:
         kind = ProviderError if provider.is_gpu else ModelError  # on a CPU, only the model can be at fault
         raise kind(f"could not load the model on {provider.name}: {summary_of(error)}") from error
+
+
+def _side_by_side(provider: Provider, request: OpenRequest, lone: Executor, cores: int, seconds: float) -> Executor:
+    copies = most_copies(request, cores)
+    if copies == 1:
+        return lone
+    kept = replace(request, source=request.model_bytes())
+    return SideBySide(lone, lambda threads: _open(provider, replace(kept, threads=threads)), cores, copies, seconds)
 
 
 def _without_weights(graph: onnx.GraphProto) -> onnx.GraphProto:

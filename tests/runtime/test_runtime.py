@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -52,6 +53,50 @@ def test_threads_get_their_own_results(sample, provider):
         results = list(pool.map(lambda image: session.run({"images": image})["output0"], images))
     for image, result in zip(images, results, strict=True):
         assert_close(result, run(model, image)["output0"], 1e-3)
+
+
+@pytest.mark.parametrize("provider", CPU_PROVIDERS)
+def test_a_borrowed_batch_runs_whole_or_in_part(sample, provider):
+    model = dark2onnx.convert(sample, batch="dynamic")
+    session = Session(model, provider)
+    batch = session.empty_batch((3, 3, 160, 192))
+    batch[:] = images = noise(3, 3, 160, 192)
+    for count in (3, 2):
+        assert_close(session.run({"images": batch[:count]})["output0"], run(model, images[:count])["output0"], 1e-3)
+
+
+@pytest.mark.parametrize("provider", CPU_PROVIDERS)
+def test_calls_that_overlap_share_out_the_cores_and_a_lone_call_has_them_all(sample_file, provider, monkeypatch):
+    engine = providers.provider_named(provider)
+    open_model = engine.open
+    threads_of_runs = []
+
+    def open_slow_model(request):
+        executor = open_model(request)
+        run_model = executor.run
+
+        def run_slowly(feeds):
+            threads_of_runs.append(request.threads)
+            time.sleep(0.01)
+            return run_model(feeds)
+
+        executor.run = run_slowly
+        return executor
+
+    images = noise(4, 1, 3, 160, 192)
+    expected = [run(sample_file, image)["output0"] for image in images]
+    monkeypatch.setattr(engine, "open", open_slow_model)
+    session = Session(sample_file, provider, threads=2, quick_start=True)
+    assert session.concurrent_runs == 2
+    with ThreadPoolExecutor(4) as pool:
+        while threads_of_runs.count(1) < 8:
+            results = pool.map(lambda image: session.run({"images": image})["output0"], images)
+            for result, wanted in zip(results, expected, strict=True):
+                assert_close(result, wanted, 1e-3)
+            assert len(threads_of_runs) < 4000
+    time.sleep(0.1)
+    session.run({"images": images[0]})
+    assert threads_of_runs[0] == threads_of_runs[-1] == 2
 
 
 @pytest.mark.parametrize("provider", CPU_PROVIDERS)
