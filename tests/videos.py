@@ -30,9 +30,12 @@ def write_video(path, frames, codec="ffv1", pixels="bgr0", *, times=None, prepar
     with av.open(f"file:{path}", "w", container_options=container_options) as container:
         tick = Fraction(1, 1000 if times else 25)
         stream = container.add_stream(codec, 25, time_base=tick)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.gop_size, stream.codec_context.time_base = pixels, 12, tick
-        stream.codec_context.thread_count = 1  # so that the bytes are the same on every machine
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        encoder.pix_fmt = pixels
+        encoder.gop_size = 12
+        encoder.time_base = tick
+        encoder.thread_count = 1  # so that the bytes are the same on every machine
         if prepare:
             prepare(stream)
         audio = container.add_stream("aac", 8000, layout="mono") if sound else None
@@ -137,7 +140,7 @@ def rtsp_camera(frames):
         def play(self):
             with av.open(Interleaved(self.wfile), "w", "rtp", buffer_size=1400) as container:
                 stream = container.add_stream("h264", 25, {"tune": "zerolatency", "x264-params": "repeat-headers=1"})
-                stream.height, stream.width = frames[0].shape[:2]
+                stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
                 for pixels in frames:
                     container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
                     time.sleep(0.005)

@@ -42,7 +42,7 @@ def write_video(path: Path, picture: Path, size: tuple[int, int], frames: int) -
 
 def decoded(video: Path):
     with av.open(video) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         reformatter = VideoReformatter()
         for image in container.decode(video=0):
             yield reformatter.reformat(image, format="rgb24", threads=1).to_ndarray()

@@ -19,6 +19,8 @@ from dark2onnx.vision.video import decoding, opening
 from dark2onnx.vision.video.decoding import Decoder
 from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, Video, is_video, read_video
 
+pytestmark = pytest.mark.filterwarnings("error")
+
 SCENE = moving_scene(36)
 KINDS = {
     "a.mp4": ("h264", "yuv420p", {"movflags": "faststart"}),
@@ -88,7 +90,7 @@ def test_a_damaged_file_gives_what_it_can_and_then_says_so(tmp_path, monkeypatch
 
 def test_a_live_sources_damaged_frame_is_left_out(tmp_path):
     def in_slices(stream):
-        stream.options = {"slices": "2"}
+        stream.codec_context.options = {"slices": "2"}
 
     path = write_video(tmp_path / "a.h264", SCENE[:14], "h264", "yuv420p", prepare=in_slices)
     with av.open(path) as container:
@@ -142,9 +144,16 @@ def test_colours_follow_the_matrix_and_range_in_the_file(tmp_path, matrix, full_
         stream = container.add_stream("ffv1", 25, width=16, height=16, pix_fmt="yuv420p")
         settings = {"dst_colorspace": matrix, "dst_color_range": "JPEG" if full_range else "MPEG"}
         frame = av.VideoFrame.from_ndarray(colour).reformat(format="yuv420p", **settings)
-        stream.colorspace, stream.color_range = frame.colorspace, frame.color_range
+        stream.codec_context.colorspace = frame.colorspace
+        stream.codec_context.color_range = frame.color_range
         container.mux([*stream.encode(frame), *stream.encode()])
     assert np.abs(next(read_video(tmp_path / "a.mkv")).pixels - colour.astype(int)).max() <= 3
+
+
+def test_a_title_in_another_encoding_does_no_harm(tmp_path):
+    path = write_video(tmp_path / "a.avi", SCENE[:2], prepare=lambda stream: stream.metadata.update(title="Cafe"))
+    path.write_bytes(path.read_bytes().replace(b"Cafe", "Café".encode("cp1252")))
+    assert b"Caf\xe9" in path.read_bytes() and len(list(read_video(path))) == 2
 
 
 def test_a_recording_may_start_between_key_frames(tmp_path):
@@ -244,10 +253,17 @@ def test_a_certificate_must_be_trusted(tmp_path, monkeypatch):
     subprocess.run([*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    with serving(camera(SCENE, 0), tls) as address:
+
+    def redirect(handler):
+        handler.send_response(302)
+        handler.send_header("Location", address)
+        handler.end_headers()
+
+    with serving(camera(SCENE, 0), tls) as address, serving(redirect) as redirecting:
         assert "SSL_CERT_FILE" in str(until_error(address)[1])
+        assert "cannot be opened" in str(until_error(redirecting)[1])
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
-        assert list(read_video(address))[-1].number == 35
+        assert [list(read_video(source))[-1].number for source in (address, redirecting)] == [35, 35]
 
 
 def test_no_error_or_log_holds_the_password(tmp_path, caplog, capfd):

@@ -52,8 +52,8 @@ class Decoder:
             raise VideoError(f"{name}: holds no video that can be decoded")
         self._container, self._stream, self._name, self._live = container, stream, name, live
         stream.codec_context.thread_type = _thread_type(container.format.name, stream.codec_context, live)
-        rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
-        self.timing = Timing(rate, stream.time_base or 1 / rate, stream.sample_aspect_ratio or Fraction(1))
+        rate = _fraction(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
+        self.timing = Timing(rate, _fraction(stream.time_base or 1 / rate), _fraction(stream.sample_aspect_ratio or 1))
         self.length = stream.frames or None
         self.seconds = 0.0
         self._damage = DamageCheck(container, stream, float(1 / rate))
@@ -139,6 +139,11 @@ class Decoder:
         if abs(b) > abs(a):
             pixels, a, d = pixels.swapaxes(0, 1), c, b
         return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+
+
+def _fraction(ratio: Any) -> Fraction:
+    """From version 19 on, PyAV has a type of its own for ratios."""
+    return Fraction(ratio.numerator, ratio.denominator)
 
 
 def _thread_type(format: str, codec: av.VideoCodecContext, live: bool) -> str:

@@ -94,8 +94,8 @@ class _Encoder:
             self._start(pixels)
         image = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels)),
-            self._stream.width,  # the first frame's, should the source change its size
-            self._stream.height,
+            self._stream.codec_context.width,  # the first frame's, should the source change its size
+            self._stream.codec_context.height,
             "yuv420p",
             dst_colorspace=Colorspace.ITU601,  # what a player assumes where the file cannot say
             dst_color_range=ColorRange.MPEG,

@@ -6,6 +6,7 @@ import re
 import ssl
 import sys
 from pathlib import Path
+from typing import Any
 
 import av
 import av.logging
@@ -19,11 +20,8 @@ SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "udp", "tcp", "rtp
 _MAY_LISTEN = ("udp", "tcp", "rtp")
 _NO_HOST = re.compile(r"([^/]*@)?(:[0-9]*)?([/?][^@]*)?$")
 SECONDS_OF_SILENCE = 10.0
-_STREAM_OPTIONS = {
-    "rtsp_flags": "prefer_tcp",  # UDP loses packets
-    "analyzeduration": "500000",  # microseconds. The frames that come meanwhile go stale
-    "tls_verify": "1",  # or the password would go to whoever answers
-}
+_ENCRYPTED = ("https", "rtsps", "rtmps")
+_IS_PYAV_18 = av.__version__.startswith("18.")
 
 
 def open_file(path: Path) -> InputContainer:
@@ -55,9 +53,18 @@ def open_stream(address: str, name: str) -> InputContainer:
     # As from a shell variable that is not set. FFmpeg would send the password to this machine instead.
     if scheme not in _MAY_LISTEN and _NO_HOST.match(rest):
         raise VideoError(f"{name}: this address has no host")
-    trusted = ssl.get_default_verify_paths().cafile
-    options = _STREAM_OPTIONS | ({"ca_file": trusted} if trusted else {})
-    return _open(f"{scheme}://{rest}", name, None, options, SECONDS_OF_SILENCE)
+    # Only options that the protocol takes, since PyAV 19 warns of any other.
+    plain = {"analyzeduration": "500000"}  # microseconds. The frames that come meanwhile go stale
+    if scheme.startswith("rtsp"):
+        plain["rtsp_flags"] = "prefer_tcp"  # UDP loses packets
+    encrypted = plain | {"tls_verify": "1"}  # or the password would go to whoever answers
+    if trusted := ssl.get_default_verify_paths().cafile:
+        encrypted["ca_file"] = trusted
+    if scheme in _ENCRYPTED or _IS_PYAV_18:
+        attempts = [encrypted]
+    else:  # after a redirect to https, this FFmpeg checks the certificate unasked, but may not find the trusted ones
+        attempts = [plain, encrypted] if scheme == "http" else [plain]
+    return _open(f"{scheme}://{rest}", name, None, *attempts, timeout=SECONDS_OF_SILENCE)
 
 
 def is_endless(container: InputContainer) -> bool:
@@ -76,15 +83,22 @@ def describe(error: av.FFmpegError) -> str:
 
 
 def _open(
-    target: str, name: str, format: str | None, options: dict[str, str], timeout: float | None = None
+    target: str, name: str, format: str | None, *attempts: dict[str, str], timeout: float | None = None
 ) -> InputContainer:
+    """Each attempt is a set of options. The next is tried only after an I/O error, as a refused certificate gives."""
+    # PyAV 18 raises on a title that is not UTF-8. Later versions do not, and have no such keyword.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if _IS_PYAV_18 else {}
     # FFmpeg's log quotes the address too, should the program around us have turned it on.
     with av.logging.Capture():
-        try:
-            return av.open(target, "r", format, container_options=options, metadata_errors="replace", timeout=timeout)
-        except av.FFmpegError as error:
-            cause = describe(error)
-            if error.errno == errno.EIO and target.startswith(("https:", "rtsps:", "rtmps:")):
-                cause += ". If it signs its own certificate, set SSL_CERT_FILE to a copy of that"
+        for options in attempts:
+            try:
+                container: InputContainer = av.open(target, "r", format, None, options, timeout=timeout, **lenient)
+                return container
+            except av.FFmpegError as error:
+                cause = describe(error)
+                if error.errno != errno.EIO:
+                    break
+                if target.partition(":")[0] in _ENCRYPTED:
+                    cause += ". If it signs its own certificate, set SSL_CERT_FILE to a copy of that"
     # Raised out here, so that FFmpeg's error is not kept as its context.
     raise VideoError(f"{name}: cannot be opened: {cause}")
