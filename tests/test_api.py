@@ -62,9 +62,6 @@ def test_a_wrong_type_of_argument_is_our_own_error(sample, sample_file, tmp_path
     calls = [
         lambda: dark2onnx.load(wrong),
         lambda: dark2onnx.convert(wrong),
-        lambda: dark2onnx.convert(sample, tune=wrong),
-        lambda: dark2onnx.convert(sample, batch=wrong),
-        lambda: dark2onnx.convert(sample, inline_functions=wrong),
         lambda: dark2onnx.save(wrong, tmp_path / "m.onnx"),
         lambda: dark2onnx.save(dark2onnx.convert(sample), wrong),
         lambda: dark2onnx.verify(wrong, sample),
@@ -80,7 +77,9 @@ def test_a_wrong_type_of_argument_is_our_own_error(sample, sample_file, tmp_path
         lambda: dark2onnx.bundle(wrong, target="triton", output=tmp_path),
         lambda: dark2onnx.bundle(sample_file, target="triton", output=wrong),
     ]
-    if wrong is not None:
+    if wrong is not None:  # which stands for an option that is not given
+        for name in ("tune", "batch", "inline_functions"):
+            calls.append(lambda name=name: dark2onnx.convert(sample, **{name: wrong}))
         calls += [lambda: dark2onnx.load(SAMPLE, wrong), lambda: dark2onnx.load(SAMPLE, size=wrong)]
     for call in calls:
         with pytest.raises(dark2onnx.Dark2OnnxError):
@@ -90,8 +89,8 @@ def test_a_wrong_type_of_argument_is_our_own_error(sample, sample_file, tmp_path
 @pytest.mark.parametrize(
     ("options", "flag"),
     [
-        ({"max_candidates": 100}, "--max-candidates"),
-        ({"layout": "nms", "nms_rounds": 4}, "--nms-rounds"),
+        ({"max_candidates": 100}, "max_candidates"),
+        ({"layout": "nms", "nms_rounds": 4}, "nms_rounds"),
         ({"cpu_block": 8}, "--cpu-block"),
         ({"max_loss": 0.5}, "--max-loss"),
     ],

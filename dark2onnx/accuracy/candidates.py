@@ -12,7 +12,7 @@ import onnx
 from dark2onnx.accuracy.options import EvalOptions
 from dark2onnx.base.errors import FileError, OptionError
 from dark2onnx.base.files import is_folder
-from dark2onnx.base.options import flag_of
+from dark2onnx.base.spelling import flags_for, named
 from dark2onnx.base.values import as_path
 from dark2onnx.frontends import SOURCE_SUFFIXES, WEIGHTS_SUFFIXES, load, weights_beside
 from dark2onnx.frontends.data_file import DataFile
@@ -48,16 +48,12 @@ class Candidate:
         """What `dark2onnx convert` needs to write and verify the very model that was measured."""
         if self.reading is None:
             return None
-        values = {name: value for name, value in self.reading.keywords().items() if name in self.reading.changed()}
+        values = self.reading.keywords()
         names = values.get("names")
         data = [values.pop("names")] if names and names.suffix.lower() == ".data" else []
         files = [*data, as_path("model", self.model), *([values.pop("weights")] if "weights" in values else [])]
         words = [f"./{file}" if str(file).startswith("-") else str(file) for file in files]
-        for name, value in values.items():
-            words.append(f"--{flag_of(name)}")
-            if value is not True:
-                words.append("{}x{}".format(*value) if name == "size" else str(value))
-        return [*words, "--verify"]
+        return [*words, *flags_for(values), "--verify"]
 
 
 def list_candidates(
@@ -69,8 +65,8 @@ def list_candidates(
     cfgs = [model for model in sources if isinstance(model, Path) and _is_cfg(model)]
     if options.checkpoints and not cfgs:
         raise OptionError("--weights is for a cfg, and no model is one")
-    if not sources and (unused := options.changed() & {"resize", *ReadingOptions.declarations()}):
-        raise OptionError(f"--{flag_of(min(unused))} is for reading a source, and every model is converted already")
+    if not sources and (unused := options.given() & {"resize", *ReadingOptions.declarations()}):
+        raise OptionError(f"{named(min(unused))} is for reading a source, and every model is converted already")
     names = options.names or (data.path if data and data.names else None)
     keywords: dict[str, Any] = options.keywords(SourceOptions) | {"weights": None, "names": names}
     reading = SourceOptions(**keywords)

@@ -75,7 +75,7 @@ class Evaluation:
             from dark2onnx.accuracy import report
 
             self._report = report.Report(Path(options.output), dataset, options)
-        elif unused := options.changed() & {"overwrite", "font"}:
+        elif unused := options.given() & {"overwrite", "font"}:
             raise OptionError(f"--{min(unused)} is for the files of --output, which was not given")
         self._results: dict[int, ModelResult] = {}
         self._best: tuple[ModelResult, Tally] | None = None

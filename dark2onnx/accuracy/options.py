@@ -20,34 +20,34 @@ MATCH_IOU = 0.5
 _SCORING, FILES = "Scoring", "Files"
 
 
-def _match_iou(flag: str, value: object) -> float:
-    if fraction(flag, value) == 1:
-        raise OptionError(f"--{flag} must be below 1, since no overlap is above that")
-    return fraction(flag, value)
+def _match_iou(name: str, value: object) -> float:
+    if fraction(name, value) == 1:
+        raise OptionError(f"{name} must be below 1, since no overlap is above that")
+    return fraction(name, value)
 
 
-def _points(flag: str, value: object) -> int:
-    points = whole_number(flag, value, 0, 100_000)
+def _points(name: str, value: object) -> int:
+    points = whole_number(name, value, 0, 100_000)
     if points == 1:
-        raise OptionError(f"--{flag} must be 0 for the whole curve, or at least 2, such as 11 or 101")
+        raise OptionError(f"{name} must be 0 for the whole curve, or at least 2, such as 11 or 101")
     return points
 
 
-def _counted_score(flag: str, value: object) -> float:
-    if fraction(flag, value) < LOWEST_SCORE:
-        raise OptionError(f"--{flag} must be at least {LOWEST_SCORE}, the lowest score that eval looks at")
-    return fraction(flag, value)
+def _counted_score(name: str, value: object) -> float:
+    if fraction(name, value) < LOWEST_SCORE:
+        raise OptionError(f"{name} must be at least {LOWEST_SCORE}, the lowest score that eval looks at")
+    return fraction(name, value)
 
 
-def _paths(flag: str, value: object) -> tuple[Path, ...]:
+def _paths(name: str, value: object) -> tuple[Path, ...]:
     # Not split at commas, which a path may hold.
-    given = [value] if isinstance(value, str | os.PathLike) else items(flag, value)
-    return tuple(file_path(flag, item) for item in given)
+    given = [value] if isinstance(value, str | os.PathLike) else items(name, value)
+    return tuple(file_path(name, item) for item in given)
 
 
-def _function(flag: str, value: object) -> object:
+def _function(name: str, value: object) -> object:
     if not callable(value):
-        raise OptionError(f"{flag} must be a function, not {value!r}")
+        raise OptionError(f"{name} must be a function, not {value!r}")
     return value
 
 

@@ -4,12 +4,14 @@ The Python keyword (`takes`), the command-line option (`cli/parameters.py`) and 
 """
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from dark2onnx.base.spelling import named
 from dark2onnx.base.values import Parser
 
 Keywords = ParamSpec("Keywords")
@@ -34,36 +36,58 @@ def option(
     return field(default=default, metadata={"declaration": Declaration(parse, help, group, metavar, stored)})
 
 
-def flag_of(name: str) -> str:
-    return name.replace("_", "-")
-
-
 @dataclass(frozen=True)
 class OptionSet:
-    """A frozen dataclass whose fields are made by `option`. Making one parses and checks each value."""
+    """A frozen dataclass whose fields are made by `option`. Making one parses and checks each value.
+
+    None stands for an option that is not given, and so does False for a switch that is off anyway.
+    """
+
+    _given: frozenset[str] = field(default=frozenset(), kw_only=True, compare=False, repr=False)
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        options = super().__new__(cls)
+        # `dataclasses.replace` passes every field, so there `_given` says which were given before.
+        vars(options)["_passed"] = keywords.get("_given", frozenset(keywords))
+        return options
 
     def __post_init__(self) -> None:
-        for item in fields(self):
+        passed = vars(self).pop("_passed")
+        given = set()
+        for item in self.option_fields():
             value = getattr(self, item.name)
-            if value is not None or item.default is not None:
-                object.__setattr__(self, item.name, item.metadata["declaration"].parse(flag_of(item.name), value))
+            if value is None and item.default is not MISSING:
+                value = item.default
+            else:
+                value = item.metadata["declaration"].parse(named(item.name), value)
+                if value != item.default or (item.name in passed and value is not False):
+                    given.add(item.name)
+            object.__setattr__(self, item.name, value)
+        object.__setattr__(self, "_given", frozenset(given))
+
+    @classmethod
+    def option_fields(cls) -> list[Field[Any]]:
+        return [item for item in fields(cls) if item.metadata]
 
     @classmethod
     def declarations(cls) -> dict[str, Declaration]:
-        return {item.name: item.metadata["declaration"] for item in fields(cls)}
+        return {item.name: item.metadata["declaration"] for item in cls.option_fields()}
 
-    def changed(self) -> set[str]:
-        """The names of the options that differ from their defaults."""
-        return {item.name for item in fields(self) if getattr(self, item.name) != item.default}
+    def given(self) -> set[str]:
+        """The names of the options that were given, also at their default values."""
+        return set(self._given)
 
     def stored(self) -> dict[str, Any]:
         """The values that a model's metadata holds, by name."""
         return {name: getattr(self, name) for name, declared in self.declarations().items() if declared.stored}
 
     def keywords(self, kind: "type[OptionSet] | None" = None) -> dict[str, Any]:
-        """The values by name: all of them, or those that `kind` also declares."""
-        own = self.declarations()
-        return {name: getattr(self, name) for name in (kind or self).declarations() if name in own}
+        """The options that were given, by name: all of them, or those that `kind` also declares."""
+        return {name: getattr(self, name) for name in (kind or self).declarations() if name in self._given}
+
+
+def _with_keywords(help: str) -> str:
+    return re.sub(r"--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_"), help)
 
 
 class takes(Generic[Keywords, Chosen]):
@@ -85,7 +109,11 @@ class takes(Generic[Keywords, Chosen]):
     def __call__(self, function: Callable[..., Returned]) -> Callable[..., Returned]:
         own = inspect.signature(function)
         leading = list(own.parameters.values())[:-1]
-        signature = own.replace(parameters=[*leading, *inspect.signature(self._kind).parameters.values()])
+        declarations = self._kind.declarations()
+        options = [
+            item for item in inspect.signature(self._kind.__init__).parameters.values() if item.name in declarations
+        ]
+        signature = own.replace(parameters=[*leading, *options])
 
         @wraps(function)
         def with_keywords(*arguments: Any, **keywords: Any) -> Returned:
@@ -94,8 +122,10 @@ class takes(Generic[Keywords, Chosen]):
             return function(*values, self._kind(**given))
 
         lines = [
-            textwrap.fill(f"{name}: {declared.help}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
-            for name, declared in self._kind.declarations().items()
+            textwrap.fill(
+                f"{name}: {_with_keywords(declared.help)}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8
+            )
+            for name, declared in declarations.items()
         ]
         with_keywords.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), "", "Options:", *lines])
         with_keywords.__signature__ = signature  # type: ignore[attr-defined]

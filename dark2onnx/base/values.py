@@ -1,4 +1,4 @@
-"""Parsers for the values of options. Each takes the option's flag and a value, and returns it in one plain form."""
+"""Parsers of options. Each takes the name that messages use and a value, and returns the value in one plain form."""
 
 import os
 import re
@@ -9,58 +9,55 @@ from typing import Any, Literal, TypeVar, get_args
 
 from dark2onnx.base import limits
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 
 Parser = Callable[[str, Any], Any]
 Kind = TypeVar("Kind")
 
 
-def check_choice(flag: str, value: object, choices: Any) -> None:
+def check_choice(name: str, value: object, choices: Any) -> None:
     """`choices` is a Literal."""
     allowed = get_args(choices)
     if not isinstance(value, str | Integral) or value not in allowed:
-        raise OptionError(f"--{flag} must be one of {', '.join(map(str, allowed))}, not {value!r}")
+        raise OptionError(f"{name} must be one of {', '.join(map(str, allowed))}, not {value!r}")
 
 
 def one_of(choices: Any) -> Parser:
-    def parse(flag: str, value: object) -> object:
-        check_choice(flag, value, choices)
+    def parse(name: str, value: object) -> object:
+        check_choice(name, value, choices)
         return next(choice for choice in get_args(choices) if choice == value)  # a plain one for a NumPy scalar
 
     return parse
 
 
-def fraction(flag: str, value: object) -> float:
+def fraction(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise OptionError(f"--{flag} must be between 0 and 1, not {value!r}")
+        raise OptionError(f"{name} must be between 0 and 1, not {value!r}")
     return float(value)
 
 
-def whole_number(flag: str, value: object, low: int, high: int) -> int:
+def whole_number(name: str, value: object, low: int, high: int) -> int:
     text = str(value).strip()
     if not re.fullmatch(r"[0-9]{1,18}", text) or not low <= int(text) <= high:
-        raise OptionError(f"--{flag} must be a whole number from {low} to {high}, not {value!r}")
+        raise OptionError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
     return int(text)
 
 
 def between(low: int, high: int) -> Parser:
-    return lambda flag, value: whole_number(flag, value, low, high)
+    return lambda name, value: whole_number(name, value, low, high)
 
 
-def switch(flag: str, value: object) -> bool:
+def switch(name: str, value: object) -> bool:
     if not isinstance(value, Integral) or value not in (True, False):
-        raise OptionError(f"--{flag} must be True or False, not {value!r}")
+        raise OptionError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
-def text(flag: str, value: object) -> str:
+def text(name: str, value: object) -> str:
     if not isinstance(value, str):
-        raise OptionError(f"--{flag} must be text, not {value!r}")
+        raise OptionError(f"{name} must be text, not {value!r}")
     return value
-
-
-def file_path(flag: str, value: object) -> Path:
-    return as_path(f"--{flag}", value)
 
 
 def as_path(name: str, value: object) -> Path:
@@ -73,6 +70,9 @@ def as_path(name: str, value: object) -> Path:
     return Path(written)
 
 
+file_path = as_path
+
+
 def check_type(name: str, value: object, kind: type[Kind], source: str) -> Kind:
     """For an argument of the Python API. `source` says where to get a right one."""
     if not isinstance(value, kind):
@@ -80,7 +80,7 @@ def check_type(name: str, value: object, kind: type[Kind], source: str) -> Kind:
     return value
 
 
-def items(flag: str, value: object) -> list[Any]:
+def items(name: str, value: object) -> list[Any]:
     """A list as Python or the command line gives it: a sequence, one value, or text with commas."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")] if value else []
@@ -89,7 +89,7 @@ def items(flag: str, value: object) -> list[Any]:
     if isinstance(value, Real):
         return [value]
     if not isinstance(value, Iterable):
-        raise OptionError(f"--{flag} must be a list, not {value!r}")
+        raise OptionError(f"{name} must be a list, not {value!r}")
     return list(value)
 
 
@@ -101,10 +101,10 @@ def parse_size(size: object) -> Size | Literal["dynamic"] | None:
         return "dynamic"
     sides = re.split("[xX×]", str(size)) if isinstance(size, str | Integral) else size
     if not isinstance(sides, Sequence) or len(sides) not in (1, 2):
-        raise OptionError(f"--size must be WxH, such as 608x416, or dynamic, not {size!r}")
-    width, height = (whole_number("size", side, 1, limits.TENSOR_ELEMENTS) for side in (sides[0], sides[-1]))
+        raise OptionError(f"{named('size')} must be WxH, such as 608x416, or dynamic, not {size!r}")
+    width, height = (whole_number(named("size"), side, 1, limits.TENSOR_ELEMENTS) for side in (sides[0], sides[-1]))
     return width, height
 
 
-def input_size(flag: str, value: object) -> Size | Literal["dynamic"] | None:
+def input_size(name: str, value: object) -> Size | Literal["dynamic"] | None:
     return parse_size(value)

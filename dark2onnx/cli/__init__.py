@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dark2onnx.base.errors import AccuracyError, Dark2OnnxError
+from dark2onnx.base.spelling import naming_flags
 from dark2onnx.cli import bench, bundle, convert, detect, evaluate, inspect, verify
 from dark2onnx.cli.help import Command, Program
 from dark2onnx.cli.output import complain
@@ -48,7 +49,7 @@ def _program(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with as_program():
+    with as_program(), naming_flags():
         try:
             app(arguments, prog_name="dark2onnx")
         except Dark2OnnxError as error:

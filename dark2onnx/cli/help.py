@@ -1,9 +1,12 @@
 """The layout of --help: options under their headings, with the value that each takes and no Python types."""
 
 import textwrap
+from collections import Counter
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
+
+from dark2onnx.base.errors import OptionError
 
 _INDENT = 26
 
@@ -41,6 +44,13 @@ def _placeholder(parameter: Any) -> str:
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and not option.multiple:
+                raise OptionError(f"{max(option.opts, key=len)} is given {count} times. Give it once")
+        return super().parse_args(ctx, args)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [_placeholder(item) for item in self.params if item.param_type_name == "argument"]
         return [*arguments, "[OPTIONS]"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import flag_of
+from dark2onnx.base.spelling import named
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
 from dark2onnx.cli.describe import list_names, print_heads, print_interface
@@ -28,8 +28,8 @@ def command(
     For a source it also says whether the weights fit. A cfg alone is enough.
     """
     if len(files) == 1 and files[0].suffix.lower() == ".onnx":
-        if given := reading.changed():
-            raise OptionError(f"--{flag_of(min(given))} is for a source, and {files[0]} is already ONNX")
+        if given := reading.given():
+            raise OptionError(f"{named(min(given))} is for a source, and {files[0]} is already ONNX")
         _inspect_model(files[0], json)
     else:
         _inspect_source(*p.split_source_files(files, reading), json)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import Field, fields, replace
+from dataclasses import Field, replace
 from functools import wraps
 from pathlib import Path
 from types import NoneType, UnionType
@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from typer import Argument, Option
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import Declaration, OptionSet, flag_of
+from dark2onnx.base.options import Declaration, OptionSet
+from dark2onnx.base.spelling import flag_of
 from dark2onnx.model.options.running import RUNNING
 from dark2onnx.model.options.source import SourceOptions
 
@@ -56,15 +57,15 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     }
     plain = [item.replace(kind=item.KEYWORD_ONLY) for name, item in own.items() if name not in sets]
     declared = {
-        item.name: item for kind in sets.values() for item in fields(kind) if item.metadata["declaration"].group
+        item.name: item for kind in sets.values() for item in kind.option_fields() if item.metadata["declaration"].group
     }
 
     @wraps(command)
     def run(**given: Any) -> None:
         values = {name: given.pop(name) for name in declared}
         for name, value in values.items():
-            if _is_list(declared[name]):
-                values[name] = ",".join(value or ())
+            if _is_list(declared[name]) and value:
+                values[name] = ",".join(value)
         for name, kind in sets.items():
             given[name] = kind(**{key: value for key, value in values.items() if key in kind.declarations()})
         command(**given)
@@ -84,13 +85,18 @@ def _parameter(item: Field[Any]) -> inspect.Parameter:
     declared: Declaration = item.metadata["declaration"]
     members = get_args(item.type) if get_origin(item.type) in (Union, UnionType) else (item.type,)
     kind: Any = members[0] if len({*members} - {NoneType}) == 1 else str
-    default, metavar, text = item.default, declared.metavar, declared.help
+    metavar = declared.metavar
+    text = declared.help
     if _is_list(item):
-        kind, default = list[str], None
+        kind = list[str]
     elif get_origin(kind) is Literal:
-        kind, metavar, text = str, metavar or "NAME", f"{text} One of: {', '.join(map(str, get_args(kind)))}."
+        text += f" One of: {', '.join(map(str, get_args(kind)))}."
+        metavar = metavar or "NAME"
+        kind = str
     elif kind not in (bool, int, float):
-        kind, default = str, None if default is None else str(default)
+        kind = str
+    if kind is not bool and item.default not in (None, (), ""):
+        text += f" Default: {item.default}."
     settings = {"help": text, "metavar": metavar or _METAVARS.get(kind), "rich_help_panel": declared.group}
-    annotation = Annotated[kind | None if default is None else kind, Option(f"--{flag_of(item.name)}", **settings)]  # type: ignore[valid-type,call-overload]
-    return inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    annotation = Annotated[kind | None, Option(flag_of(item.name), **settings)]
+    return inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -68,7 +68,7 @@ def build_with_progress(
 
 def unused_run_options(options: Options) -> set[str]:
     """Those of `provider`, `threads` and `device` that were given, and would change nothing in the conversion."""
-    given = options.changed() & RunOptions.declarations().keys()
+    given = options.given() & RunOptions.declarations().keys()
     if options.replay is not None:
         return given - {"provider", "threads"} if options.tune == "auto" else given
     if options.tune == "auto":

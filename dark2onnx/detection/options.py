@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import OptionSet, option
+from dark2onnx.base.spelling import named
 from dark2onnx.base.values import between, fraction, items, one_of
 from dark2onnx.model.options.running import RunOptions, ShapeOptions
 
@@ -16,24 +17,26 @@ Classes = Sequence[str | int] | str | int
 _GROUP = "Detections"
 
 
-def _classes(flag: str, value: object) -> tuple[str | int, ...]:
-    listed = items(flag, value)
+def _classes(name: str, value: object) -> tuple[str | int, ...]:
+    listed = items(name, value)
     if any(isinstance(item, bool) or not isinstance(item, str | Integral) for item in listed):
-        raise OptionError(f"--{flag} must list class names or numbers, not {value!r}")
+        raise OptionError(f"{name} must list class names or numbers, not {value!r}")
     return tuple(item if isinstance(item, str) else int(item) for item in listed)
 
 
 def class_numbers(classes: Classes, names: Sequence[str]) -> list[int]:
     """The numbers of the given classes. A name stands for every class that has it."""
     numbers = set[int]()
-    for wanted in _classes("classes", classes):
+    for wanted in _classes(named("classes"), classes):
         if wanted in names:
             numbers.update(number for number, name in enumerate(names) if name == wanted)
         elif str(wanted).isdecimal() and len(str(wanted)) < 10 and int(wanted) < len(names):
             numbers.add(int(wanted))
         else:
             listed = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
-            raise OptionError(f"--classes: this model has no class {wanted!r}. It has 0 to {len(names) - 1}: {listed}")
+            raise OptionError(
+                f"{named('classes')}: this model has no class {wanted!r}. It has 0 to {len(names) - 1}: {listed}"
+            )
     return sorted(numbers)
 
 

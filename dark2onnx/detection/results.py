@@ -136,7 +136,7 @@ class Result:
         """
         kept = np.ones(len(self), bool)
         if score_threshold is not None:
-            kept &= self.scores > np.float32(fraction("score-threshold", score_threshold))
+            kept &= self.scores > np.float32(fraction("score_threshold", score_threshold))
         if classes is not None:
             kept &= np.isin(self.class_ids, class_numbers(classes, self.names))
         return self[kept]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from dark2onnx.base.errors import FileError, OptionError, SourceError
 from dark2onnx.base.files import is_file, reading
-from dark2onnx.base.options import flag_of, takes
+from dark2onnx.base.options import takes
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import PathLike, Size
 from dark2onnx.base.values import as_path, parse_size
 from dark2onnx.frontends.beside import namesake
@@ -123,8 +124,8 @@ def _load_whole_model(checkpoint: Checkpoint, size: Size | None, options: Source
 
 
 def _refuse_options(options: SourceOptions, reason: str, *names: str) -> None:
-    for name in sorted(options.changed().intersection(names)):
-        raise OptionError(f"--{flag_of(name)} does not apply: {reason}")
+    for name in sorted(options.given().intersection(names)):
+        raise OptionError(f"{named(name)} does not apply: {reason}")
 
 
 def with_names(network: Network, source: Path, given: PathLike | None) -> Network:

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
-from dark2onnx.base.options import flag_of
+from dark2onnx.base.spelling import flags_for
 from dark2onnx.ir.network import HeadDecoding
 from dark2onnx.ir.rules import NmsRule, ResizeRule
 from dark2onnx.ir.source import Source
@@ -103,10 +103,5 @@ def _command_options(info: ModelInfo) -> str:
     chosen = {name: value for name, value in chosen.items() if value and name not in ("family", "hashes")}
     if len(info.input_shape) == 3:  # the source's own size is not recorded
         chosen["size"] = "dynamic" if info.dynamic_size else "{}x{}".format(*info.size)
-    chosen |= {name: value for name, value in info.plan.stored().items() if name in info.plan.changed()}
-    words = []
-    for name, value in chosen.items():
-        words.append(f"--{flag_of(name)}")
-        if value is not True:
-            words.append(",".join(map(str, value)) if isinstance(value, tuple) else str(value))
-    return shlex.join(words)
+    chosen |= {name: value for name, value in info.plan.stored().items() if name in info.plan.given() and value != ()}
+    return shlex.join(flags_for(chosen))

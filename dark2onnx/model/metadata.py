@@ -24,7 +24,7 @@ PREFIX = "dark2onnx."
 _NETWORK_KEYS = [item.name for item in fields(NetworkFacts)]
 # These have a key each. The rest of ModelInfo lies under `network` and `options`.
 _RECORDS = {item.name: item.type for item in fields(ModelInfo) if item.name not in (*_NETWORK_KEYS, "plan")}
-_STORED_OPTIONS = Options().stored().keys()
+_STORED_OPTIONS = Options().stored()
 
 
 def stamp(model: onnx.ModelProto, info: ModelInfo) -> None:
@@ -93,7 +93,9 @@ def _parse(properties: Mapping[str, str], version: int) -> ModelInfo:
     for earlier in range(version, FORMAT_VERSION):
         MIGRATIONS[earlier](stored)
     info = ModelInfo(
-        plan=Options(**{name: value for name, value in stored["options"].items() if name in _STORED_OPTIONS}),
+        plan=Options(
+            **{name: value for name, value in stored["options"].items() if _STORED_OPTIONS.get(name, value) != value}
+        ),
         **vars(msgspec.convert(stored["network"], NetworkFacts)),
         **{key: _record(key, stored[key]) for key in _RECORDS if key in stored},
     )

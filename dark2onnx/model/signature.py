@@ -4,7 +4,7 @@ An output's *role* is its default name. `--output-names` can give it another.
 """
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import flag_of
+from dark2onnx.base.spelling import named
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import CornerPool
 from dark2onnx.model.layouts import TRUNCATED, Layout, find_layout
@@ -67,8 +67,8 @@ def check_effects(network: Network, options: Options) -> None:
         "resize": (network.size is not None, "on a network with a flat input"),
     }
     for name, (applies, reason) in conditions.items():
-        if name in options.changed() and not applies:
-            raise OptionError(f"--{flag_of(name)} has no effect {reason}")
+        if name in options.given() and not applies:
+            raise OptionError(f"{named(name)} has no effect {reason}")
 
 
 def direct_outputs(network: Network, options: Options) -> dict[str, str]:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import flag_of, takes
+from dark2onnx.base.options import takes
+from dark2onnx.base.spelling import named
 from dark2onnx.targets.folder import write_folder
 from dark2onnx.targets.options import BundleKeywords, Target
 
@@ -45,8 +46,8 @@ def bundle(model: "Model", options: BundleKeywords) -> Bundle:
     from dark2onnx.targets.planning import Job  # here, so that `--help` does not wait for onnx
 
     planner = import_module(f"{__name__}.{options.target}")
-    if unused := options.changed() - {"target", "output", "overwrite", *planner.OPTIONS}:
-        flags = ", ".join(f"--{flag_of(name)}" for name in sorted(unused))
+    if unused := options.given() - {"target", "output", "overwrite", *planner.OPTIONS}:
+        flags = ", ".join(named(name) for name in sorted(unused))
         raise OptionError(f"--target {options.target} has no use for {flags}")
     folder = Path(options.output)
     plan = planner.plan(Job.of(model, folder), options)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from math import isqrt
 from pathlib import PurePosixPath
 
+from dark2onnx.base.spelling import named
 from dark2onnx.ir.rules import OBJECTNESS
 from dark2onnx.targets.options import BundleOptions, absolute_remote_path
 from dark2onnx.targets.planning import Job, Plan, text_file, unsuited
@@ -26,7 +27,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         raise unsuited(_NAME, "a tree detector's scores mean nothing without its second output")
     job.demand(_NAME, dict(_changes(job)))
     usual = f"/config/model_cache/{job.folder.resolve().name}"
-    home = PurePosixPath(options.container_path or absolute_remote_path("container-path", usual))
+    home = PurePosixPath(options.container_path or absolute_remote_path(named("container_path"), usual))
     labels, is_float = job.labels(_NAME), info.plan.input == "float"
     config = [
         "detectors:",

@@ -14,24 +14,24 @@ from dark2onnx.base.values import between, file_path, fraction, input_size, one_
 Target = Literal["triton", "deepstream", "frigate"]
 
 
-def triton_name(flag: str, name: object) -> str:
+def triton_name(option: str, name: object) -> str:
     """It becomes a folder and part of every request's URL."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII):
-        raise OptionError(f"{name!r} cannot name a Triton model. Give a --{flag} of ASCII letters, digits, _, - and .")
+        raise OptionError(f"{name!r} cannot name a Triton model. Give a {option} of ASCII letters, digits, _, - and .")
     return name
 
 
-def _remote_path(flag: str, value: object) -> str:
+def _remote_path(option: str, value: object) -> str:
     """A path on the machine that the bundle goes to."""
     text = value.as_posix() if isinstance(value, Path) else value
     if not isinstance(text, str) or not text or not text.isprintable():
-        raise OptionError(f"--{flag} must be a path on one line, not {value!r}")
+        raise OptionError(f"{option} must be a path on one line, not {value!r}")
     return text
 
 
-def absolute_remote_path(flag: str, value: object) -> str:
-    if not (text := _remote_path(flag, value)).startswith("/"):
-        raise OptionError(f"--{flag} must be an absolute path, not {value!r}")
+def absolute_remote_path(option: str, value: object) -> str:
+    if not (text := _remote_path(option, value)).startswith("/"):
+        raise OptionError(f"{option} must be an absolute path, not {value!r}")
     return text
 
 

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from google.protobuf.text_encoding import CEscape
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import flag_of
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 from dark2onnx.base.values import parse_size
 from dark2onnx.model.layouts import TRUNCATED
@@ -29,11 +29,11 @@ _TYPES = {"float32": "TYPE_FP32", "uint8": "TYPE_UINT8"}
 
 def plan(job: Job, options: BundleOptions) -> Plan:
     converted = job.info.plan
-    name = options.name or triton_name("name", job.stem)
+    name = options.name or triton_name(named("name"), job.stem)
     providers = list(map(provider_named, made_for(job.info)))
     on_tensorrt = any(provider.tune == "tensorrt" for provider in providers)
-    if not on_tensorrt and (unused := options.changed() & {"engine_cache", "size"}):
-        raise OptionError(f"--{flag_of(min(unused))} is for a model converted with `--tune tensorrt`")
+    if not on_tensorrt and (unused := options.given() & {"engine_cache", "size"}):
+        raise OptionError(f"{named(min(unused))} is for a model converted with `--tune tensorrt`")
     model_file, largest = f"{name}/1/model.onnx", converted.checked_batch(options.batch, _USUAL_BATCH)
     files = {model_file: job.model.SerializeToString()}
     next_step = shlex.join(["tritonserver", f"--model-repository={job.folder.absolute()}"])

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from dark2onnx.vision.pictures.arrays import Pictures
 
 
-def _tolerance(flag: str, value: object) -> float:
+def _tolerance(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < inf:
-        raise OptionError(f"--{flag} must be a number from 0 up, not {value!r}")
+        raise OptionError(f"{name} must be a number from 0 up, not {value!r}")
     return float(value)
 
 

@@ -173,9 +173,7 @@ def load_as_converted(model: onnx.ModelProto, source: Path, given: SourceOptions
 
 
 def _with_recorded_options(given: SourceOptions, info: ModelInfo) -> SourceOptions:
-    recorded = {
-        name: getattr(info.source, name) for name in ReadingOptions.declarations() if name not in given.changed()
-    }
+    recorded = {name: getattr(info.source, name) for name in ReadingOptions.declarations() if name not in given.given()}
     return replace(given, size=info.size if len(info.input_shape) == 3 else None, **recorded)
 
 

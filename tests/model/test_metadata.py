@@ -55,7 +55,7 @@ def test_additions_are_passed_over(sample_file):
         ("format_version", lambda _: 0, "damaged"),
         ("nms", lambda stored: stored | {"limit": -1}, "limit"),
         ("resize", lambda stored: stored | {"fit": "squash"}, "fit"),
-        ("options", lambda stored: stored | {"score_threshold": 7}, "score-threshold"),
+        ("options", lambda stored: stored | {"score_threshold": 7}, "score_threshold"),
         ("network", lambda stored: stored | {"stride": 0}, "stride"),
         ("network", lambda stored: stored | {"input_shape": [3, 80, 96]}, "input"),
         ("options", lambda stored: stored | {"layout": "nms"}, "nms"),

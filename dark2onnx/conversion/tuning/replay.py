@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import flag_of
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import PathLike
 from dark2onnx.conversion.assembly import Assembler, Conversion
 from dark2onnx.ir.network import Network
@@ -20,11 +20,11 @@ def replay(network: Network, options: Options, path: PathLike) -> Conversion:
     """With the same source and options, this gives the file's bytes. New weights for the same layers work too."""
     recorded, tuning = _read(path)
     chosen = {name: getattr(recorded, name) for name in _CHOSEN_OPTIONS}
-    for name in sorted(options.changed() & chosen.keys()):
+    for name in sorted(options.given() & chosen.keys()):
         if (given := getattr(options, name)) not in ("auto", chosen[name]):
-            raise OptionError(f"{path} was not made with --{flag_of(name)} {given}. Leave that out, or --replay")
+            raise OptionError(f"{path} was not made with {named(name)} {given}. Leave that out, or --replay")
     if options.precision == "auto" and not recorded.number_format.is_reduced:  # these were for the candidates that lost
-        chosen |= {"calibration": None, "max_loss": Options().max_loss}
+        chosen |= {"calibration": None, "max_loss": None}
     tuning = replace(tuning, provider=options.provider or tuning.provider, threads=options.threads or tuning.threads)
     options = replace(options, **chosen)
     check_effects(network, options)

@@ -26,22 +26,22 @@ _SHAPE, _NMS = "Inputs and outputs", "Detections"
 _INNER_NAME = re.compile(r"(\d+_\w+|input|output|decode|suppress)/|.*\|")
 
 
-def _batch(flag: str, value: object) -> int | Literal["dynamic"]:
-    return "dynamic" if str(value) == "dynamic" else whole_number(flag, value, 1, limits.BATCH)
+def _batch(name: str, value: object) -> int | Literal["dynamic"]:
+    return "dynamic" if str(value) == "dynamic" else whole_number(name, value, 1, limits.BATCH)
 
 
-def _layers(flag: str, value: object) -> tuple[int, ...]:
-    return tuple(sorted({whole_number(flag, layer, 0, limits.LAYERS) for layer in items(flag, value)}))
+def _layers(name: str, value: object) -> tuple[int, ...]:
+    return tuple(sorted({whole_number(name, layer, 0, limits.LAYERS) for layer in items(name, value)}))
 
 
-def _tensor_name(flag: str, name: object) -> str:
+def _tensor_name(_: str, name: object) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable() or _INNER_NAME.match(name):
         raise OptionError(f"{name!r} cannot name a tensor: it is empty, unprintable or like a name inside the model")
     return str(name)
 
 
-def _tensor_names(flag: str, value: object) -> tuple[str, ...]:
-    return tuple(_tensor_name(flag, name) for name in items(flag, value))
+def _tensor_names(name: str, value: object) -> tuple[str, ...]:
+    return tuple(_tensor_name(name, item) for item in items(name, value))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,5 +48,5 @@ class PrecisionOptions(TuningOptions):
             )
         if self.precision == "fp32" and self.calibration is not None:
             raise OptionError("--calibration has no effect at float32: add a --precision, such as int8")
-        if "max_loss" in self.changed() and self.calibration is None and self.precision != "bf16":
+        if "max_loss" in self.given() and self.calibration is None and self.precision != "bf16":
             raise OptionError("--max-loss has no effect without --calibration or --precision bf16")

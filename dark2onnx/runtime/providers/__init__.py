@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import get_args
 
 from dark2onnx.base.errors import OptionError, ProviderError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.values import check_choice
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options.running import ProviderName
@@ -17,7 +18,7 @@ _DEFAULTS: tuple[ProviderName, ...] = ("cuda", "webgpu", "cpu")
 
 
 def provider_named(name: str) -> Provider:
-    check_choice("provider", name, ProviderName)
+    check_choice(named("provider"), name, ProviderName)
     provider: Provider = import_module(f"{__name__}.{name.replace('-', '_')}").PROVIDER
     return provider
 
