@@ -92,7 +92,9 @@ def _open(
     with av.logging.Capture():
         for options in attempts:
             try:
-                container: InputContainer = av.open(target, "r", format, None, options, timeout=timeout, **lenient)
+                container: InputContainer = av.open(
+                    target, "r", format, container_options=options, timeout=timeout, **lenient
+                )
                 return container
             except av.FFmpegError as error:
                 cause = describe(error)
