@@ -10,7 +10,7 @@ from dark2onnx.base.errors import Dark2OnnxError
 from dark2onnx.detection.pipeline import Outcome, Pipeline, Prepared
 from dark2onnx.detection.preparing import Preparer
 from dark2onnx.vision.frames import Frame
-from dark2onnx.vision.parallel import Job, in_order
+from dark2onnx.vision.parallel import in_order
 from dark2onnx.vision.reading import Entry, Inputs, Reader
 
 _MOST_WORKERS = 8  # more would mostly wait for Python's global lock
@@ -38,7 +38,9 @@ class Stream:
         channels = max(pipeline.preparer.channels for pipeline in self._pipelines)
         entries = Reader(channels, bgr, copies=self._batch > 1).entries(inputs)
         sequence = object()
-        with closing(entries), closing(in_order(map(self._job, self._batches(entries)), self._workers)) as jobs:
+        work = partial(self._work, caller=threading.get_ident())
+        jobs = in_order(work, self._batches(entries), self._workers, self._size, lambda batch: batch[-1].urgent)
+        with closing(entries), closing(jobs):
             for prepared, outcomes in jobs:
                 batch = prepared[self._pipelines[0].preparer]
                 # Recurrent models run here, so that they see the frames in order and none ahead of the caller.
@@ -71,10 +73,8 @@ class Stream:
         if batch:
             yield batch
 
-    def _job(self, entries: list[Entry]) -> Job[Done]:
-        work = partial(self._work, entries, threading.get_ident())
-        size = sum(entry.size + self._prepared_bytes for entry in entries)
-        return Job(work, size, any(entry.urgent for entry in entries))
+    def _size(self, entries: list[Entry]) -> int:
+        return sum(entry.size + self._prepared_bytes for entry in entries)
 
     def _work(self, entries: list[Entry], caller: int) -> Done:
         start = perf_counter()

@@ -14,7 +14,7 @@ from PIL import Image
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array
 from dark2onnx.vision.frames import Frame
-from dark2onnx.vision.parallel import Job, in_order, usable_cores
+from dark2onnx.vision.parallel import in_order, usable_cores
 from dark2onnx.vision.pictures.arrays import (
     Picture,
     check_array,
@@ -157,7 +157,7 @@ class Reader:
         try:
             pages = open_pages(source)
             # A Pillow image is the caller's, so its pages are not ours to turn.
-            numbers = numbers or ([pages.only_number()] if isinstance(source, Image.Image) else pages.number_format)
+            numbers = numbers or ([pages.only_number()] if isinstance(source, Image.Image) else pages.numbers)
         except PictureError as error:
             yield replace(_decoded(replace(origin, error=str(error))), sequence=sequence)
             return
@@ -211,5 +211,5 @@ def read_all(
             raise PictureError(frame.error)
         return then(with_channels(frame.pixels, channels))
 
-    jobs = (Job(partial(work, entry), entry.size, entry.urgent) for entry in Reader(channels).entries(pictures))
-    return in_order(jobs, threads or usable_cores())
+    entries = Reader(channels).entries(pictures)
+    return in_order(work, entries, threads or usable_cores(), lambda entry: entry.size, lambda entry: entry.urgent)

@@ -55,8 +55,8 @@ def test_a_long_stream_keeps_its_order_on_sessions_of_its_own(sample):
 
 def test_files_are_read_a_bounded_way_ahead(detector, monkeypatch):
     monkeypatch.setattr(reading, "_SLOW_SECONDS", 1e9)  # a busy machine must not make the source seem live
-    for most_bytes, ahead in ((parallel._MOST_BYTES, 6), (0, 0)):
-        monkeypatch.setattr(parallel, "_MOST_BYTES", most_bytes)
+    for most_bytes, ahead in ((parallel._BYTES_PER_THREAD, 6), (0, 0)):
+        monkeypatch.setattr(parallel, "_BYTES_PER_THREAD", most_bytes)
         taken, threads = [], threading.active_count()
         results = detector.stream(counted(itertools.cycle(SCENES), taken))
         next(results)

@@ -104,8 +104,11 @@ def _all_in_folder(top: Path, on_video: Callable[[Path], None] | None) -> Iterat
     yield from files
 
 
-def search_folder(top: Path, on_video: Callable[[Path], None] | None = None) -> Iterator[PictureFile]:
-    """A folder's files, then its subfolders. Hidden ones are left out, and no link leads into a folder twice."""
+def walk_folders(top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """`top` and the folders below it, each with the names of its files, in natural order.
+
+    Hidden files and folders are left out. Links are followed, but no folder is entered twice.
+    """
 
     def refuse(error: OSError) -> None:
         raise PictureError(f"{error.filename}: cannot be read: {error.strerror}") from error
@@ -121,8 +124,15 @@ def search_folder(top: Path, on_video: Callable[[Path], None] | None = None) -> 
             continue
         entered.add(real_path(folder))
         subfolders[:] = visible(subfolders)
-        below, search = folder.relative_to(top), object()
-        for path in _pictures_among([folder / file for file in visible(files)], on_video):
+        yield folder, visible(files)
+
+
+def search_folder(top: Path, on_video: Callable[[Path], None] | None = None) -> Iterator[PictureFile]:
+    """The pictures of a folder, and then those of its subfolders."""
+    for folder, names in walk_folders(top):
+        below = folder.relative_to(top)
+        search = object()
+        for path in _pictures_among([folder / name for name in names], on_video):
             yield PictureFile(path, top, below / path.name, search=search)
 
 

@@ -55,7 +55,7 @@ class Pages:
             else:
                 self._data = _read_file(source) if isinstance(source, Path) else source
             self._jpeg, self.byte_count = Jpeg.parse(self._data), len(self._data)
-            self.number_format = [0] if self._jpeg else _page_numbers(self._image)
+            self.numbers = [0] if self._jpeg else _page_numbers(self._image)
             self.pixel_count = _checked_pixel_count((self._jpeg or self._image).size)
 
     @cached_property
@@ -64,13 +64,13 @@ class Pages:
 
     def only_number(self) -> int:
         """For where one picture is needed."""
-        if len(self.number_format) > 1:
+        if len(self.numbers) > 1:
             every = "it in a list" if self._data else "ImageSequence.Iterator(image)"
             raise PictureError(
-                f"{self._name}: has {len(self.number_format)} frames, where one picture is needed. "
+                f"{self._name}: has {len(self.numbers)} frames, where one picture is needed. "
                 f"For all of them, give a Detector {every}"
             )
-        return self.number_format[0]
+        return self.numbers[0]
 
     def decode(self, number: int, alpha: bool = False) -> Array:
         """One page as grey or RGB, or as RGBA if `alpha` is wanted. A turned picture is a view, not a copy."""
