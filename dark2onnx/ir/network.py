@@ -90,6 +90,7 @@ class Network:
     nms: NmsRule = field(default_factory=NmsRule)
     dynamic_size: bool = False
     weights_bytes: int = 0
+    readings: tuple[str, ...] = ()  # how what the files do not record was read, each with its evidence
     notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:

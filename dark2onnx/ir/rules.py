@@ -27,6 +27,7 @@ class ResizeRule:
     clips_boxes: bool = False
     input_grows: bool = False  # a dynamic size follows the picture's
     views: Views = "whole"  # the network may also see the mirrored picture, or crops
+    crops_first: bool = False  # "crop" cuts the centred square out of the picture, then stretches it to the input
 
     def __post_init__(self) -> None:
         if not 0 <= self.fill <= 1:

@@ -108,7 +108,7 @@ def build_cornernet(tensors: StateDict, variant: Variant, size: Size | None) -> 
         resize=ResizeRule(
             "pad", aligned_corners=False, fill=0.0, clips_boxes=True, input_grows=True, views=variant.views
         ),
-        nms=NmsRule(soft_sigma=variant.soft_sigma, limit=100),
+        nms=NmsRule(soft_sigma=variant.soft_sigma),
     )
 
 

@@ -3,4 +3,4 @@
 from dark2onnx.ir.rules import NmsRule, ResizeRule
 
 LETTERBOX = ResizeRule("letterbox", aligned_corners=False, fill=114 / 255, single_scale=True, clips_boxes=True)
-BEST_CLASS_NMS = NmsRule(best_class_only=True, limit=300)
+BEST_CLASS_NMS = NmsRule(best_class_only=True)
