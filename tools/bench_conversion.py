@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 import dark2onnx
-from dark2onnx.runtime.benchmark import interleave
+from dark2onnx.runtime.timing import interleave
 
 BLOCK = "[convolutional]\nbatch_normalize=1\nfilters=64\nsize=3\npad=1\nactivation=mish\n" * 2 + "[shortcut]\nfrom=-3\n"
 STEM = "[net]\nwidth=64\nheight=64\nchannels=64\n[dropout]\n"

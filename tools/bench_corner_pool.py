@@ -9,8 +9,8 @@ import onnx_graphsurgeon as gs
 from dark2onnx.compiler.emitter import IR_VERSION, OPSET, Emitter
 from dark2onnx.compiler.lowering import corner_pool
 from dark2onnx.compiler.surgery import Tensor, typed
-from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.session import Session
+from dark2onnx.runtime.timing import interleave
 
 CHANNELS = 128
 

@@ -19,13 +19,13 @@ import onnx
 import dark2onnx
 from dark2onnx.model.file import read_model
 from dark2onnx.model.precisions import PRECISIONS
-from dark2onnx.runtime.benchmark import interleave
 from dark2onnx.runtime.interface import Provider
 from dark2onnx.runtime.nvidia.driver import CUDA
 from dark2onnx.runtime.nvidia.runner import NvidiaProvider
 from dark2onnx.runtime.ort import onnxruntime
 from dark2onnx.runtime.providers import all_providers
 from dark2onnx.runtime.session import Session
+from dark2onnx.runtime.timing import interleave
 
 
 def baseline_run(

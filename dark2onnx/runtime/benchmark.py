@@ -1,7 +1,6 @@
-"""Timing models side by side. Rounds are interleaved, so that a machine's drift touches every model alike."""
+"""`bench`: the time of any ONNX files, side by side."""
 
 import re
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ import numpy as np
 
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import takes
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, PathLike, Size
 from dark2onnx.base.values import as_path, parse_size
 from dark2onnx.model.file import read_model
@@ -20,10 +20,9 @@ from dark2onnx.model.options.running import BenchOptions, RunOptions
 from dark2onnx.model.tensors import TensorSpec, inputs_of
 from dark2onnx.runtime.interface import NodeTime
 from dark2onnx.runtime.session import Session
+from dark2onnx.runtime.timing import interleave
 from dark2onnx.vision.pictures.arrays import synthetic_picture
 
-_WARM_UP_RUNS = 3
-_TURN_SECONDS = 0.03
 _PROFILED_RUNS = 6
 
 
@@ -77,24 +76,6 @@ class Timing:
     by_operator: dict[str, float] | None = None
 
 
-def interleave(actions: Sequence[Callable[[], object]], rounds: int) -> Array:
-    """Seconds per call, as [rounds, actions]. A quick action is repeated within its turn, to run with warm caches."""
-
-    def seconds(action: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        action()
-        return time.perf_counter() - start
-
-    repeats = [
-        int(np.clip(_TURN_SECONDS / min(seconds(action) for _ in range(_WARM_UP_RUNS)), 1, 50)) for action in actions
-    ]
-    times = np.empty((rounds, len(actions)))
-    for number in range(rounds):
-        for index in np.roll(np.arange(len(actions)), number).tolist():
-            times[number, index] = np.median([seconds(actions[index]) for _ in range(repeats[index])])
-    return times
-
-
 @takes(BenchOptions)
 def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
     """Time ONNX files side by side, each where it was tuned to run unless `provider` is given.
@@ -106,7 +87,7 @@ def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
         raise OptionError("models must be a list of one or more paths")
     size = parse_size(options.size)
     if size == "dynamic":
-        raise OptionError("--size is the size to time, as WxH")
+        raise OptionError(f"{named('size')} is the size to time, as WxH")
     paths = [as_path("each model", model) for model in models]
     prepared = [_feeds(path, options.batch, size) for path in paths]
     open_model: Callable[..., Session] = partial(Session, **options.keywords(RunOptions))
@@ -116,7 +97,8 @@ def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
     host = interleave([partial(session.run, feed) for session, feed in runs], options.rounds)
     on_device = [[session.seconds_on_device(feed) for session, feed in runs] for _ in range(options.rounds)]
     batches = [len(np.atleast_1d(next(iter(feed.values())))) for feed in feeds]
-    per_picture, timings = host / batches, []
+    per_picture = host / batches
+    timings = []
     for index, session in enumerate(sessions):
         seconds = [times[index] for times in on_device]
         timing = Timing(
@@ -164,11 +146,11 @@ def _concrete_shape(path: Path, tensor: TensorSpec, batch: int | None, size: Siz
         return []
     first, *rest = tensor.shape
     if batch and isinstance(first, int) and first != batch:
-        raise OptionError(f"{path}: its input {tensor.name} is {tensor}, which cannot take --batch {batch}")
+        raise OptionError(f"{path}: its input {tensor.name} is {tensor}, which cannot take {named('batch', batch)}")
     free = [dim for dim in rest if isinstance(dim, str)]
     if free and (size is None or len(free) != 2):
         raise OptionError(
-            f"{path}: its input {tensor.name} is {tensor}. Give --size WxH if those are a picture's sides"
+            f"{path}: its input {tensor.name} is {tensor}. Give {named('size', 'WxH')} if those are a picture's sides"
         )
     sides = iter(size[::-1] if size else ())
     return [first if isinstance(first, int) else batch or 1, *(d if isinstance(d, int) else next(sides) for d in rest)]
