@@ -13,6 +13,7 @@ from dark2onnx.accuracy.plots import MOST_LINES, Charts
 from dark2onnx.accuracy.tally import Tally
 from dark2onnx.base.errors import FileError, OptionError
 from dark2onnx.base.files import real_path
+from dark2onnx.base.spelling import named
 from dark2onnx.vision.drawing.annotations import readable_name
 
 _CURVES, _CLASSES, _THRESHOLDS = "precision-recall.png", "classes.png", "thresholds.png"
@@ -22,11 +23,13 @@ _WORST = [f"worst-{rank:02}.jpg" for rank in range(1, WORST_PICTURES + 1)]
 _ALL_FILES = (_CURVES, _CLASSES, _THRESHOLDS, _CONFUSION, _MODELS, _RESULTS, _ANNOTATIONS, *_WORST)
 
 
-class Report:
+class ReportFolder:
     """Making one checks the folder, so that a long run does not end in a refusal."""
 
     def __init__(self, folder: Path, dataset: Path, options: EvalOptions) -> None:
-        self._folder, self._font = folder, options.font
+        self._folder = folder
+        self._font = options.font
+        another = f"Choose another {named('output')}"
         nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise FileError(f"{folder}: cannot be written: {nearest} is not a folder that allows it")
@@ -36,9 +39,9 @@ class Report:
             )
         self._earlier = [folder / name for name in _ALL_FILES if os.path.lexists(folder / name)]
         if self._earlier and not options.overwrite:
-            raise OptionError(f"{self._earlier[0]} exists. Choose another --output, or pass --overwrite")
+            raise OptionError(f"{self._earlier[0]} exists. {another}, or pass {named('overwrite', True)}")
         if real_path(dataset) in map(real_path, self._earlier):
-            raise OptionError(f"{dataset} is the dataset, and would be replaced. Choose another --output")
+            raise OptionError(f"{dataset} is the dataset, and would be replaced. {another}")
         readable_name("a", 0, options.font)  # fails on a bad font
 
     def write(self, comparison: Comparison, tally: Tally) -> Comparison:

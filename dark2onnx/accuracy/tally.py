@@ -1,6 +1,6 @@
 """Adding up one model's results, picture by picture."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -36,8 +36,13 @@ class Tally:
 
             self.coco = coco.CocoRun(dataset)
 
-    def add(self, sample: Sample, result: Result) -> None:
-        """Count the next picture."""
+    def add_all(self, results: Iterable[Result]) -> None:
+        """Count a model's results, which come in the order of the dataset's pictures."""
+        samples, progress = self.dataset.samples, self._options.progress
+        for sample, result in zip(samples, progress(results, len(samples)) if progress else results, strict=True):
+            self._add(sample, result)
+
+    def _add(self, sample: Sample, result: Result) -> None:
         if result.error:
             raise PictureError(result.error)
         if result.frame is not None:

@@ -140,13 +140,8 @@ def test_the_checkpoints_of_another_cfg_are_left_out(capsys, training):
     assert len(document(capsys, "cfg/other.cfg", *training)["models"]) == 4
 
 
-def test_pictures_are_read_once_and_large_models_take_turns(training, monkeypatch):
-    opened, alive, most_alive = [], weakref.WeakSet(), []
-    real_open = Path.open
-
-    def counted_open(path, *given, **named):
-        opened.append(path.suffix)
-        return real_open(path, *given, **named)
+def test_only_one_model_is_open_at_a_time(training, monkeypatch):
+    alive, most_alive = weakref.WeakSet(), []
 
     class Counted(comparison.Detector):
         def __init__(self, *given, **named):
@@ -154,13 +149,9 @@ def test_pictures_are_read_once_and_large_models_take_turns(training, monkeypatc
             alive.add(self)
             most_alive.append(len(alive))
 
-    monkeypatch.setattr(Path, "open", counted_open)
     monkeypatch.setattr(comparison, "Detector", Counted)
-    together = compare_models(training[:1], training[1])
-    assert (opened.count(".jpg"), most_alive) == (4, [1, 2, 3])
-    monkeypatch.setattr(comparison, "GROUP_BYTES", 1)
-    in_turns = compare_models(training[:1], training[1])
-    assert most_alive[3:] == [1, 1, 1] and in_turns.models == together.models
+    compare_models(training[:1], training[1])
+    assert most_alive == [1, 1, 1]
 
 
 def test_a_cluster_gets_each_checkpoint_as_onnx(training, monkeypatch):
