@@ -41,7 +41,7 @@ from .runtime.benchmark import Timing as Timing
 from .runtime.benchmark import bench as bench
 from .targets import Bundle as Bundle
 from .targets import bundle as bundle
-from .verification.verifier import Report as Report
+from .verification.report import Report as Report
 from .verification.verifier import verify as verify
 from .version import __version__ as __version__
 from .vision.frames import Frame as Frame

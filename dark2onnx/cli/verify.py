@@ -13,7 +13,7 @@ from dark2onnx.model.options.source import ReadingOptions, SourceOptions
 from dark2onnx.verification.options import VerifyOptions
 
 if TYPE_CHECKING:
-    from dark2onnx.verification.verifier import Report
+    from dark2onnx.verification.report import Report
 
 
 @p.with_options

@@ -1,7 +1,6 @@
 """Looks inside a model: which of its tensors hold which layer, and where they first leave the oracle."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -10,10 +9,11 @@ import onnx
 from dark2onnx.base.types import Array
 from dark2onnx.compiler.surgery import VIEW_MARK
 from dark2onnx.ir import ops
-from dark2onnx.ir.network import Layer, Network
+from dark2onnx.ir.network import Network
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.readable import DECODER_SCOPE
 from dark2onnx.model.signature import direct_outputs
+from dark2onnx.verification.report import Difference
 
 _EXPOSED_BYTES = 1 << 30
 _JUMP = 5  # times the largest error of the layers before
@@ -26,18 +26,6 @@ _VIEWS: dict[str, Callable[[Array, str, tuple[int, ...]], Array]] = {
     "rows": lambda x, _, shape: x.reshape(shape[0], *shape[2:], -1).transpose(0, 3, 1, 2),
     "padded": lambda x, _, shape: x[:, : shape[1]],
 }
-
-
-@dataclass(frozen=True)
-class Difference:
-    layer: int
-    kind: str
-    line: int | None
-    key: str | None
-    error: float
-
-    def __str__(self) -> str:
-        return str(Layer(self.layer, self.kind, self.line, None, 0, key=self.key))
 
 
 def tensors_by_value(model: onnx.ModelProto, network: Network, info: ModelInfo) -> dict[str, str]:
@@ -106,8 +94,7 @@ def first_difference(network: Network, errors: Mapping[str, float], tolerance: f
     for node in network.nodes:
         error = errors.get(node.output, 0.0)
         if error > tolerance:
-            layer = network.layers[node.layer]
-            difference = Difference(layer.index, layer.kind, layer.line, layer.key, error)
+            difference = Difference.of(network.layers[node.layer], error)
             if error > _JUMP * highest:
                 return difference
             first = first or difference

@@ -1,7 +1,7 @@
 """`verify`: which checks run, at what tolerance, and their report."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from dark2onnx.verification.decoding import decoding_errors
 from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.verification.foreign import recognise
 from dark2onnx.verification.options import VerifyOptions
+from dark2onnx.verification.report import Report
 from dark2onnx.verification.rules import rule_differences, with_chosen_rules
 from dark2onnx.verification.single_layers import single_layer_errors, weight_errors
 from dark2onnx.verification.subject import Subject
@@ -34,25 +35,6 @@ from dark2onnx.vision.pictures.arrays import Picture, expand
 # No float32 step is allowed more: not the decoding of a reduced precision, nor a network that amplifies rounding.
 _FLOAT32_CEILING = 1e-3
 _NOISE_MARGIN = 8  # the noise is measured by rounding the input alone, while a runtime rounds in every layer
-
-
-@dataclass(frozen=True)
-class Report:
-    """What `verify` found. Each error is the largest |got − want| / (1 + |want|), or a relative RMS error."""
-
-    passed: bool
-    tolerance: float
-    provider: str
-    inputs: int  # how many pictures were compared
-    errors: dict[str, float]  # by output
-    layers_compared: int
-    layer_error: float  # the largest of them
-    decoding_error: float | None  # of the steps after the heads, where they were also checked by themselves
-    weight_error: float | None  # at INT8: the largest that one layer's weights cause
-    single_layer_error: float | None  # at INT8 and bfloat16: the largest that one layer causes as it runs
-    first_difference: layers.Difference | None
-    faults: list[str]  # what fails it besides the errors: a rule unlike the source's, or too little room for NMS
-    notes: list[str]
 
 
 @takes(VerifyOptions)
