@@ -15,7 +15,6 @@ from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.types import Array
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options.running import ProviderName
-from dark2onnx.model.options.tuning import Tune
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.shape_profile import Shapes
 from dark2onnx.model.tensors import TensorSpec
@@ -92,7 +91,11 @@ class Provider(ABC):
 
     name: ProviderName
     is_gpu: bool
-    tune: Tune  # the fixed tuning that suits it
+    tune: str  # the fixed tuning that suits it
+    # Passes are named as their files in compiler/passes are.
+    rewrites: Sequence[str] = ()  # for a GPU: the passes that its models get beyond the portable ones
+    precision_forms: Mapping[PrecisionName, str]  # the pass that writes each reduced precision as it wants it
+    largest_top_k: int | None = None
 
     @abstractmethod
     def missing(self, device: int = 0) -> list[str]:
@@ -108,7 +111,7 @@ class Provider(ABC):
 
     def computes_in(self, precision: PrecisionName) -> bool:
         """Whether it has arithmetic of its own for a precision here, so that tuning should try it."""
-        return precision != "bf16"
+        return precision == "fp32" or precision in self.precision_forms
 
     def device_name(self, device: int = 0) -> str:
         """What computes, in words. Only valid where nothing is missing."""

@@ -8,6 +8,7 @@ class Cpu(Provider):
     name = "cpu"
     is_gpu = False
     tune = "cpu"
+    precision_forms = {"fp16": "to_float16", "int8": "to_int8_onnxruntime"}
 
     def missing(self, device: int = 0) -> list[str]:
         return ort.missing_runtime()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.runtime import ort
 from dark2onnx.runtime.interface import OpenRequest, installed_version
 from dark2onnx.runtime.nvidia import driver
@@ -17,6 +16,8 @@ CHANNELS_LAST = {"prefer_nhwc": "1", "fuse_conv_bias": "1"}
 class Cuda(NvidiaProvider):
     name = "cuda"
     tune = "cuda"
+    rewrites = ("merge_linear_convs", "merge_sibling_convs")
+    precision_forms = {"fp16": "to_float16"}
     needs_shape_profile = False
 
     def missing(self, device: int = 0) -> list[str]:
@@ -24,9 +25,6 @@ class Cuda(NvidiaProvider):
 
     def is_expected(self) -> bool:
         return bool(driver.gpus() and installed_version("onnxruntime-gpu"))
-
-    def computes_in(self, precision: PrecisionName) -> bool:
-        return precision in ("fp32", "fp16")
 
     def setups(self, request: OpenRequest, plan: SessionPlan) -> Sequence[Setup]:
         options = {

@@ -222,6 +222,7 @@ class OpenVino(Provider):
     name = "openvino"
     is_gpu = False
     tune = "portable"
+    precision_forms = {"fp16": "to_float16", "bf16": "to_bfloat16", "int8": "to_int8_openvino"}
 
     def missing(self, device: int = 0) -> list[str]:
         return [] if installed_version("openvino") else ["the openvino package (install dark2onnx[openvino])"]

@@ -33,6 +33,9 @@ def tensorrt() -> Any:
 class TensorRt(NvidiaProvider):
     name = "tensorrt"
     tune = "tensorrt"
+    rewrites = ("merge_linear_convs",)  # it merges sibling convolutions by itself
+    precision_forms = {"fp16": "to_float16", "int8": "to_int8_tensorrt"}
+    largest_top_k = 3840
     needs_shape_profile = True
 
     def missing(self, device: int = 0) -> list[str]:

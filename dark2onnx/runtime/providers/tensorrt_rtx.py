@@ -17,6 +17,9 @@ _PACKAGE = "onnxruntime-ep-nv-tensorrt-rtx-cu13"
 class TensorRtRtx(NvidiaProvider):
     name = "tensorrt-rtx"
     tune = "tensorrt"
+    rewrites = ("merge_linear_convs",)
+    precision_forms = {"fp16": "to_float16", "int8": "to_int8_tensorrt"}
+    largest_top_k = 3840
     needs_shape_profile = True
 
     def missing(self, device: int = 0) -> list[str]:

@@ -7,7 +7,6 @@ from threading import RLock
 from typing import Any
 
 from dark2onnx.base.types import Array
-from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.shape_profile import usual_shapes
 from dark2onnx.runtime import ort, vulkan
 from dark2onnx.runtime.interface import Executor, OpenRequest, Provider, installed_version
@@ -27,6 +26,8 @@ class WebGpu(Provider):
     name = "webgpu"
     is_gpu = True
     tune = "cuda"
+    rewrites = ("merge_linear_convs", "merge_sibling_convs")
+    precision_forms = {"fp16": "to_float16"}
 
     def missing(self, device: int = 0) -> list[str]:
         if not installed_version("onnxruntime-ep-webgpu"):
@@ -47,9 +48,6 @@ class WebGpu(Provider):
         if not _plugin_devices():
             return [f"a GPU that ONNX Runtime can see. Set {_ALLOW_SOFTWARE}=1 to use {adapters[device].name} anyway"]
         return []
-
-    def computes_in(self, precision: PrecisionName) -> bool:
-        return precision in ("fp32", "fp16")
 
     def device_name(self, device: int = 0) -> str:
         adapter = _adapters()[device]
