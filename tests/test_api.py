@@ -91,8 +91,8 @@ def test_a_wrong_type_of_argument_is_our_own_error(sample, sample_file, tmp_path
     [
         ({"max_candidates": 100}, "max_candidates"),
         ({"layout": "nms", "nms_rounds": 4}, "nms_rounds"),
-        ({"cpu_block": 8}, "--cpu-block"),
-        ({"max_loss": 0.5}, "--max-loss"),
+        ({"cpu_block": 8}, "cpu_block"),
+        ({"max_loss": 0.5}, "max_loss"),
     ],
 )
 def test_an_option_without_effect_is_refused(sample, options, flag):

@@ -12,9 +12,9 @@ import onnx
 
 import dark2onnx
 from dark2onnx.base.types import Array
-from dark2onnx.model.nms import Nms
-from dark2onnx.model.options import Options
 from dark2onnx.oracle.resizing import prepare
+from dark2onnx.planning.request import BuildRequest
+from dark2onnx.planning.resolve import resolve
 from dark2onnx.runtime.session import Session
 from dark2onnx.vision.pictures.arrays import read_picture
 from dark2onnx.vision.pictures.finding import find_pictures
@@ -60,7 +60,7 @@ def main() -> None:
     )
     session = Session(plain, "cpu")
     most = max(int((session.run({"images": image})["output0"][0, 4:] > 0.25).sum()) for image in images)
-    room = Nms.of(network, Options(layout="nms", tune="cuda")).candidates
+    room = resolve(network, BuildRequest(layout="nms", tune="cuda")).nms.candidates
     print(f"at most {most} candidates in {len(images)} pictures; the GPU tunings have room for {room}")
     for name, model in (("portable", looped), ("cuda", fixed)):
         session = Session(model, "cpu")

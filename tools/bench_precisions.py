@@ -9,11 +9,12 @@ import onnx
 
 import dark2onnx
 from dark2onnx.base.errors import AccuracyError
-from dark2onnx.conversion.tuning.stopwatch import Runnable, Stopwatch, typical_feed
-from dark2onnx.model.options import Options
+from dark2onnx.conversion.feeds import typical_feed
 from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.runtime.providers import missing_for, provider_named
+from dark2onnx.runtime.timing import Runnable, Stopwatch
 
 _CASES: list[tuple[ProviderName, PrecisionName]] = [
     ("cpu", "fp32"),
@@ -33,7 +34,7 @@ def main() -> None:
     parser.add_argument("--size", type=int)
     arguments = parser.parse_args()
     network = dark2onnx.load(arguments.source, size=arguments.size)
-    feed, plain = typical_feed(network, Options()), dark2onnx.convert(network)
+    feed, plain = typical_feed(network, BuildPlan()), dark2onnx.convert(network)
 
     def runnable(model: onnx.ModelProto, provider: ProviderName) -> Runnable:
         return Runnable(lambda: model, feed, provider)

@@ -34,7 +34,7 @@ from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of
 from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE
 from dark2onnx.model.options.running import RunOptions
-from dark2onnx.model.plan import BuildRequest, resolve
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.readable import readable
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Evaluation:
 
     def _measure(self, name: str, model: onnx.ModelProto | Network) -> tuple[Accuracy, Tally]:
         options = self._options
-        info = ModelInfo.of(model, resolve(model, BuildRequest())) if isinstance(model, Network) else info_of(model)
+        info = ModelInfo.of(model, BuildPlan()) if isinstance(model, Network) else info_of(model)
         if info.task != "detect":
             raise ModelError(f"eval needs a detector, and {name} gives no boxes")
         dataset = self._reader.for_model(name, info.names)

@@ -1,6 +1,6 @@
 """Declaring an option once, as a field of a dataclass.
 
-The Python keyword (`takes`), the command-line option (`cli/parameters.py`) and the stored metadata follow from it.
+The Python keyword (`takes`) and the command-line option (`cli/parameters.py`) follow from it.
 """
 
 import inspect
@@ -27,13 +27,10 @@ class Declaration:
     help: str
     group: str | None  # the heading in --help. None keeps the option off the command line
     metavar: str | None
-    stored: bool  # in a model's metadata
 
 
-def option(
-    default: Any, parse: Parser, help: str, group: str | None, metavar: str | None = None, *, stored: bool = False
-) -> Any:
-    return field(default=default, metadata={"declaration": Declaration(parse, help, group, metavar, stored)})
+def option(default: Any, parse: Parser, help: str, group: str | None, metavar: str | None = None) -> Any:
+    return field(default=default, metadata={"declaration": Declaration(parse, help, group, metavar)})
 
 
 @dataclass(frozen=True)
@@ -76,10 +73,6 @@ class OptionSet:
     def given(self) -> set[str]:
         """The names of the options that were given, also at their default values."""
         return set(self._given)
-
-    def stored(self) -> dict[str, Any]:
-        """The values that a model's metadata holds, by name."""
-        return {name: getattr(self, name) for name, declared in self.declarations().items() if declared.stored}
 
     def keywords(self, kind: "type[OptionSet] | None" = None) -> dict[str, Any]:
         """The options that were given, by name: all of them, or those that `kind` also declares."""

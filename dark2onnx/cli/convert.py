@@ -18,9 +18,9 @@ from dark2onnx.cli import parameters as p
 from dark2onnx.cli.describe import list_names, print_interface
 from dark2onnx.cli.destination import choose_destination, hashes_of_earlier_model, replacement_notes
 from dark2onnx.cli.verify import print_report
-from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import SourceOptions
+from dark2onnx.planning.request import BuildRequest
 
 if TYPE_CHECKING:
     from dark2onnx.conversion.assembly import Candidate, Conversion
@@ -33,7 +33,7 @@ _SECONDS_BETWEEN_LINES = 5
 def command(
     files: p.SourceFiles,
     reading: SourceOptions,
-    options: Options,
+    request: BuildRequest,
     output: Annotated[
         str | None,
         Option("--output", "-o", metavar="PATH", help="Where to write. Default: the source's name, in this folder."),
@@ -42,24 +42,25 @@ def command(
     json: p.Json = False,
 ) -> None:
     """Write a model as ONNX."""
-    from dark2onnx.conversion.converter import build_with_progress, unused_run_options
+    from dark2onnx.conversion.converter import build_with_progress
     from dark2onnx.frontends import load
     from dark2onnx.model.file import save
+    from dark2onnx.planning.effects import unused_run_options
 
     source, reading = p.split_source_files(files, reading)
     target = choose_destination(output, source, [*files, reading.names])
     earlier = hashes_of_earlier_model(target)  # now, while no other model is in memory
     network = load(source, **reading.keywords())
-    only_for_verify: dict[str, Any] = dict.fromkeys(unused_run_options(options) if verify else ())
+    only_for_verify: dict[str, Any] = dict.fromkeys(unused_run_options(request) if verify else ())
     with _progress(quiet=json) as progress:
-        conversion = build_with_progress(network, replace(options, size=None, names=None, **only_for_verify), progress)
+        conversion = build_with_progress(network, replace(request, size=None, names=None, **only_for_verify), progress)
     notes, report = conversion.notes, None
     if verify:
         from dark2onnx.verification.verifier import verify as run_verify
         from dark2onnx.vision.pictures.finding import find_pictures
 
-        pictures = list(find_pictures([options.calibration]))[:2] if options.calibration else []
-        report = run_verify(conversion.model, network, image=pictures, **options.keywords(RunOptions))
+        pictures = list(find_pictures([request.calibration]))[:2] if request.calibration else []
+        report = run_verify(conversion.model, network, image=pictures, **request.keywords(RunOptions))
     passed = report is None or report.passed
     if passed:
         notes = [*notes, *replacement_notes(target, earlier, network.source.hashes)]
@@ -148,10 +149,9 @@ def _print_summary(conversion: "Conversion", target: Path, names_file: str | Non
     from dark2onnx.inspection import summarise_model
 
     info, model = conversion.info, conversion.model
-    options = info.plan
-    out.say(
-        f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB, {options.precision}, tuned: {options.tune})", "bold"
-    )
+    plan = info.plan
+    tune = info.requested["tune"]
+    out.say(f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB, {plan.precision}, tuned: {tune})", "bold")
     print_interface(summarise_model(model))
     if info.names:
         out.fact("classes", list_names(info.names) + (f" (from {names_file})" if names_file else ""))
@@ -164,7 +164,7 @@ def _print_summary(conversion: "Conversion", target: Path, names_file: str | Non
     if info.tuning and info.tuning.provider:
         threads = f", on {out.count(info.tuning.threads, 'thread')}" if info.tuning.threads else ""
         out.fact("runs on", f"{info.tuning.provider}{threads}, unless told otherwise")
-    if options.tune == "portable" and not options.number_format.is_reduced:
+    if tune == "portable" and not plan.number_format.is_reduced:
         out.fact("faster", "--tune auto finds the fastest way to run it on this machine")
 
 

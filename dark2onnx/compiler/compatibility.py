@@ -12,7 +12,7 @@ import onnx_graphsurgeon as gs
 from dark2onnx.compiler.emitter import Emitter, replace_nodes
 from dark2onnx.compiler.surgery import Tensor, is_constant, is_static, nodes_of, producer, scope_of
 from dark2onnx.model.layouts import LAYOUTS
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 
 Rule = Callable[[Emitter, gs.Node], list[Tensor] | None]
 
@@ -20,13 +20,13 @@ _MOST_SLICES = 16  # in place of one Gather
 _NEARLY_ZERO = -1e-30  # negative, so that in float16 it is −0, which still has a bit set
 
 
-def make_compatible(graph: gs.Graph, options: Options) -> None:
+def make_compatible(graph: gs.Graph, plan: BuildPlan) -> None:
     """How far this goes depends on the layout, the tuning and the precision."""
-    layout = LAYOUTS["candidates", options.layout]
+    layout = LAYOUTS["candidates", plan.layout]
     rules: dict[str, Rule]
-    if options.for_gpu and layout.suppresses:  # old OpenCV cannot load NMS, so the added nodes would only cost time
+    if plan.for_gpu and layout.suppresses:  # old OpenCV cannot load NMS, so the added nodes would only cost time
         rules = {}
-    elif options.precision != "fp32":  # its fast kernels depend on the forms that its pass chose
+    elif plan.precision != "fp32":  # its fast kernels depend on the forms that its pass chose
         rules = {"Split": _split}
     else:
         rules = _RULES | {"Clip": _clip} if layout.for_opencv else _RULES

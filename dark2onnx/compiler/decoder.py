@@ -21,8 +21,8 @@ def build_decoder(network: Network, info: ModelInfo) -> onnx.ModelProto:
     """
     # A picture input has a fixed size behind it, so nothing here reads the input.
     kind = "float" if info.plan.input == "picture" else info.plan.input
-    options = replace(info.plan, layout="default", input=kind, tap=(), output_names=())
-    graph = lower(network, options)
+    plan = replace(info.plan, layout="default", input=kind, tap=(), output_names=())
+    graph = lower(network, plan)
     tensors = graph.tensors()
     graph.outputs = [output for output in graph.outputs if not output.name.startswith("state_")]
     graph.inputs = graph.inputs[:1]
@@ -34,4 +34,4 @@ def build_decoder(network: Network, info: ModelInfo) -> onnx.ModelProto:
     inner = {id(x): x for node in graph.nodes for x in (*node.outputs, *filter(is_constant, node.inputs))}
     for item in (*graph.nodes, *inner.values()):
         item.name = DECODER_SCOPE + item.name
-    return export(graph, options)
+    return export(graph, plan)

@@ -12,14 +12,14 @@ from dark2onnx.compiler.compatibility import make_compatible
 from dark2onnx.compiler.lowering.corner_pool import define_corner_pool
 from dark2onnx.compiler.opsets import has_functions, translate
 from dark2onnx.compiler.surgery import constant_bytes, is_constant
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 
 
-def export(graph: gs.Graph, options: Options) -> onnx.ModelProto:
+def export(graph: gs.Graph, plan: BuildPlan) -> onnx.ModelProto:
     """Uses the graph up: its constants are moved out one by one, as graphsurgeon's own export holds three copies."""
-    define_corner_pool(graph, options if has_functions(options.opset) else replace(options, inline_functions=True))
-    make_compatible(graph, options)
-    translate(graph, options.opset)
+    define_corner_pool(graph, plan if has_functions(plan.opset) else replace(plan, inline_functions=True))
+    make_compatible(graph, plan)
+    translate(graph, plan.opset)
     if (size := constant_bytes(graph)) > limits.MODEL_BYTES - (16 << 20):
         raise LimitError(f"the model would take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB")
     arrays = {}

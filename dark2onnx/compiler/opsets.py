@@ -13,6 +13,7 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from dark2onnx.base.errors import PassError
+from dark2onnx.base.spelling import named
 from dark2onnx.compiler.emitter import OPSET, Emitter, replace_nodes
 from dark2onnx.compiler.surgery import Tensor, is_constant, redirect
 
@@ -54,7 +55,8 @@ def _translate_node(emit: Emitter, node: gs.Node, target: _Target) -> list[Tenso
         return None
     if node.op not in RULES:
         raise PassError(
-            f"{node.op} has no form for --opset {target.opset}. Please report this, and use --opset {OPSET}"
+            f"{node.op} has no form for {named('opset', target.opset)}. "
+            f"Please report this, and use {named('opset', OPSET)}"
         )
     result = RULES[node.op](emit, node, target)
     return None if result is None else [result]

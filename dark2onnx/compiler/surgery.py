@@ -20,6 +20,11 @@ def scope_of(node: gs.Node) -> str:
     return str(node.name.partition("/")[0])
 
 
+def network_input(graph: gs.Graph) -> Tensor:
+    """The graph's own input, or else the last tensor that its preprocessing makes."""
+    return [graph.inputs[0], *(node.outputs[0] for node in graph.nodes if scope_of(node) == "input")][-1]
+
+
 def typed(tensor: Tensor, shape: Sequence[Dim] | None, dtype: Any = np.float32) -> Tensor:
     tensor.dtype, tensor.shape = np.dtype(dtype), None if shape is None else list(shape)
     return tensor

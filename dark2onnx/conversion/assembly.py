@@ -5,30 +5,26 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import onnx
-import onnx_graphsurgeon as gs
 
 from dark2onnx.base import limits
-from dark2onnx.compiler.build import finish
-from dark2onnx.compiler.lowering.graph import lower
-from dark2onnx.compiler.passes.runner import passes_for, run_passes
+from dark2onnx.base.spelling import named
+from dark2onnx.compiler.build import Optimised, finish, optimise
+from dark2onnx.compiler.passes.runner import run_passes
 from dark2onnx.compiler.passes.winograd import ConvShape, winograd_layers
 from dark2onnx.compiler.surgery import constant_bytes
 from dark2onnx.ir.network import Network
 from dark2onnx.model.info import ModelInfo
-from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.precisions import PrecisionName
-from dark2onnx.model.signature import check_options
-from dark2onnx.model.tuning import Rewrites, Tuning
+from dark2onnx.model.tuning import Tuning
+from dark2onnx.planning.request import BuildRequest
+from dark2onnx.planning.resolve import plan_for, record_of
 
 if TYPE_CHECKING:
     from dark2onnx.conversion.precision.reduction import Reducer
 
 _TUNED_MODEL_BYTES = limits.MODEL_BYTES * 3 // 4
-_INEXACT_NMS = (
-    "this network's NMS rule needs the picture's shape, which only --input picture gives the graph. detect applies the "
-    "exact rule; other programs get the rule measured on the letterboxed input"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,43 +82,43 @@ class Conversion:
 class Assembler:
     """Makes models of one network. Those of a reduced precision share their calibration."""
 
-    def __init__(self, network: Network, options: Options) -> None:
-        self.network, self._options = network, options
+    def __init__(self, network: Network, request: BuildRequest) -> None:
+        self.network = network
+        self._request = request
 
-    def assemble(self, options: Options, tuning: Tuning | None, *, checked: bool = True) -> Conversion:
+    def assemble(self, request: BuildRequest, tuning: Tuning | None, *, checked: bool = True) -> Conversion:
         """Unless `checked`, every layer gets the reduced precision whatever the loss, which is good for timing only."""
-        network = self.network
-        check_options(network, options)
-        info = replace(ModelInfo.of(network, options), tuning=tuning)
-        notes = [*network.notes, *([_INEXACT_NMS] if info.layout.suppresses and not info.has_exact_nms else [])]
-        graph = lower(network, options)
-        nodes_before, bytes_before = len(graph.nodes), constant_bytes(graph)
-        counts = run_passes(graph, passes_for(options, tuning.rewrites if tuning else None))
-        if not options.number_format.is_reduced:
-            added_bytes = max(0, constant_bytes(graph) - bytes_before)
-            model = finish(graph, network, info)
-            return Conversion(model, info, nodes_before, counts, added_bytes, notes=notes)
-        provider = tuning.provider if tuning and tuning.provider else "cpu"
+        plan = plan_for(self.network, request, tuning)
+        info = replace(ModelInfo.of(self.network, plan), tuning=tuning, requested=record_of(request))
+        optimised = optimise(self.network, plan)
+        graph = optimised.graph
+        if not plan.number_format.is_reduced:
+            return self._finish(optimised, info, max(0, constant_bytes(graph) - optimised.bytes_before))
         if not checked:
-            counts |= run_passes(graph, [self._reducer.sketch(graph, info, provider)])
-            return Conversion(finish(graph, network, info), info, nodes_before, counts, 0)
-        reduction = self._reducer.reduce(graph, info, provider)
-        counts |= run_passes(graph, [reduction.rewrite])
-        model, notes = finish(graph, network, info), notes + reduction.notes
-        return Conversion(model, info, nodes_before, counts, 0, reduction.loss, reduction.findings, notes)
+            optimised.counts.update(run_passes(graph, [self._reducer.sketch(graph, info)]))
+            return self._finish(optimised, info)
+        reduction = self._reducer.reduce(graph, info)
+        optimised.counts.update(run_passes(graph, [reduction.rewrite]))
+        done = self._finish(optimised, info)
+        return replace(done, loss=reduction.loss, findings=reduction.findings, notes=[*done.notes, *reduction.notes])
 
-    def rewritten(self, options: Options, rewrites: Rewrites) -> tuple[gs.Graph, dict[str, int]]:
-        """The float32 graph, and how often each rewrite was applied."""
-        graph = lower(self.network, options)
-        return graph, run_passes(graph, passes_for(options, rewrites))
-
-    def room_for_winograd(self, options: Options, rewrites: Rewrites) -> tuple[dict[str, ConvShape], int]:
-        """The layers that it can take after these rewrites, and the bytes that it may add."""
-        graph, _ = self.rewritten(options, rewrites)
+    def room_for_winograd(self, plan: BuildPlan) -> tuple[dict[str, ConvShape], int]:
+        """The layers that it can take after a plan's rewrites, and the bytes that it may add."""
+        graph = optimise(self.network, plan).graph
         return winograd_layers(graph), _TUNED_MODEL_BYTES - constant_bytes(graph)
+
+    def _finish(self, optimised: Optimised, info: ModelInfo, added_bytes: int = 0) -> Conversion:
+        model, info = finish(optimised.graph, self.network, info)
+        notes = list(self.network.notes)
+        if info.layout.suppresses and not info.has_exact_nms:
+            notes.append(
+                f"this network's NMS rule needs the picture's shape, which only {named('input', 'picture')} gives the "
+                "graph. detect applies the exact rule; other programs get the rule measured on the letterboxed input"
+            )
+        return Conversion(model, info, optimised.nodes_before, optimised.counts, added_bytes, notes=notes)
 
     @cached_property
     def _reducer(self) -> "Reducer":
         from dark2onnx.conversion.precision.reduction import Reducer  # only now, as float32 needs none of it
 
-        return Reducer(self.network, self._options)
+        return Reducer(self.network, self._request)

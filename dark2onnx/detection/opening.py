@@ -22,7 +22,6 @@ from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of
 from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import Adjustments
-from dark2onnx.model.plan import BuildRequest, resolve
 from dark2onnx.model.readable import readable
 from dark2onnx.runtime.providers import providers_to_try
 from dark2onnx.runtime.session import Session
@@ -83,6 +82,8 @@ def _compile(source: Path | Network, options: DetectOptions) -> tuple[onnx.Model
     # Only now, because most Detectors never need the compiler.
     from dark2onnx.compiler.build import compile_network
     from dark2onnx.frontends import adjust, load
+    from dark2onnx.planning.request import BuildRequest
+    from dark2onnx.planning.resolve import resolve
 
     if isinstance(source, Path):
         network = load(source, size=options.size)

@@ -9,6 +9,7 @@ from dark2onnx.ir.network import HeadDecoding
 from dark2onnx.ir.rules import NmsRule, ResizeRule
 from dark2onnx.ir.source import Source
 from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.plan import Interface
 from dark2onnx.model.tuning import Tuning
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def summarise_model(model: "Model") -> ModelSummary:
         heads=info.heads,
         source=info.source,
         tuning=info.tuning,
-        options=info.plan.stored(),
+        options=info.options,
         command_options=_command_options(info),
     )
 
@@ -103,5 +104,6 @@ def _command_options(info: ModelInfo) -> str:
     chosen = {name: value for name, value in chosen.items() if value and name not in ("family", "hashes")}
     if len(info.input_shape) == 3:  # the source's own size is not recorded
         chosen["size"] = "dynamic" if info.dynamic_size else "{}x{}".format(*info.size)
-    chosen |= {name: value for name, value in info.plan.stored().items() if name in info.plan.given() and value != ()}
+    defaults = {"tune": "portable", **vars(Interface())}
+    chosen |= {name: value for name, value in info.options.items() if value != defaults.get(name)}
     return shlex.join(flags_for(chosen))

@@ -1,35 +1,38 @@
 """Storing a ModelInfo in a model's metadata, and reading it back. docs/model.md describes the keys."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields
-from math import prod
 from typing import Any
 
 import msgspec
 import onnx
 
 from dark2onnx.base.errors import Dark2OnnxError, ModelError
+from dark2onnx.model.consistency import check_against_graph
 from dark2onnx.model.info import ModelInfo, NetworkFacts
 from dark2onnx.model.layouts import TRUNCATED
-from dark2onnx.model.migration import MIGRATIONS
-from dark2onnx.model.options import Options
-from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
+from dark2onnx.model.migration import MIGRATIONS, Format1Info
+from dark2onnx.model.plan import BuildPlan, Interface
 from dark2onnx.version import __version__
 
 # Readers pass over keys that they do not know. Raise this, and add a migration, where that would give a wrong result.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PREFIX = "dark2onnx."
 
 _NETWORK_KEYS = [item.name for item in fields(NetworkFacts)]
-# These have a key each. The rest of ModelInfo lies under `network` and `options`.
-_RECORDS = {item.name: item.type for item in fields(ModelInfo) if item.name not in (*_NETWORK_KEYS, "plan")}
-_STORED_OPTIONS = Options().stored()
+_INTERFACE_KEYS = {item.name for item in fields(Interface)}
+_REQUESTED_KEYS = ("tune", "cpu_block", "max_candidates", "nms_rounds")
+# These have a key each. The rest of ModelInfo lies under `network`, `options` and `plan`.
+_RECORDS = {
+    item.name: item.type for item in fields(ModelInfo) if item.name not in (*_NETWORK_KEYS, "plan", "requested")
+}
 
 
 def stamp(model: onnx.ModelProto, info: ModelInfo) -> None:
     stored = {
-        "options": info.plan.stored(),
+        "options": info.options,
+        "plan": {name: value for name, value in vars(info.plan).items() if name not in _INTERFACE_KEYS},
         "network": {name: getattr(info, name) for name in _NETWORK_KEYS},
         **{key: getattr(info, key) for key in _RECORDS},
     }
@@ -63,42 +66,48 @@ def is_ours(model: onnx.ModelProto) -> bool:
 
 
 def info_of(model: onnx.ModelProto) -> ModelInfo:
-    info = read_info(properties_of(model))
-    present = {value.name for value in (*model.graph.input, *model.graph.output)}
-    if missing := {info.plan.input_name, *info.outputs.values()} - present:
-        raise ModelError(
-            f"this model no longer has {', '.join(sorted(missing))}: another tool changed it after convert"
-        )
-    _check_against_graph(model, info)
+    info = _read_info(model)
+    check_against_graph(model, info)
     return info
 
 
-def read_info(properties: Mapping[str, str]) -> ModelInfo:
+def _read_info(model: onnx.ModelProto) -> ModelInfo:
+    properties = properties_of(model)
     if f"{PREFIX}format_version" not in properties:
         raise ModelError("this model has no dark2onnx metadata. Make it with `dark2onnx convert`")
     try:
         version = msgspec.json.decode(properties[f"{PREFIX}format_version"], type=int)
         if version <= FORMAT_VERSION:
-            return _parse(properties, version)
+            return _parse(properties, version, model.graph)
     except KeyError as error:
         raise _damaged(f"{error} is missing or unknown") from error
-    except (TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError, Dark2OnnxError) as error:
+    except (
+        TypeError,
+        ValueError,
+        ArithmeticError,
+        AttributeError,
+        RecursionError,
+        msgspec.MsgspecError,
+        Dark2OnnxError,
+    ) as error:
         raise _damaged(error) from error
     raise ModelError("this model was written by a newer dark2onnx. Upgrade to read it")
 
 
-def _parse(properties: Mapping[str, str], version: int) -> ModelInfo:
-    keys = ("options", "network", *_RECORDS)
+def _parse(properties: Mapping[str, str], version: int, graph: onnx.GraphProto) -> ModelInfo:
+    keys = ("options", "plan", "network", *_RECORDS)
     stored: dict[str, Any] = {key: json.loads(properties[PREFIX + key]) for key in keys if PREFIX + key in properties}
     for earlier in range(version, FORMAT_VERSION):
-        MIGRATIONS[earlier](stored)
-    info = ModelInfo(
-        plan=Options(
-            **{name: value for name, value in stored["options"].items() if _STORED_OPTIONS.get(name, value) != value}
-        ),
+        MIGRATIONS[earlier](stored, graph)
+    kind = Format1Info if version == 1 else ModelInfo
+    info = kind(
+        plan=msgspec.convert(stored["options"] | stored["plan"], BuildPlan),
+        requested={name: value for name, value in stored["options"].items() if name in _REQUESTED_KEYS},
         **vars(msgspec.convert(stored["network"], NetworkFacts)),
         **{key: _record(key, stored[key]) for key in _RECORDS if key in stored},
     )
+    if info.task != "features" and not info.names:
+        raise ValueError("it has no class names")
     if (info.nms.soft_sigma or info.resize.views != "whole") and info.output_kind != "detections":
         raise ValueError(f"soft-NMS and further views do not apply to {info.output_kind}")
     if missing := _needed_roles(info) - info.outputs.keys():
@@ -119,43 +128,6 @@ def _record(key: str, value: object) -> Any:
         return msgspec.convert(value, _RECORDS[key])
     except msgspec.ValidationError as error:
         raise ValueError(f"{key}: {error}") from error
-
-
-def _check_against_graph(model: onnx.ModelProto, info: ModelInfo) -> None:
-    """Other tools copy the metadata unchanged when they edit a graph. A free dimension agrees with any length."""
-    options, classes = info.plan, len(info.names)
-    if info.task != "features" and not classes:
-        raise _damaged("it has no class names")
-    declared = {tensor.name: tensor for tensor in (*inputs_of(model), *outputs_of(model))}
-    channels, *sides = info.input_shape
-    free_sides = [None] * len(sides) if info.dynamic_size or options.input == "picture" else sides
-    fed_shape = [channels, *free_sides] if options.input == "float" else [*free_sides, channels]
-    fed = declared[options.input_name]
-    if (fed.dtype.kind == "f") != (options.input == "float") or not _ends_with(fed, [options.batch, *fed_shape]):
-        raise _changed(f"the input {fed}")
-    if info.task == "classify":
-        scores = declared[info.outputs["output0"]]
-        fixed = [length for length in scores.shape[1:] if isinstance(length, int)]
-        if fixed and len(fixed) == len(scores.shape[1:]) and prod(fixed) != classes:
-            raise _changed(f"the output {scores}, with {classes} class names")
-    lengths = {"1": 1, "4": 4, "6": 6, "C": classes, "4+C": 4 + classes, "5+C": 5 + classes}
-    for role, output in info.layout.by_role(len(info.heads)).items():
-        expected = [lengths.get(dim) for dim in output.shape.strip("[]").split(", ")]
-        if role in info.outputs and not _ends_with(declared[info.outputs[role]], expected):
-            found = declared[info.outputs[role]]
-            raise _changed(f"the output {found}, as the layout {info.layout.name} with {classes} class names")
-
-
-def _ends_with(tensor: TensorSpec, expected: Sequence[object]) -> bool:
-    pairs = zip(reversed(tensor.shape), reversed(expected), strict=False)
-    return all(got == want for got, want in pairs if isinstance(got, int) and isinstance(want, int))
-
-
-def _changed(what: str) -> ModelError:
-    return ModelError(
-        f"this model's metadata does not describe {what}: its inputs, outputs or metadata were changed after convert "
-        "wrote it. Convert it again"
-    )
 
 
 def _damaged(cause: object) -> ModelError:

@@ -16,14 +16,12 @@ from google.protobuf.message import DecodeError
 from dark2onnx.base import limits
 from dark2onnx.base.errors import ModelError
 from dark2onnx.ir.rules import OBJECTNESS
-from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.info import InnerTensors, ModelInfo
 from dark2onnx.model.layouts import TRUNCATED
-from dark2onnx.model.metadata import PREFIX, info_of, properties_of, stamp
+from dark2onnx.model.metadata import PREFIX, info_of, is_ours, properties_of, stamp
 from dark2onnx.model.nodes import nodes_for
 
-GATE = "decode/LowestObjectness"  # a constant: cells whose objectness is not above it are not decoded
 DECODER_SCOPE = "decode/"  # starts every name in a stored decoder, before its role or value
-_LAYOUT_SCOPE = "output/"  # starts the name of every node that a layout adds
 _DECODER_KEY = f"{PREFIX}decoder"
 
 
@@ -33,41 +31,42 @@ def readable(model: onnx.ModelProto, *, keep_nms: bool = True) -> onnx.ModelProt
     Without `keep_nms`, any NMS is taken out, so that lower scores can be read than it keeps.
     """
     info = info_of(model)
-    if info.task != "detect" or _gives_all_boxes(model, info, keep_nms):
+    if info.task != "detect" or _gives_all_boxes(info, keep_nms):
         return model
-    copy = _copy_with_every_cell(model)
-    boxes = _find_candidates(copy) if info.layout.outputs else _append_decoder(copy)
+    copy = _copy_with_every_cell(model, info.inner)
+    boxes = _find_candidates(copy, info) if info.layout.outputs else _append_decoder(copy)
     states = {role: name for role, name in info.outputs.items() if role.startswith("state_")}
     _set_outputs(
         copy.graph, [*boxes.values(), *(value for value in copy.graph.output if value.name in states.values())]
     )
-    options = replace(info.plan, layout="default", tap=(), output_names=())
+    plan = replace(info.plan, layout="default", tap=(), output_names=())
     names = {role: value.name for role, value in boxes.items()} | states
     onnx.helper.set_model_props(copy, {})
-    stamp(copy, replace(info, plan=options, outputs=names, boxes_in_picture=False))
+    stamp(copy, replace(info, plan=plan, inner=None, outputs=names, boxes_in_picture=False))
     return copy
 
 
-def _gives_all_boxes(model: onnx.ModelProto, info: ModelInfo, keep_nms: bool) -> bool:
+def _gives_all_boxes(info: ModelInfo, keep_nms: bool) -> bool:
     layout = info.layout
     if layout.read is None:
         return False
     if layout.suppresses and not (keep_nms and TRUNCATED in info.outputs and info.has_exact_nms):
         return False
-    return _read_by_layout(model, "Greater") is None
+    return not (info.inner and info.inner.objectness)
 
 
 def with_every_cell(model: onnx.ModelProto) -> onnx.ModelProto:
     """A model that decodes only its likely cells has all the network's values once no cell is too unlikely."""
-    return _copy_with_every_cell(model) if any(tensor.name == GATE for tensor in model.graph.initializer) else model
+    inner = info_of(model).inner if is_ours(model) else None
+    return _copy_with_every_cell(model, inner) if inner and inner.gate else model
 
 
-def _copy_with_every_cell(model: onnx.ModelProto) -> onnx.ModelProto:
+def _copy_with_every_cell(model: onnx.ModelProto, inner: InnerTensors | None) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     for tensor in copy.graph.initializer:
-        if tensor.name == GATE:
-            tensor.CopyFrom(onnx.helper.make_tensor(GATE, onnx.TensorProto.FLOAT, [], [-1]))
+        if inner and tensor.name == inner.gate:
+            tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, onnx.TensorProto.FLOAT, [], [-1]))
     return copy
 
 
@@ -84,7 +83,7 @@ def store_decoder(model: onnx.ModelProto, decoder: onnx.ModelProto) -> None:
 def _append_decoder(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
     text = properties_of(model).get(_DECODER_KEY)
     if text is None:
-        raise ModelError("this --layout raw model does not record how to decode it. Convert it again")
+        raise ModelError("this model does not record how to decode its raw heads. Convert it again")
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(text), limits.MODEL_BYTES)
         decoder = onnx.load_model_from_string(data).graph
@@ -95,21 +94,14 @@ def _append_decoder(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
     return {value.name.removeprefix(DECODER_SCOPE): value for value in decoder.output}
 
 
-def _find_candidates(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
+def _find_candidates(model: onnx.ModelProto, info: ModelInfo) -> dict[str, onnx.ValueInfoProto]:
     """The tensors from which the layout's own nodes start, by their role in the default layout."""
-    names = {"output0": _read_by_layout(model, "Split", "Slice"), OBJECTNESS: _read_by_layout(model, "Greater")}
-    if names["output0"] is None:
+    inner = {"output0": info.inner.candidates, OBJECTNESS: info.inner.objectness} if info.inner else {}
+    names = {role: name for role, name in inner.items() if name}
+    if not names or set(names.values()) - {name for node in model.graph.node for name in node.output}:
         raise ModelError("this model's graph was changed after convert wrote it. Convert it again")
     known = {value.name: value for value in model.graph.value_info}
-    return {role: known.get(name) or onnx.ValueInfoProto(name=name) for role, name in names.items() if name}
-
-
-def _read_by_layout(model: onnx.ModelProto, *operators: str) -> str | None:
-    """The network's tensor that one of the layout's nodes reads. It splits the candidates, and compares objectness."""
-    nodes = model.graph.node
-    from_network = {name for node in nodes if not node.name.startswith(_LAYOUT_SCOPE) for name in node.output}
-    readers = [node for node in nodes if node.name.startswith(_LAYOUT_SCOPE) and node.op_type in operators]
-    return next((name for node in readers for name in node.input if name in from_network), None)
+    return {role: known.get(name) or onnx.ValueInfoProto(name=name) for role, name in names.items()}
 
 
 def _set_outputs(graph: onnx.GraphProto, outputs: list[onnx.ValueInfoProto]) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from dark2onnx.model.options.running import ProviderName
-from dark2onnx.model.options.tuning import CpuBlock
 
+CpuBlock = Literal[8, 16]  # floats in a vector
 Tile = Literal[2, 3, 4, 5, 6]
 Strips = Literal[1, 2, 4, 8, 16, 32]
 
@@ -22,28 +22,13 @@ class Winograd:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rewrites:
-    """The rewrites that gain on some machines and lose on others, under the names of their passes."""
-
-    merge_linear_convs: bool = False
-    pad_channels: CpuBlock | None = None  # to multiples of this
-    mish_without_softplus: bool = False
-    winograd: Mapping[str, Winograd] = field(default_factory=dict)  # by the name of the convolution's node
-    stay_in_rows: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
 class Tuning:
     """Where a model should run, unless the user says otherwise, and the rewrites that it was given."""
 
     provider: ProviderName | None = None
     threads: int | None = None
-    rewrites: Rewrites = field(default_factory=Rewrites)
+    rewrites: Mapping[str, Any] = field(default_factory=dict)  # by the name of the pass: True, or its setting as JSON
 
     def __post_init__(self) -> None:
         if self.threads is not None and not 1 <= self.threads <= 1024:
             raise ValueError("threads must be from 1 to 1024")
-
-
-# At a reduced precision: Winograd and the sigmoid form of Mish would round too coarsely, and this only removes work.
-REDUCED_REWRITES = Rewrites(merge_linear_convs=True)

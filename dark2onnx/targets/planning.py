@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 
 from dark2onnx.base.errors import ModelError
+from dark2onnx.model.consistency import check_unchanged_interface
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of
@@ -28,9 +29,7 @@ class Job:
     def of(cls, model: Model, folder: Path) -> "Job":
         proto = read_model(model)
         info, inputs, outputs = info_of(proto), inputs_of(proto), outputs_of(proto)
-        # The config comes from the metadata, which other tools copy unchanged when they edit a graph.
-        if not _agrees(info, inputs[0], outputs):
-            raise ModelError("this model's inputs or outputs were changed after convert wrote it. Convert it again")
+        check_unchanged_interface(proto, info)
         # The targets run on ONNX Runtime or TensorRT.
         if not any(provider_named(name).computes_in(info.plan.number_format.name) for name in ("cpu", "tensorrt")):
             raise ModelError(
@@ -107,16 +106,6 @@ def unsuited(target: str, reason: str) -> ModelError:
 
 def text_file(lines: Iterable[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
-
-
-def _agrees(info: ModelInfo, fed: TensorSpec, outputs: Sequence[TensorSpec]) -> bool:
-    """What `info_of` lets pass and a config depends on: which dimensions are free, and the outputs' order."""
-    has_free_size = info.dynamic_size or info.plan.input == "picture"
-    return (
-        isinstance(fed.shape[0], str) == (info.plan.batch == "dynamic")
-        and any(isinstance(dim, str) for dim in fed.shape[1:]) == has_free_size
-        and [tensor.name for tensor in outputs] == list(info.outputs.values())
-    )
 
 
 def _either(values: Iterable[object]) -> str:

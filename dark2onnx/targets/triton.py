@@ -61,7 +61,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         config.append("dynamic_batching { max_queue_delay_microseconds: 100 }")
     if any(provider.is_gpu for provider in providers):
         config.append("instance_group { kind: KIND_GPU }")
-    elif providers or converted.tune == "cpu" or job.is_unsigned_int8:
+    elif providers or converted.provider == "cpu" or job.is_unsigned_int8:
         config.append("instance_group { kind: KIND_CPU }")
     for fact, value in _client_facts(job).items():
         config.append(f"parameters {{ key: {_quoted(fact)} value {{ string_value: {_quoted(value)} }} }}")

@@ -9,7 +9,7 @@ from dark2onnx.base.errors import ModelError
 from dark2onnx.ir.network import Network
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import LayoutName
-from dark2onnx.model.plan import BuildRequest, resolve
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.tensors import TensorSpec, inputs_of, outputs_of
 
 
@@ -23,13 +23,13 @@ def recognise(model: onnx.ModelProto, network: Network) -> ModelInfo:
         network = replace(network.resized((width, height)), dynamic_size=False)
     layout, outputs = _layout(outputs_of(model), network)
     has_halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
-    request = BuildRequest(
+    plan = BuildPlan(
         layout=layout,
         batch=batch if isinstance(batch, int) else "dynamic",
         precision="fp16" if has_halves or fed.dtype == np.float16 else "fp32",
         input_name=fed.name,
     )
-    return replace(ModelInfo.of(network, resolve(network, request)), outputs=outputs)
+    return replace(ModelInfo.of(network, plan), outputs=outputs)
 
 
 def _layout(outputs: list[TensorSpec], network: Network) -> tuple[LayoutName, dict[str, str]]:

@@ -9,14 +9,7 @@ from dark2onnx.model.info import ModelInfo
 
 
 def with_chosen_rules(network: Network, info: ModelInfo) -> Network:
-    """The network with what the user chose in `convert` in place of the source's own rules."""
-    if info.rules_are_chosen:
-        return replace(network, resize=info.resize, nms=info.nms)
-    # With the same cfg, another fit can only have been chosen.
-    has_other_cfg = info.source.hashes.get("cfg") != network.source.hashes.get("cfg")
-    if info.source.resize is None or (info.fit_is_assumed and has_other_cfg):
-        return network
-    return replace(network, resize=replace(network.resize, fit=info.source.resize))
+    return info.with_chosen_rules(network)
 
 
 def rule_differences(network: Network, info: ModelInfo) -> Iterator[str]:

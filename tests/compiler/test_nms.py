@@ -11,10 +11,11 @@ import dark2onnx
 from dark2onnx.ir.builder import Builder
 from dark2onnx.ir.rules import NmsRule
 from dark2onnx.ir.source import Source
-from dark2onnx.model.options import Options
 from dark2onnx.model.readable import readable
 from dark2onnx.oracle import boxes
 from dark2onnx.oracle.layouts import model_outputs
+from dark2onnx.planning.request import BuildRequest
+from dark2onnx.planning.resolve import resolve
 
 NMS = np.load(DATA / "processing" / "nms.npz")
 WHOLE, PAST_ROWS, PAST_CANDIDATES, PAST_ROUNDS = range(4)
@@ -183,5 +184,5 @@ def test_the_oracle_orders_equal_scores_as_the_model_does(tune):
     rows, _ = in_graph(NmsRule(), centred, scores, tune=tune)
     candidates = np.hstack([centred, scores]).T[None].astype(np.float32)
     values = {"images": candidates.reshape(1, -1, 1, 1), network.output: candidates}
-    want = model_outputs(network, Options(layout="nms", tune=tune), values, None)["output0"][0]
+    want = model_outputs(network, resolve(network, BuildRequest(layout="nms", tune=tune)), values, None)["output0"][0]
     assert_close(rows, want[want[:, 4] > 0])

@@ -17,7 +17,7 @@ from dark2onnx.compiler.export import export
 from dark2onnx.compiler.opsets import RULES
 from dark2onnx.compiler.surgery import typed
 from dark2onnx.frontends.cornernet.loader import SQUEEZE
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 
 IR_VERSIONS = {11: 6, 12: 7, 13: 7, 14: 7, 15: 8, 16: 8, 17: 8, 18: 8, 19: 9, 20: 9}
 ENDS = [11, 20]  # between them, they meet every difference from 17
@@ -105,7 +105,7 @@ def test_int8(sample, opset):
 
 
 def test_int8_is_refused_below_the_opset_that_has_a_scale_for_each_filter(sample):
-    with pytest.raises(OptionError, match="--opset 13"):
+    with pytest.raises(OptionError, match="opset=13"):
         dark2onnx.convert(sample, opset=12, precision="int8", calibration=PICTURES)
 
 
@@ -124,5 +124,5 @@ def test_every_operator_with_a_rule_exists_in_opset_11():
 def test_an_operator_without_a_rule_is_not_passed_through():
     graph = gs.Graph(inputs=[typed(gs.Variable("images"), [1, 2, 3])], opset=OPSET)
     graph.outputs = [typed(Emitter(graph)("Hardmax", graph.inputs[0], axis=1), [1, 2, 3])]
-    with pytest.raises(PassError, match="Hardmax has no form for --opset 12"):
-        export(graph, Options(opset=12))
+    with pytest.raises(PassError, match="Hardmax has no form for opset=12"):
+        export(graph, BuildPlan(opset=12))

@@ -1,6 +1,7 @@
 """Each pass has a case where it fires and one where it must not, and the numbers hold in both."""
 
 import inspect
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -18,9 +19,11 @@ from dark2onnx.compiler.passes.slice_partial_splits import slice_partial_splits
 from dark2onnx.conversion.assembly import Assembler
 from dark2onnx.conversion.converter import build
 from dark2onnx.ir import ops
-from dark2onnx.model.options import Options
-from dark2onnx.model.tuning import Rewrites, Tuning, Winograd
+from dark2onnx.model.plan import BuildPlan
+from dark2onnx.model.tuning import Tuning, Winograd
 from dark2onnx.oracle.operations import ORACLES
+from dark2onnx.planning.request import BuildRequest
+from dark2onnx.planning.resolve import resolve
 
 NORM = "batch_normalize=1"
 POOL = "[maxpool] size={} stride={} "
@@ -107,18 +110,21 @@ def test_the_passes_before_int8_change_no_bit(tmp_path, rewrite, fires, declines
     feed = np.random.default_rng(0).random((1, 3, 12, 16), np.float32)
     for layers, expected in ((fires, True), (declines, False)):
         network = network_of(tmp_path, layers)
-        graph, want = lower(network, Options()), run(dark2onnx.convert(network), feed)["output0"]
-        assert bool(run_passes(graph, [*passes_for(Options()), rewrite])[rewrite.__name__]) == expected
-        np.testing.assert_array_equal(run(export(graph, Options()), feed)["output0"], want)
+        graph, want = lower(network, BuildPlan()), run(dark2onnx.convert(network), feed)["output0"]
+        assert (
+            bool(run_passes(graph, [*passes_for(network, resolve(network, BuildRequest())), rewrite])[rewrite.__name__])
+            == expected
+        )
+        np.testing.assert_array_equal(run(export(graph, BuildPlan()), feed)["output0"], want)
 
 
 def with_winograd(network, form, **options):
     """Verified, with every layer that can take it in this form."""
-    options = Options(tune="cpu", **options)
-    assembler = Assembler(network, options)
-    layers, _ = assembler.room_for_winograd(options, Rewrites())
-    rewrites = Rewrites(winograd=dict.fromkeys(layers, form), stay_in_rows=True)
-    model = assembler.assemble(options, Tuning(rewrites=rewrites)).model
+    request = BuildRequest(tune="cpu", **options)
+    assembler = Assembler(network, request)
+    layers, _ = assembler.room_for_winograd(resolve(network, request))
+    rewrites = {"winograd": dict.fromkeys(layers, asdict(form)), "stay_in_rows": True}
+    model = assembler.assemble(request, Tuning(rewrites=rewrites)).model
     onnx.checker.check_model(model, full_check=True)
     assert dark2onnx.verify(model, network, provider="cpu").passed
     return model
@@ -191,7 +197,7 @@ def test_a_failing_pass_is_named(sample):
 
     for rewrite in (broken, renames_the_output):
         with pytest.raises(PassError, match=rewrite.__name__):
-            run_passes(lower(sample, Options()), [rewrite])
+            run_passes(lower(sample, BuildPlan()), [rewrite])
 
 
 def test_every_operation_has_an_oracle_and_a_lowering():

@@ -8,7 +8,7 @@ from helpers import PICTURES, SAMPLE, assert_close, checked, conv, head, network
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
-from dark2onnx.model.metadata import properties_of, read_info
+from dark2onnx.model.metadata import info_of, properties_of
 from dark2onnx.model.tensors import inputs_of, outputs_of
 from dark2onnx.runtime.ort import onnxruntime
 
@@ -145,8 +145,9 @@ def test_an_interrupted_save_leaves_the_earlier_file(sample, tmp_path, monkeypat
 def test_names_stay_text_in_the_metadata(tmp_path):
     names = ('it\'s "x" \\ {0}', "__import__('os') 猫")
     (tmp_path / "model.names").write_text("\n".join(names), encoding="utf-8")
-    properties = properties_of(dark2onnx.convert(network_of(tmp_path, head())))
-    assert tuple(ast.literal_eval(properties["names"]).values()) == read_info(properties).names == names
+    model = dark2onnx.convert(network_of(tmp_path, head()))
+    properties = properties_of(model)
+    assert tuple(ast.literal_eval(properties["names"]).values()) == info_of(model).names == names
     assert ast.literal_eval(properties["imgsz"]) == [12, 16]
     assert not any(str(tmp_path) in value for value in properties.values())
 

@@ -15,9 +15,10 @@ import dark2onnx
 from dark2onnx.base.errors import OptionError, ProviderError
 from dark2onnx.compiler.passes.winograd import ConvShape
 from dark2onnx.conversion.converter import build
-from dark2onnx.conversion.tuning import contest, stopwatch
+from dark2onnx.conversion.tuning import contest
 from dark2onnx.conversion.tuning.layers import choose_forms
-from dark2onnx.model.tuning import Rewrites, Winograd
+from dark2onnx.model.tuning import Winograd
+from dark2onnx.runtime import timing
 from dark2onnx.runtime.providers.cpu import Cpu
 from dark2onnx.runtime.providers.cuda import Cuda
 from dark2onnx.runtime.providers.openvino import OpenVino
@@ -40,7 +41,7 @@ def script(monkeypatch):
             kinds = {self._provider, *operators(self._make())}
             return lambda: 0.01 * float(np.prod([factors.get(kind, 1) for kind in kinds]))
 
-        monkeypatch.setattr(stopwatch.Runnable, "turn", turn)
+        monkeypatch.setattr(timing.Runnable, "turn", turn)
 
     return use
 
@@ -54,12 +55,12 @@ def test_the_fastest_is_kept_followed_and_replayed(script, network, tmp_path):
     script(openvino=0.8, MatMul=0.5, Softplus=0.7)
     conversion = build(network, tune="auto", threads=1)
     tuning, path = conversion.info.tuning, saved(conversion, tmp_path / "tuned.onnx")
-    assert (tuning.provider, tuning.threads, list(tuning.rewrites.winograd)) == (
+    assert (tuning.provider, tuning.threads, list(tuning.rewrites["winograd"])) == (
         "openvino",
         1,
         ["2_convolutional/Conv"],
     )
-    assert not tuning.rewrites.mish_without_softplus
+    assert "mish_without_softplus" not in tuning.rewrites
     assert [item.chosen for item in conversion.candidates] == [True] + [False] * (len(conversion.candidates) - 1)
     assert conversion.candidates[0].milliseconds == pytest.approx(10 * 0.8 * 0.5 * 0.7)
     assert conversion.candidates[0].megabytes == pytest.approx(path.stat().st_size / 1e6, rel=0.05)
@@ -75,7 +76,7 @@ def test_the_fastest_is_kept_followed_and_replayed(script, network, tmp_path):
 def test_tune_cpu_keeps_portable_where_every_rewrite_loses(script, network):
     script(openvino=0.1, MatMul=1.2, Softplus=0.9)
     conversion = build(network, tune="cpu")
-    assert (conversion.info.tuning.provider, conversion.info.tuning.rewrites) == (None, Rewrites())
+    assert (conversion.info.tuning.provider, conversion.info.tuning.rewrites) == (None, {})
     assert {item.provider for item in conversion.candidates} == {"cpu"}
     assert conversion.model.graph == dark2onnx.convert(network).graph
 
@@ -136,7 +137,7 @@ def test_a_gpu_competes_with_its_own_tuning(script, network, tmp_path, monkeypat
     assert not any("Winograd" in item.rewrites for item in build(network, tune="auto").candidates)
     conversion = build(network, tune="auto", layout="nms", device=1)
     assert [item.provider for item in conversion.candidates] == ["cuda"]
-    assert (conversion.info.tuning.provider, conversion.info.plan.tune) == ("cuda", "cuda")
+    assert (conversion.info.tuning.provider, conversion.info.plan.provider) == ("cuda", "cuda")
     assert conversion.model.graph == dark2onnx.convert(network, tune="cuda", layout="nms").graph
     path = saved(conversion, tmp_path / "tuned.onnx")
     assert dark2onnx.convert(network, layout="nms", replay=path).SerializeToString() == path.read_bytes()
@@ -148,10 +149,10 @@ def test_fewer_threads_are_recorded_where_they_are_faster(network, tmp_path, mon
         self._make()
         return lambda: {8: 0.5, 4: 0.4}.get(self._threads, 1)
 
-    monkeypatch.setattr(stopwatch.Runnable, "turn", turn)
-    for module in (stopwatch, contest):
+    monkeypatch.setattr(timing.Runnable, "turn", turn)
+    for module in (timing, contest):
         monkeypatch.setattr(module, "usable_cores", lambda: 16)
-    monkeypatch.setattr(stopwatch, "cores_are_free", lambda _: True)
+    monkeypatch.setattr(timing, "cores_are_free", lambda _: True)
     path = saved(build(network, tune="auto", provider="cpu"), tmp_path / "tuned.onnx")
     assert Session(path).threads == 4
     assert dark2onnx.convert(network, replay=path).SerializeToString() == path.read_bytes()
@@ -226,8 +227,8 @@ def test_what_cannot_be_replayed(network, sample, sample_file, tmp_path):
     for source, options, message in (
         (sample, {"replay": sample_file}, "records no choices"),
         (network, {"replay": path, "size": "dynamic"}, "fixed size"),
-        (network, {"replay": path, "tune": "cuda"}, "not made with --tune cuda"),
-        (network, {"replay": path, "precision": "fp16"}, "not made with --precision fp16"),
+        (network, {"replay": path, "tune": "cuda"}, 'not made with tune="cuda"'),
+        (network, {"replay": path, "precision": "fp16"}, 'not made with precision="fp16"'),
     ):
         with pytest.raises(OptionError, match=message):
             dark2onnx.convert(source, **options)
@@ -257,7 +258,7 @@ def test_the_ratio_holds_through_drift_and_stalls():
 
     for _ in range(20):
         calls.clear()
-        first, second = stopwatch.take_turns([lambda: turn(0.01), lambda: turn(0.0058)], 2.0, to_the_end=True)
+        first, second = timing.take_turns([lambda: turn(0.01), lambda: turn(0.0058)], 2.0, to_the_end=True)
         assert second / first == pytest.approx(0.58, abs=0.02)
 
 
@@ -267,16 +268,16 @@ def test_a_race_is_run_again_on_one_thread_once_the_machine_is_busy(monkeypatch)
             return lambda: 1.0 if threads == 1 else 0.3
 
     answers = iter([True, True, True, False])
-    monkeypatch.setattr(stopwatch, "usable_cores", lambda: 4)
-    monkeypatch.setattr(stopwatch, "_SPIN_INTERVAL", 0)
-    monkeypatch.setattr(stopwatch, "cores_are_free", lambda _: next(answers))
-    watch = stopwatch.Stopwatch(None)
+    monkeypatch.setattr(timing, "usable_cores", lambda: 4)
+    monkeypatch.setattr(timing, "_SPIN_INTERVAL", 0)
+    monkeypatch.setattr(timing, "cores_are_free", lambda _: next(answers))
+    watch = timing.Stopwatch(None)
     assert (watch.race([Model()], 0), watch.method()) == ([0.3], "time on all cores")
     assert (watch.race([Model()], 0), watch.method()) == ([1.0], "CPU time on one thread, as the machine was busy")
 
 
 def test_more_threads_than_cores_are_never_free():
-    assert not stopwatch.cores_are_free(4 * stopwatch.usable_cores())
+    assert not timing.cores_are_free(4 * timing.usable_cores())
 
 
 def test_tune_cpu_without_a_runtime_estimates_and_says_so(tmp_path):

@@ -7,7 +7,7 @@ from helpers import PICTURES, SAMPLE, conv, head, network_of, with_values
 from onnx import numpy_helper
 
 import dark2onnx
-from dark2onnx.model.plan import BuildRequest, resolve
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.precisions import PRECISIONS
 from dark2onnx.verification import layers, verifier
 from dark2onnx.verification.comparison import detections_error, error
@@ -78,7 +78,7 @@ def test_detections_are_compared_as_sets():
 
 def test_the_items_of_a_batch_differ(sample):
     for pictures in ([], [PICTURES / "scene-1.jpg"]):
-        images = next(make_feeds(sample, resolve(sample, BuildRequest(batch=3)), pictures))["images"]
+        images = next(make_feeds(sample, BuildPlan(batch=3), pictures))["images"]
         assert len({item.tobytes() for item in images}) == 3
 
 

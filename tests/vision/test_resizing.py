@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dark2onnx.ir.rules import ResizeRule
-from dark2onnx.model.plan import BuildRequest, resolve
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.oracle import resizing as oracle
 from dark2onnx.vision.pictures.arrays import with_channels
 from dark2onnx.vision.resizing import as_input, empty_batch, prepare, render
@@ -52,6 +52,6 @@ def test_grey_and_rgba_seen_as_rgb(channels):
 
 
 def test_bytes_are_rounded_as_by_the_oracle(sample):
-    rule, options = ResizeRule("letterbox", aligned_corners=False), resolve(sample, BuildRequest(input="uint8"))
+    rule, options = ResizeRule("letterbox", aligned_corners=False), BuildPlan(input="uint8")
     got, want = (module(noise((64, 40)), rule, (32, 32))[0][None] for module in (prepare, oracle.prepare))
     np.testing.assert_array_equal(as_input(got, options), oracle.as_input(want, options), strict=True)

@@ -13,7 +13,7 @@ from onnx import helper
 from dark2onnx.compiler.emitter import OPSET, Emitter
 from dark2onnx.compiler.surgery import Tensor, is_static, nodes_of, take_over, tidy
 from dark2onnx.ir import ops
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 
 DOMAIN, OP_TYPE = "dark2onnx", "CornerPool"
 
@@ -54,7 +54,7 @@ def scan_settings(direction: str) -> dict[str, list[int]]:
     return {"perm": perm, "backwards": [int(direction in ("top", "left"))]}
 
 
-def define_corner_pool(graph: gs.Graph, options: Options) -> None:
+def define_corner_pool(graph: gs.Graph, plan: BuildPlan) -> None:
     """Give the graph's CornerPool nodes their function, or replace them with its body."""
     nodes = list(nodes_of(graph, OP_TYPE))
     if not nodes:
@@ -67,9 +67,9 @@ def define_corner_pool(graph: gs.Graph, options: Options) -> None:
         direction, y = node.attrs["direction"], node.outputs[0]
         settings = max_pool_settings(direction, longest) if is_fixed else scan_settings(direction)
         node.attrs.update(settings)
-        if options.inline_functions:
+        if plan.inline_functions:
             take_over(y, body(emit.near(node), node.inputs[0], **settings))
-    if options.inline_functions:
+    if plan.inline_functions:
         tidy(graph)
         return
     attributes = dict.fromkeys(["direction", *settings])

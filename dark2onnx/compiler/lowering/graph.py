@@ -8,43 +8,37 @@ import onnx_graphsurgeon as gs
 from dark2onnx.compiler.emitter import IR_VERSION, OPSET, Emitter
 from dark2onnx.compiler.lowering.inputs import lower_input
 from dark2onnx.compiler.lowering.layouts import BUILDERS, Tail
-from dark2onnx.compiler.lowering.objectness_first import gated_heads, lower_gated_heads
 from dark2onnx.compiler.lowering.operations import LOWERINGS
 from dark2onnx.compiler.surgery import Dim, Tensor, is_constant, is_static, typed
 from dark2onnx.ir.network import INPUT, Network, Node
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.signature import direct_outputs, layout_of, layout_values, output_names
 from dark2onnx.version import __version__
 
 
-def lower(network: Network, options: Options) -> gs.Graph:
+def lower(network: Network, plan: BuildPlan) -> gs.Graph:
     graph = gs.Graph(
         name="dark2onnx", opset=OPSET, ir_version=IR_VERSION, producer_name="dark2onnx", producer_version=__version__
     )
     emit = Emitter(graph, "input")
-    batch: Dim = "batch" if options.batch == "dynamic" else options.batch
-    images, frame = lower_input(emit, network, options, batch)
+    batch: Dim = "batch" if plan.batch == "dynamic" else plan.batch
+    images, frame = lower_input(emit, network, plan, batch)
     tensors = {INPUT: images}
     for name in network.states:
         tensors[name] = gs.Variable(name, np.dtype(np.float32), [batch, *network.shapes[name]])
         graph.inputs.append(tensors[name])
-    direct, shapes = direct_outputs(network, options), _known_shapes(network)
-    layout = layout_of(network, options)
-    gated = gated_heads(network, options)
-    later = {network.output, *(node.output for head in gated for node in head.nodes)} if gated else set()
-    for node in _nodes_to_lower(network, [*layout_values(network, options), *direct.values()]):
-        if node.output in later or not all(name in tensors for name in node.inputs):
-            continue  # part of a head that is lowered below, or a layer that no output needs after one
+    direct = direct_outputs(network, plan)
+    shapes = _known_shapes(network)
+    layout = layout_of(network, plan)
+    for node in _nodes_to_lower(network, [*layout_values(network, plan), *direct.values()]):
         emit.scope = node.output.partition("/")[0]
         tensor = LOWERINGS[type(node.op)](emit, node.op, *(tensors[name] for name in node.inputs))
         tensor.name = node.output
         tensors[node.output] = tensor if is_constant(tensor) else typed(tensor, [batch, *shapes[node.output]])
-    if gated:
-        tensors |= lower_gated_heads(emit, network, options, gated, tensors)
     emit.scope = "output"
-    outputs = BUILDERS[layout.key](Tail(emit, network, options, tensors, frame)) if layout.outputs else {}
+    outputs = BUILDERS[layout.key](Tail(emit, network, plan, tensors, frame)) if layout.outputs else {}
     outputs |= {role: typed(emit("Identity", tensors[name]), tensors[name].shape) for role, name in direct.items()}
-    for role, name in output_names(network, options).items():
+    for role, name in output_names(network, plan).items():
         graph.outputs.append(_without_batch_name(emit, outputs[role]) if batch == "batch" else outputs[role])
         graph.outputs[-1].name = name
     return graph

@@ -11,7 +11,7 @@ from dark2onnx.compiler.lowering.shapes import dims, to_float
 from dark2onnx.compiler.surgery import Dim, Tensor, typed
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.rules import ResizeRule
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 
 
 @dataclass(frozen=True)
@@ -23,20 +23,20 @@ class Frame:
     scale: Tensor
 
 
-def lower_input(emit: Emitter, network: Network, options: Options, batch: Dim) -> tuple[Tensor, Frame | None]:
+def lower_input(emit: Emitter, network: Network, plan: BuildPlan, batch: Dim) -> tuple[Tensor, Frame | None]:
     channels, *fixed_sides = network.input_shape
     named_sides = ["height", "width"]
     sides = named_sides if network.dynamic_size else fixed_sides
-    if options.input == "float":
-        fed = gs.Variable(options.input_name, np.dtype(np.float32), [batch, channels, *sides])
+    if plan.input == "float":
+        fed = gs.Variable(plan.input_name, np.dtype(np.float32), [batch, channels, *sides])
         emit.graph.inputs.append(fed)
         return fed, None
-    fed_sides = named_sides if options.input == "picture" else sides
-    fed = gs.Variable(options.input_name, np.dtype(np.uint8), [batch, *fed_sides, channels])
+    fed_sides = named_sides if plan.input == "picture" else sides
+    fed = gs.Variable(plan.input_name, np.dtype(np.uint8), [batch, *fed_sides, channels])
     emit.graph.inputs.append(fed)
     # TensorRT allows bytes only at the very edge of a graph, so the cast comes first.
     planes, frame = emit("Transpose", to_float(emit, fed), perm=[0, 3, 1, 2]), None
-    if options.input == "picture":
+    if plan.input == "picture":
         planes, frame = _fit(emit, fed, planes, network.resize, fixed_sides)
     return typed(emit("Mul", planes, 1 / 255), [batch, channels, *sides]), frame
 

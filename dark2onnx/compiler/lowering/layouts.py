@@ -12,7 +12,7 @@ from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import OBJECTNESS
 from dark2onnx.model.layouts import TRUNCATED, LayoutKey
 from dark2onnx.model.nms import Nms
-from dark2onnx.model.options import Options
+from dark2onnx.model.plan import BuildPlan
 
 Outputs = dict[str, Tensor]  # by role
 
@@ -23,7 +23,7 @@ class Tail:
 
     emit: Emitter
     network: Network
-    options: Options
+    options: BuildPlan
     tensors: Mapping[str, Tensor]
     frame: Frame | None
 
@@ -32,7 +32,7 @@ class Tail:
         return self.tensors[self.network.output]
 
     def split(self, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Centres, sizes and scores. model/readable.py finds the candidates by this Split."""
+        """Centres, sizes and scores."""
         emit = self.emit
         centres, sizes, scores = emit.several("Split", 3, candidates, [2, 2, self.network.classes], axis=1)
         if self.frame:

@@ -80,7 +80,9 @@ def _top(emit: Emitter, scores: Tensor, available: Tensor, nms: Nms) -> tuple[Te
 def _best_pairs(emit: Emitter, corners: Tensor, scores: Tensor, nms: Nms) -> _Pairs:
     """The K best pairs lie among the K best boxes. Among equal scores, the pair of the better box comes first."""
     classes = scores.shape[1]
-    best, chosen, count, boxes_passing = _top(emit, emit("ReduceMax", scores, axes=[1]), dims(emit, scores, 2), nms)
+    # Before a Loop, a pass may leave out boxes that cannot pass.
+    boxes = dims(emit, scores, 2) if nms.rounds else emit("Gather", emit("Shape", scores), [2])
+    best, chosen, count, boxes_passing = _top(emit, emit("ReduceMax", scores, axes=[1]), boxes, nms)
     corners, scores = pick_columns(emit, corners, chosen, 4), pick_columns(emit, scores, chosen, classes)
     if nms.rule.best_class_only or classes == 1:
         return _Pairs(corners, best, to_float(emit, emit("ArgMax", scores, axis=1)), count, boxes_passing)

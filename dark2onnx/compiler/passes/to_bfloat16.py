@@ -11,8 +11,9 @@ from ml_dtypes import bfloat16
 from onnx import TensorProto
 
 from dark2onnx.compiler.emitter import Emitter
-from dark2onnx.compiler.passes.linear import parameters
-from dark2onnx.compiler.surgery import Tensor
+from dark2onnx.compiler.passes.linear import LINEAR_OPS, parameters
+from dark2onnx.compiler.passes.precision_form import PrecisionForm
+from dark2onnx.compiler.surgery import Tensor, nodes_of
 
 
 def to_bfloat16(graph: gs.Graph, chosen: Collection[str]) -> int:
@@ -38,3 +39,6 @@ def round_to_bfloat16(graph: gs.Graph, chosen: Collection[str]) -> int:
         result, node.outputs[0] = node.outputs[0], gs.Variable(emit.new_name("Exact"))
         rounded(node.outputs[0]).inputs[0].outputs = [result]
     return len(chosen)
+
+
+FORM = PrecisionForm(lambda graph, _: list(nodes_of(graph, *LINEAR_OPS)), to_bfloat16, round_to_bfloat16)

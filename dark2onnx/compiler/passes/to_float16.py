@@ -1,6 +1,6 @@
 """Run the body of a network in float16. Inputs, outputs and decoding stay float32."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.body import body_nodes, data_inputs
+from dark2onnx.compiler.passes.precision_form import Calibrate, PrecisionForm
 from dark2onnx.compiler.surgery import Tensor, is_constant, rename_to_view, typed
 
 # Anything else (exponentials, divisions, long sums, comparisons, unfolded batch norm) needs float32's range or steps.
@@ -18,8 +19,9 @@ _LARGEST = float(np.finfo(np.float16).max)
 _HEADROOM = 8  # other pictures reach larger values than those that were measured
 
 
-def half_nodes(graph: gs.Graph, peaks: Mapping[str, float]) -> list[gs.Node]:
+def half_nodes(graph: gs.Graph, calibrate: Calibrate) -> list[gs.Node]:
     """The nodes that can run in float16, given the largest magnitude seen in each tensor."""
+    peaks = {name: item.peak for name, item in calibrate().items()}
 
     def fits(tensor: Tensor) -> bool:
         if is_constant(tensor):
@@ -73,3 +75,6 @@ def round_to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
             rounded(node.outputs[index]).inputs[0].outputs = [y]
             done.add(y.name)
     return len(chosen)
+
+
+FORM = PrecisionForm(half_nodes, to_float16, round_to_float16)

@@ -6,12 +6,14 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.passes.body import inner_convs
 from dark2onnx.compiler.passes.fold_wide_stem import fold_wide_stem
 from dark2onnx.compiler.passes.int8_pairs import PICKING_OPS, Pairs, Statistics
 from dark2onnx.compiler.passes.int8_weights import levels_for_cpu, quantise_weights
 from dark2onnx.compiler.passes.linear import parameters, set_parameters
 from dark2onnx.compiler.passes.mish_without_softplus import mish_without_softplus
 from dark2onnx.compiler.passes.pool_before_activation import pool_before_activation
+from dark2onnx.compiler.passes.precision_form import PrecisionForm
 from dark2onnx.compiler.passes.slice_partial_splits import slice_partial_splits
 from dark2onnx.compiler.surgery import Tensor, is_constant, is_output, nodes_of, only_reader, tidy
 
@@ -115,3 +117,6 @@ def _on_the_way_to(graph: gs.Graph, convs: Collection[str]) -> set[str]:
         if node.name in convs or (_has_kernel(node) and any(y.name in wanted for y in node.outputs)):
             wanted.update(x.name for x in node.inputs)
     return wanted
+
+
+FORM = PrecisionForm(lambda graph, _: inner_convs(graph), to_int8_onnxruntime)

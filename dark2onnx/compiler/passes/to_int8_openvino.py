@@ -9,10 +9,11 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from dark2onnx.compiler.emitter import Emitter
-from dark2onnx.compiler.passes.body import data_inputs
+from dark2onnx.compiler.passes.body import data_inputs, inner_convs
 from dark2onnx.compiler.passes.int8_pairs import PICKING_OPS, SMALLEST_SCALE, Pairs, Statistics
 from dark2onnx.compiler.passes.int8_weights import levels_for_cpu, quantise_weights
 from dark2onnx.compiler.passes.linear import is_depthwise, parameters, set_parameters
+from dark2onnx.compiler.passes.precision_form import PrecisionForm
 from dark2onnx.compiler.passes.slice_partial_splits import slice_partial_splits
 from dark2onnx.compiler.surgery import Tensor, is_output, nodes_of, producer, tidy
 
@@ -88,3 +89,7 @@ def _level_channels(emit: Emitter, depthwise: gs.Node, statistics: dict[str, Sta
     set_parameters(emit, depthwise, weights / factors[:, None, None, None], bias)
     depthwise.inputs[0] = emit("Mul", depthwise.inputs[0], factors[:, None, None])
     statistics[depthwise.inputs[0].name] = of_input.times(factors)
+
+
+# Its kernels can give float32 sums, so the last convolutions need not be left out.
+FORM = PrecisionForm(lambda graph, _: list(nodes_of(graph, "Conv")) if inner_convs(graph) else [], to_int8_openvino)

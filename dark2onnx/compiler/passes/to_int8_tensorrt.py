@@ -5,8 +5,10 @@ from collections.abc import Collection, Mapping
 import onnx_graphsurgeon as gs
 
 from dark2onnx.compiler.emitter import Emitter
+from dark2onnx.compiler.passes.body import inner_convs
 from dark2onnx.compiler.passes.int8_pairs import Pairs, Statistics
 from dark2onnx.compiler.passes.int8_weights import quantise_weights
+from dark2onnx.compiler.passes.precision_form import PrecisionForm
 from dark2onnx.compiler.surgery import nodes_of
 
 
@@ -22,3 +24,6 @@ def to_int8_tensorrt(graph: gs.Graph, chosen: Collection[str], statistics: Mappi
         elif node.op == "Add":
             pairs.on_skip(node)
     return len(chosen)
+
+
+FORM = PrecisionForm(lambda graph, _: inner_convs(graph), to_int8_tensorrt)

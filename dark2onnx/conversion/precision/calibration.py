@@ -11,7 +11,7 @@ from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.passes.body import body_nodes, data_inputs
 from dark2onnx.compiler.passes.int8_pairs import Statistics
 from dark2onnx.compiler.passes.to_float16 import HALF_OPS
-from dark2onnx.compiler.surgery import Tensor, is_constant, producer, scope_of, typed
+from dark2onnx.compiler.surgery import Tensor, is_constant, network_input, producer, typed
 from dark2onnx.conversion.precision.agreement import Values
 from dark2onnx.ir.network import Network
 
@@ -34,17 +34,12 @@ def _is_inside_mish(x: Tensor) -> bool:
     return softplus is not None and [node.op for node in x.outputs] == ["Mul" if tanh else "Tanh"]
 
 
-def _images(graph: gs.Graph) -> Tensor:
-    """The network's input: the graph's own, or else the last tensor that its preprocessing makes."""
-    return [graph.inputs[0], *(node.outputs[0] for node in graph.nodes if scope_of(node) == "input")][-1]
-
-
 class Calibration:
     """Adds outputs to a graph, and collects them from its runs."""
 
     def __init__(self, graph: gs.Graph, network: Network) -> None:
         emit = Emitter(graph, "calibration")
-        self._images = _images(graph).name if network.size else None
+        self._images = network_input(graph).name if network.size else None
         self._outputs: dict[str, str] = {}
         # ONNX Runtime computes the last output first. In this order it can free each tensor before it makes the next.
         for name, tensor in reversed(_measured_tensors(graph).items()):

@@ -1,7 +1,6 @@
 """The inputs on which precisions are calibrated and checked."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
@@ -9,10 +8,10 @@ import numpy as np
 
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.types import Array, PathLike, Size
+from dark2onnx.conversion.feeds import typical_feed
 from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
-from dark2onnx.model.options import Options
-from dark2onnx.verification.feeds import make_feeds
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.vision.pictures.arrays import synthetic_picture
 from dark2onnx.vision.pictures.finding import find_pictures
 from dark2onnx.vision.reading import read_all
@@ -30,19 +29,20 @@ _SYNTHETIC_PICTURES = 2  # the first of those that `verify` uses
 class Inputs:
     """The calibration pictures, or synthetic ones where there are none. They are held at the network's size."""
 
-    def __init__(self, network: Network, options: Options) -> None:
-        self._network, self._options, self._batch = network, options, options.checked_batch(None)
+    def __init__(self, network: Network, plan: BuildPlan, calibration: PathLike | None, threads: int | None) -> None:
+        self._network, self._plan, self._batch = network, plan, plan.checked_batch(None)
+        self._threads = threads
         self.bflops = max(summarise(network).bflops, 1e-3)  # of one picture
         # Gives the states of a recurrent network, and all of a flat input.
-        self._template = next(make_feeds(replace(network, dynamic_size=False), replace(options, batch=self._batch)))
+        self._template = typical_feed(network, plan)
         self._synthetic: list[Array] = []
         self._given: list[Array] = []
         if size := network.size:
             channels = network.input_shape[0]
             drawn = (synthetic_picture(seed, size, channels) for seed in range(_SYNTHETIC_PICTURES))
             self._synthetic = [self._fitted(pixels, size) for pixels in drawn]
-            self._given = [] if options.calibration is None else self._read(options.calibration, size)
-        elif options.calibration is not None:
+            self._given = [] if calibration is None else self._read(calibration, size)
+        elif calibration is not None:
             raise OptionError("--calibration takes pictures, and this network has a flat input")
 
     def describe(self) -> str:
@@ -64,13 +64,13 @@ class Inputs:
         for start in range(0, len(pictures), self._batch):
             # The last batch is filled up from the first pictures.
             batch = [pictures[index % len(pictures)] for index in range(start, start + self._batch)]
-            fed = as_input(np.stack(batch, dtype=np.float32), self._options)
-            yield {**self._template, self._options.input_name: fed}
+            fed = as_input(np.stack(batch, dtype=np.float32), self._plan)
+            yield {**self._template, self._plan.input_name: fed}
 
     def _read(self, source: PathLike, size: Size) -> list[Array]:
         most = int(np.clip(_BFLOPS_A_PASS / self.bflops, _FEWEST_PICTURES, _MOST_PICTURES))
         files, channels = _spread(list(find_pictures([source])), most), self._network.input_shape[0]
-        frames = read_all(files, channels, lambda pixels: self._fitted(pixels, size), self._options.threads)
+        frames = read_all(files, channels, lambda pixels: self._fitted(pixels, size), self._threads)
         return list(islice(frames, most))  # one file may hold many
 
     def _fitted(self, pixels: Array, size: Size) -> Array:

@@ -18,8 +18,8 @@ from dark2onnx.conversion.precision.methods import Method, methods_for
 from dark2onnx.conversion.precision.trials import Trials
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.info import ModelInfo
-from dark2onnx.model.options import Options
-from dark2onnx.model.options.running import ProviderName
+from dark2onnx.planning.request import BuildRequest
+from dark2onnx.planning.resolve import max_loss_of, plan_for
 from dark2onnx.runtime.providers import cpu_provider
 from dark2onnx.verification import comparison
 
@@ -46,45 +46,47 @@ class Reducer:
 
     Args:
         network: What the graphs were lowered from.
-        options: Those that the graphs have in common: the input, `calibration` and `max_loss`.
+        request: Those that the graphs have in common: the input, `calibration` and `max_loss`.
     """
 
-    def __init__(self, network: Network, options: Options) -> None:
-        self._network, self._options = network, options
+    def __init__(self, network: Network, request: BuildRequest) -> None:
+        self._network, self._request = network, request
         self._agreement: Agreement | None = None
         self._statistics: dict[GraphKey, dict[str, Statistics]] = {}
-        self._reductions: dict[tuple[GraphKey, str, ProviderName], Reduction] = {}
+        self._reductions: dict[tuple[GraphKey, str | None], Reduction] = {}
 
     @cached_property
     def _inputs(self) -> Inputs:
-        return Inputs(self._network, self._options)
+        return Inputs(
+            self._network, plan_for(self._network, self._request), self._request.calibration, self._request.threads
+        )
 
-    def sketch(self, graph: gs.Graph, info: ModelInfo, provider: ProviderName) -> Pass:
+    def sketch(self, graph: gs.Graph, info: ModelInfo) -> Pass:
         """A pass that converts every layer that it can, unchecked. It is good for timing only."""
-        method = methods_for(graph, info.plan, provider, partial(self._calibrate, graph, info))[0]
+        method = methods_for(graph, info.plan, partial(self._calibrate, graph, info))[0]
         return bound(method.rewrite, chosen=method.names)
 
-    def reduce(self, graph: gs.Graph, info: ModelInfo, provider: ProviderName) -> Reduction:
+    def reduce(self, graph: gs.Graph, info: ModelInfo) -> Reduction:
         """Choose the layers of a float32 graph to bring to `info.plan.precision`. The graph stays unchanged.
 
         Raises:
             AccuracyError: If no layer can be converted within the limits.
         """
-        key = tuple(graph.tensors()), info.plan.precision, provider
+        key = tuple(graph.tensors()), info.plan.precision_form
         if key not in self._reductions:
-            self._reductions[key] = self._choose(graph, info, provider)
+            self._reductions[key] = self._choose(graph, info)
         return self._reductions[key]
 
-    def _choose(self, graph: gs.Graph, info: ModelInfo, provider: ProviderName) -> Reduction:
-        precision, max_loss, trials = info.plan.precision, self._options.max_loss, self._trials(graph, info)
-        methods = methods_for(graph, info.plan, provider, partial(self._calibrate, graph, info))
+    def _choose(self, graph: gs.Graph, info: ModelInfo) -> Reduction:
+        precision, max_loss, trials = info.plan.precision, max_loss_of(self._request), self._trials(graph, info)
+        methods = methods_for(graph, info.plan, partial(self._calibrate, graph, info))
         if self._agreement is None:
             self._agreement = Agreement(self._network, trials.values(trials.variant()))
         agreement, limit, findings = self._agreement, max_loss, {}
         if precision == "fp16":
             method, findings["rounding"] = _within_tolerance(trials, methods[0])
             methods = [method]
-            if self._options.calibration is None:
+            if self._request.calibration is None:
                 limit = np.inf
         method, chosen, loss = _best_choice(trials, methods, agreement, limit)
         if not chosen:
@@ -100,14 +102,14 @@ class Reducer:
 
     def _doubts(self, agreement: Agreement) -> list[str]:
         """Notes on a check that had little to go on."""
-        if self._options.calibration is None and self._network.size:
+        if self._request.calibration is None and self._network.size:
             return ["this was checked on synthetic pictures. Give --calibration to check it on your own"]
         if self._network.task == "detect" and agreement.detections < _FEW_DETECTIONS:
             return [f"float32 finds only {agreement.detections} objects in these pictures: add some, for a surer check"]
         return []
 
     def _trials(self, graph: gs.Graph, info: ModelInfo) -> Trials:
-        return Trials(graph, self._network, info, self._inputs, cpu_provider())
+        return Trials(graph, self._network, info, self._inputs, cpu_provider(), self._request.threads)
 
     def _calibrate(self, graph: gs.Graph, info: ModelInfo) -> dict[str, Statistics]:
         """The same pass over the pictures gives float32's answers."""

@@ -37,6 +37,7 @@ class Trials:
     info: ModelInfo
     inputs: Inputs
     provider: ProviderName
+    threads: int | None
 
     def variant(self, rewrite: Rewrite | None = None, chosen: Collection[str] = ()) -> gs.Graph:
         graph = self.graph.copy()
@@ -57,7 +58,7 @@ class Trials:
         model = export(variant, options)
         tensors = tensors_by_value(model, network, self.info)
         ends = {value: tensors[value] for value in network.last_maps}
-        session = Session(model, self.provider, threads=options.threads, expose=list(ends.values()))
+        session = Session(model, self.provider, threads=self.threads, expose=list(ends.values()))
 
         def run(feed: Feed) -> Values:
             images, _ = network_input(network, options, feed[options.input_name])

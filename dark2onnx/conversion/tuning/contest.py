@@ -3,24 +3,31 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from math import inf
+from typing import cast
 
 import onnx
 
 from dark2onnx.base.errors import AccuracyError, Dark2OnnxError, LimitError, ModelError, OptionError, ProviderError
+from dark2onnx.base.spelling import named
+from dark2onnx.compiler.passes.catalog import PASSES
 from dark2onnx.conversion.assembly import Assembler, Candidate, Conversion
-from dark2onnx.conversion.tuning.stopwatch import Runnable, Stopwatch, typical_feed
+from dark2onnx.conversion.feeds import typical_feed
 from dark2onnx.model.metadata import stamp
-from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import ProviderName, RunOptions
+from dark2onnx.model.plan import BuildPlan
+from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.tuning import Tuning
+from dark2onnx.planning.request import BuildRequest
+from dark2onnx.planning.resolve import plan_for
 from dark2onnx.runtime.providers import provider_named
+from dark2onnx.runtime.timing import Runnable, Stopwatch
 from dark2onnx.verification.verifier import verify
 from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.pictures.finding import find_pictures
 
 TOO_QUICK_TO_TUNE = 200e-6  # seconds
-# Times are close within the first share for a smaller file, and within the second for one that was tried earlier.
-_CLOSE, _SAME = 0.03, 0.015
+_CLOSE = 0.03  # prefer a smaller file within this share of the fastest time
+_SAME = 0.015  # and within this, the candidate that was tried first
 _SAME_SECONDS = 20e-6
 _SAME_SIZE = 0.05
 _FINALISTS, _NEAR = 4, 1.12
@@ -35,7 +42,7 @@ _ERRORS_OF_ONE_CANDIDATE = (AccuracyError, LimitError, ModelError, OptionError, 
 class Entry:
     """A candidate while the search goes on. Its model is dropped once it is beaten, and made again if needed."""
 
-    options: Options
+    request: BuildRequest
     tuning: Tuning
     provider: ProviderName
     checked: bool = True  # False for a sketch of a reduced precision, which is timed to see if checking could pay
@@ -49,6 +56,10 @@ class Entry:
     runnable: Runnable | None = field(default=None, repr=False)
 
     @property
+    def precision(self) -> PrecisionName:
+        return cast(PrecisionName, self.request.precision)
+
+    @property
     def can_win(self) -> bool:
         return self.competes and self.checked and self.error is None and not self.fails_verify
 
@@ -56,17 +67,22 @@ class Entry:
 class Contest:
     """Times are measured in pairs and chained, so that only two or three models are open at once."""
 
-    def __init__(self, assembler: Assembler, options: Options, progress: Callable[[str], None]) -> None:
-        self.assembler, self.stopwatch, self.progress = assembler, Stopwatch(options.threads), progress
+    def __init__(self, assembler: Assembler, request: BuildRequest, progress: Callable[[str], None]) -> None:
+        self.assembler, self.stopwatch, self.progress = assembler, Stopwatch(request.threads), progress
         self.entries: list[Entry] = []
         self._method = self.stopwatch.method()  # by which the entries' seconds were measured
-        self._options, self._feed = options, typical_feed(assembler.network, options)
+        self._request = request
+        self.plan = plan_for(assembler.network, request)  # what all the entries have in common
+        self._feed = typical_feed(assembler.network, self.plan)
+
+    def plan_of(self, entry: Entry) -> BuildPlan:
+        return plan_for(self.assembler.network, entry.request, entry.tuning)
 
     def enter(self, entry: Entry, rival: Entry | None = None) -> Entry:
         """Time an entry against a rival, by default the leader. If it cannot be made or run, it gets an `error`."""
         rival = rival or self.leader() or next((other for other in self.entries if other.error is None), None)
         self._free_all_but(rival, self.leader())
-        self.progress(f"{entry.provider}, {entry.options.precision}: {describe(entry)}")
+        self.progress(f"{entry.provider}, {entry.precision}: {describe(entry)}")
         try:
             self._race([rival, entry] if rival else [entry])
         except _ERRORS_OF_ONE_CANDIDATE as error:
@@ -90,10 +106,10 @@ class Contest:
 
     def passes_verify(self, entry: Entry) -> bool:
         if entry.fails_verify is None:
-            self.progress(f"{entry.provider}, {entry.options.precision}: verifying")
+            self.progress(f"{entry.provider}, {entry.precision}: verifying")
             self._free_all_but(entry)
             entry.runnable = None  # verify opens the model twice more
-            calibration = self._options.calibration
+            calibration = self._request.calibration
             pictures = list(find_pictures([calibration]))[:_VERIFIED_PICTURES] if calibration else []
             where = RunOptions(provider=entry.provider, threads=self.stopwatch.threads, device=self._device(entry))
             try:
@@ -109,7 +125,7 @@ class Contest:
         """A small model can be faster on some of a large machine's cores than on all. If so, its file says so."""
         conversion, threads = self.conversion(entry), usable_cores() // 2
         while threads and self.stopwatch.threads is None:
-            self.progress(f"{entry.provider}, {entry.options.precision}: threads {threads}")
+            self.progress(f"{entry.provider}, {entry.precision}: threads {threads}")
             fewer = Runnable(lambda: conversion.model, self._feed, entry.provider, threads=threads)
             before, after = self.stopwatch.race([self._runnable(entry), fewer], 2 * _PATIENCE_SECONDS)
             if self.stopwatch.is_busy or after > _WORTH_FEWER_THREADS * before:
@@ -122,7 +138,7 @@ class Contest:
 
     def conversion(self, entry: Entry) -> Conversion:
         if entry.conversion is None:
-            entry.conversion = self.assembler.assemble(entry.options, entry.tuning, checked=entry.checked)
+            entry.conversion = self.assembler.assemble(entry.request, entry.tuning, checked=entry.checked)
             graph = entry.conversion.model.graph  # measured in parts, as measuring the whole would copy it
             entry.size = sum(part.ByteSize() for part in (*graph.initializer, *graph.node, *graph.value_info))
             entry.loss = entry.conversion.loss if entry.checked else None
@@ -135,7 +151,7 @@ class Contest:
         candidates = [
             Candidate(
                 provider=entry.provider,
-                precision=entry.options.number_format.name,
+                precision=entry.precision,
                 rewrites=describe(entry),
                 milliseconds=entry.seconds * 1000 if entry.seconds < inf else None,
                 megabytes=entry.size / 1e6 or None,
@@ -177,7 +193,7 @@ class Contest:
         return entry.runnable
 
     def _device(self, entry: Entry) -> int | None:
-        return self._options.device if provider_named(entry.provider).is_gpu else None
+        return self._request.device if provider_named(entry.provider).is_gpu else None
 
 
 def preferred(entries: list[Entry]) -> Entry:
@@ -194,16 +210,9 @@ def preferred(entries: list[Entry]) -> Entry:
 
 def describe(entry: Entry) -> str:
     """Its rewrites, in the words of the table."""
-    rewrites = entry.tuning.rewrites
-    if entry.options.for_gpu:
-        return f"as --tune {entry.options.tune}"
-    if entry.options.number_format.is_reduced:
+    if provider_named(entry.provider).is_gpu:
+        return f"as {named('tune', entry.request.tune)}"
+    if entry.precision != "fp32":
         return "checked layers" if entry.checked else "all layers, unchecked"
-    parts = {
-        "merged": rewrites.merge_linear_convs,
-        f"padded to {rewrites.pad_channels}": rewrites.pad_channels,
-        "sigmoid Mish": rewrites.mish_without_softplus,
-        f"Winograd ×{len(rewrites.winograd)}": rewrites.winograd,
-        "channels last": rewrites.stay_in_rows,
-    }
-    return ", ".join(text for text, is_there in parts.items() if is_there) or "portable"
+    settings = {name: len(value) if isinstance(value, dict) else value for name, value in entry.tuning.rewrites.items()}
+    return ", ".join(item.label.format(settings[item.name]) for item in PASSES if item.name in settings) or "portable"

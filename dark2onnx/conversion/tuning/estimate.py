@@ -1,14 +1,15 @@
 """What Winograd should gain, from a layer's shape alone: this says what is worth timing, or stands in for timing."""
 
-from dataclasses import replace
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from dark2onnx.compiler.passes.winograd import ConvShape
 from dark2onnx.conversion.assembly import Assembler
-from dark2onnx.model.options import Options
-from dark2onnx.model.options.tuning import CpuBlock
-from dark2onnx.model.tuning import Rewrites, Tile, Winograd
+from dark2onnx.model.tuning import CpuBlock, Tile, Tuning, Winograd
+from dark2onnx.planning.request import BuildRequest
+from dark2onnx.planning.resolve import plan_for
 
 # In multiply-adds: the cost of passing one value through the transforms, and of fetching one weight. They were
 # measured in ONNX Runtime, on a Zen 1 for 8 and on a Zen 5 for 16.
@@ -27,17 +28,17 @@ def relative_cost(shape: ConvShape, tile: int, block: CpuBlock) -> float:
     return (tile + 2) ** 2 * (products + transforms) / shape.multiplications
 
 
-def estimated_rewrites(assembler: Assembler, options: Options, block: CpuBlock) -> Rewrites:
+def estimated_rewrites(assembler: Assembler, request: BuildRequest, block: CpuBlock) -> dict[str, Any]:
     """For ONNX Runtime on a CPU that is not at hand. Winograd goes only where it should gain clearly."""
-    rewrites = Rewrites(merge_linear_convs=True, pad_channels=block, mish_without_softplus=True, stay_in_rows=True)
-    layers, room = assembler.room_for_winograd(options, rewrites)
+    rewrites = {"merge_linear_convs": True, "pad_channels": block, "mish_without_softplus": True, "stay_in_rows": True}
+    layers, room = assembler.room_for_winograd(plan_for(assembler.network, request, Tuning(rewrites=rewrites)))
     forms = {}
     for name, shape in layers.items():
         cost, tile = min((relative_cost(shape, tile, block), tile) for tile in _UNTIMED_TILES)
         if cost <= _WORTHWHILE and shape.added_bytes(tile) <= room:
             forms[name] = Winograd(tile=tile, one_step=block == 16, split=shape.tiles(tile) <= _FEW_TILES)
             room -= shape.added_bytes(tile)
-    return replace(rewrites, winograd=forms)
+    return rewrites | ({"winograd": msgspec.to_builtins(forms)} if forms else {})
 
 
 def block_of_this_cpu() -> CpuBlock:

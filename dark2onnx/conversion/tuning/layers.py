@@ -17,10 +17,10 @@ from dark2onnx.compiler.passes.stay_in_rows import stay_in_rows
 from dark2onnx.compiler.passes.winograd import ConvShape, winograd, winograd_layers
 from dark2onnx.compiler.surgery import Tensor, typed
 from dark2onnx.conversion.tuning.estimate import relative_cost
-from dark2onnx.conversion.tuning.stopwatch import Runnable, Stopwatch
-from dark2onnx.model.options import Options
 from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.tuning import Strips, Tile, Winograd
+from dark2onnx.runtime.timing import Runnable, Stopwatch
 
 Savings = dict[Winograd, float]  # seconds saved against the direct convolution, which may be negative
 
@@ -128,4 +128,4 @@ def _layer_alone(shape: ConvShape, form: Winograd | None) -> onnx.ModelProto:
     graph.outputs.append(convolve(layer, _EDGE_CHANNELS, 1))
     if form:
         run_passes(graph, [bound(winograd, forms=dict.fromkeys(winograd_layers(graph), form)), stay_in_rows])
-    return export(graph, Options())
+    return export(graph, BuildPlan())

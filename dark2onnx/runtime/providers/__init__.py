@@ -95,7 +95,7 @@ def made_for(info: ModelInfo | None) -> list[ProviderName]:
     if info and info.tuning and info.tuning.provider:
         return [info.tuning.provider]
     if info and info.plan.for_gpu:
-        return [provider.name for provider in all_providers() if provider.tune == info.plan.tune]
+        return [provider.name for provider in all_providers() if provider.tune == info.plan.provider]
     return []
 
 

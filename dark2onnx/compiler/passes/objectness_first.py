@@ -8,20 +8,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.lowering.operations import LOWERINGS, box_tables, conv
 from dark2onnx.compiler.lowering.shapes import dims, to_float
-from dark2onnx.compiler.surgery import Tensor, is_constant, typed
+from dark2onnx.compiler.surgery import Tensor, is_constant, network_input, nodes_of, redirect, scope_of, tidy, typed
 from dark2onnx.ir import ops
-from dark2onnx.ir.network import Head, Network, Node
-from dark2onnx.model.options import Options
-from dark2onnx.model.readable import GATE
-from dark2onnx.model.signature import direct_outputs, layout_of
+from dark2onnx.ir.network import INPUT, Head, Network, Node
+from dark2onnx.model.plan import BuildPlan
+from dark2onnx.model.signature import direct_outputs
+
+GATE = "decode/LowestObjectness"  # a constant: cells whose objectness is not above it are not decoded
 
 _ROUNDING = 1e-4  # between the two computations of a cell's objectness
-_FEWEST_CLASSES = 32  # with fewer, choosing the cells costs as much as it saves
 _OBJECTNESS_ENTRY = {"exp": 4, "squared": 4, "squared-no-sigmoid": 4, "softmax": 4, "gaussian": 8}
 
 
@@ -33,17 +34,45 @@ class GatedHead:
     nodes: list[Node]  # from that convolution to the head's candidates
 
 
-def gated_heads(network: Network, options: Options) -> list[GatedHead]:
-    """All the heads, or none. GPUs need fixed shapes, and reduced precisions are chosen on the whole maps."""
-    is_plain_cpu_graph = options.tune != "none" and not options.for_gpu and not options.number_format.is_reduced
-    if not (layout_of(network, options).suppresses and is_plain_cpu_graph and network.classes >= _FEWEST_CLASSES):
-        return []
+def objectness_first(graph: gs.Graph, network: Network, plan: BuildPlan) -> int:
+    """This runs first, while every value of the network still has its tensor."""
+    if not (heads := _gated_heads(network, plan)):
+        return 0
+    tensors = {**graph.tensors(), INPUT: network_input(graph)}
+    candidates = gs.Variable("candidates")
+    redirect(tensors[network.output], candidates)
+    _drop_heads(graph, heads, tensors)
+    emit = Emitter(graph, "decode")
+    gate = emit.tensor(plan.score_threshold - _ROUNDING)
+    gate.name = GATE
+    parts = [_lower_head(emit, network, gated, tensors, gate) for gated in heads]
+    result = typed(emit("Concat", *parts, axis=2), parts[0].shape) if parts[1:] else parts[0]
+    result.name = network.output
+    redirect(candidates, result)
+    for node in nodes_of(graph, "Shape"):  # NMS now learns the number of boxes as it runs
+        if scope_of(node) == "output" and len(node.inputs[0].shape) == 3:
+            node.inputs[0].shape[2] = None
+    return len(heads)
+
+
+def _drop_heads(graph: gs.Graph, heads: list[GatedHead], tensors: Mapping[str, Tensor]) -> None:
+    """Frees their names, and keeps all that they read."""
+    inside = {node.output for head in heads for node in head.nodes}
+    read = {name for head in heads for node in head.nodes for name in node.inputs} - inside
+    outputs = list(graph.outputs)
+    graph.outputs = [*outputs, *(tensors[name] for name in sorted(read))]
+    tidy(graph)
+    graph.outputs = outputs
+
+
+def _gated_heads(network: Network, plan: BuildPlan) -> list[GatedHead]:
+    """All the heads, or none."""
     heads = [_gated(network, *pair) for pair in zip(network.heads, network.candidates_by_head(), strict=False)]
     found = [head for head in heads if head]
     inside = {node.output for head in found for node in head.nodes}
-    needed = network.nodes_for([network.output, *direct_outputs(network, options).values()])
+    needed = network.nodes_for([network.output, *direct_outputs(network, plan).values()])
     read_outside = {name for node in needed if node.output not in {*inside, network.output} for name in node.inputs}
-    is_private = inside.isdisjoint({*read_outside, *direct_outputs(network, options).values()})
+    is_private = inside.isdisjoint({*read_outside, *direct_outputs(network, plan).values()})
     return found if len(found) == len(heads) and is_private else []
 
 
@@ -60,26 +89,12 @@ def _gated(network: Network, head: Head, candidates: str) -> GatedHead | None:
     return GatedHead(head, writer.inputs[0], op, network.nodes_for([candidates], known=writer.inputs))
 
 
-def lower_gated_heads(
-    emit: Emitter, network: Network, options: Options, heads: list[GatedHead], tensors: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    """The heads' values and the network's output, over the chosen cells only."""
-    gate = emit.tensor(options.score_threshold - _ROUNDING)
-    gate.name = GATE
-    values: dict[str, Tensor] = {}
-    for gated in heads:
-        values |= _lower_head(emit, network, gated, tensors, gate)
-    if len(heads) > 1:
-        parts = [values[name] for name in network.candidates_by_head()]
-        values[network.output] = typed(emit("Concat", *parts, axis=2), parts[0].shape)
-        values[network.output].name = network.output
-    return values
-
-
 def _lower_head(
     emit: Emitter, network: Network, gated: GatedHead, tensors: Mapping[str, Tensor], gate: Tensor
-) -> dict[str, Tensor]:
-    features, anchors = tensors[gated.features], len(gated.head.anchors)
+) -> Tensor:
+    """Its candidates, over the chosen cells only."""
+    features = tensors[gated.features]
+    anchors = len(gated.head.anchors)
     batch, channels = features.shape[:2]
     emit.scope = gated.nodes[0].output.partition("/")[0]
     cells = _likely_cells(emit, gated, features, gate)
@@ -102,8 +117,7 @@ def _lower_head(
             shape = network.shapes[node.output]
             typed(tensor, [batch, shape[0], None, 1] if len(shape) == 3 else [batch, shape[0], None])
         values[node.output] = tensor
-    del values[gated.features]
-    return values
+    return values[gated.nodes[-1].output]
 
 
 def _likely_cells(emit: Emitter, gated: GatedHead, features: Tensor, gate: Tensor) -> Tensor:
