@@ -16,7 +16,7 @@ from typer import Option
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
 from dark2onnx.cli.describe import list_names, print_interface
-from dark2onnx.cli.destination import choose_destination, hashes_of_earlier_model, replacement_notes
+from dark2onnx.cli.destination import choose_destination
 from dark2onnx.cli.verify import print_report
 from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import SourceOptions
@@ -48,13 +48,14 @@ def command(
     from dark2onnx.planning.effects import unused_run_options
 
     source, reading = p.split_source_files(files, reading)
-    target = choose_destination(output, source, [*files, reading.names])
-    earlier = hashes_of_earlier_model(target)  # now, while no other model is in memory
+    destination = choose_destination(output, source, [*files, reading.names])
+    target = destination.path
     network = load(source, **reading.keywords())
     only_for_verify: dict[str, Any] = dict.fromkeys(unused_run_options(request) if verify else ())
     with _progress(quiet=json) as progress:
         conversion = build_with_progress(network, replace(request, size=None, names=None, **only_for_verify), progress)
-    notes, report = conversion.notes, None
+    notes = conversion.notes
+    report = None
     if verify:
         from dark2onnx.verification.verifier import verify as run_verify
         from dark2onnx.vision.pictures.finding import find_pictures
@@ -63,7 +64,7 @@ def command(
         report = run_verify(conversion.model, network, image=pictures, **request.keywords(RunOptions))
     passed = report is None or report.passed
     if passed:
-        notes = [*notes, *replacement_notes(target, earlier, network.source.hashes)]
+        notes = [*notes, *destination.replacement_notes(network.source.hashes)]
         save(conversion.model, target)
     if json:
         outcome = {"path": str(target) if passed else None, "notes": notes, "verify": report and asdict(report)}

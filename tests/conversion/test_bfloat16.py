@@ -99,7 +99,7 @@ def test_verify_names_a_layer_whose_weights_are_a_tenth_off(tmp_path):
     assert not report.passed and report.first_difference.layer == 6
 
 
-@pytest.mark.parametrize(("options", "cause"), [({"tune": "cuda"}, "OpenVINO"), ({"opset": 12}, "13")])
+@pytest.mark.parametrize(("options", "cause"), [({"tune": "cuda"}, "no bf16"), ({"opset": 12}, "13")])
 def test_what_cannot_work_is_refused(sample, options, cause):
     with pytest.raises(OptionError, match=cause):
         dark2onnx.convert(sample, precision="bf16", **options)

@@ -139,8 +139,8 @@ def test_all_candidates_of_a_search_share_one_calibration(tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"precision": "auto", "calibration": PICTURES}, "--tune auto"),
-        ({"precision": "auto", "tune": "auto"}, "needs --calibration"),
+        ({"precision": "auto", "calibration": PICTURES}, 'tune="auto"'),
+        ({"precision": "auto", "tune": "auto"}, "needs calibration"),
         ({"precision": "fp16", "max_loss": 0.1}, "no effect"),
     ],
 )

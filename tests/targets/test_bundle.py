@@ -432,17 +432,17 @@ def test_a_name_that_a_label_file_cannot_hold_is_refused(target, name, tmp_path)
     [
         ("triton", {}, {"name": "../up"}, "Give a name"),
         ("triton", {}, {"name": ""}, "Give a name"),
-        ("triton", {}, {"batch": 4}, "--batch dynamic"),
+        ("triton", {}, {"batch": 4}, 'batch="dynamic"'),
         ("triton", {"batch": "dynamic"}, {"batch": 0}, "batch must"),
         ("triton", {}, {"engine_cache": "/engines"}, "--tune tensorrt"),
         ("triton", {"tune": "tensorrt"}, {"engine_cache": "engines"}, "absolute"),
-        ("triton", {"tune": "tensorrt"}, {"size": 320}, "--size dynamic"),
+        ("triton", {"tune": "tensorrt"}, {"size": 320}, 'size="dynamic"'),
         ("triton", {}, {"score_threshold": 0.5}, "no use for score_threshold"),
         ("frigate", {}, {"name": "a", "batch": 1}, "no use for batch, name"),
         ("frigate", {}, {"container_path": "plus://a"}, "absolute"),
         ("deepstream", {}, {"parser_library": "a\nbatch-size=9"}, "one line"),
         ("deepstream", {}, {"iou_threshold": float("nan")}, "between 0 and 1"),
-        ("deepstream", {"layout": "nms", "tune": "tensorrt"}, {"score_threshold": 0.1}, "--score-threshold 0.1"),
+        ("deepstream", {"layout": "nms", "tune": "tensorrt"}, {"score_threshold": 0.1}, "score_threshold=0.1"),
     ],
 )
 def test_bad_options_are_refused(target, convert, options, words, tmp_path):
