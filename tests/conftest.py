@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from draw_shapes import write_dataset
@@ -15,6 +16,15 @@ settings.load_profile("seeded")
 # These change what is printed. The readline library sets COLUMNS for child processes, and so for parallel workers.
 for name in ("COLUMNS", "FORCE_COLOR", "TTY_COMPATIBLE"):
     os.environ.pop(name, None)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix(reason): means nothing on Windows, and is skipped there")
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and (marker := item.get_closest_marker("posix")):
+        pytest.skip(marker.args[0])
 
 
 @pytest.fixture(scope="session")

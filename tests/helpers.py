@@ -1,6 +1,8 @@
 """The harness: cfg text in, a network with random weights out."""
 
+import shlex
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +108,8 @@ def cli(capsys, *arguments):
     except SystemExit as stop:
         return (stop.code or 0, *capsys.readouterr())
     raise AssertionError("the program did not exit")
+
+
+def split_command(text):
+    """The words of a printed command, as this platform's shell reads them."""
+    return shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)

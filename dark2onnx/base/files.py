@@ -2,6 +2,7 @@
 
 import errno
 import io
+import itertools
 import os
 import secrets
 import stat
@@ -119,8 +120,23 @@ def writing(path: Path) -> Iterator[BinaryIO]:
                 yield file
             if target.exists():
                 partial.chmod(target.stat().st_mode)
-            partial.replace(target)
+            _put_in_place(partial, target)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise write_error(path, error) from error
+
+
+def _put_in_place(finished: Path, target: Path) -> None:
+    """Windows cannot replace a file that a player or a viewer has open. The work is then kept under a free name."""
+    try:
+        finished.replace(target)
+    except OSError as error:
+        if not target.exists():
+            raise
+        names = (target.with_stem(f"{target.stem}-new{number or ''}") for number in itertools.count())
+        kept = finished.rename(next(name for name in names if not os.path.lexists(name)))
+        raise FileError(
+            f"{target}: cannot be replaced ({error.strerror}). Another program may have it open. "
+            f"The new file is saved as {kept}"
+        ) from error

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import shlex
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,9 +15,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from dark2onnx.base import shell
 from dark2onnx.base.addresses import hide_secrets_in
 from dark2onnx.base.errors import Dark2OnnxError
-from dark2onnx.cli.process import Stopped, uninterrupted
+from dark2onnx.cli.process import Stopped, encodable, uninterrupted
 
 Item = TypeVar("Item")
 
@@ -33,12 +33,11 @@ def _console(stderr: bool = False) -> Console:
 
 
 def printable(text: object) -> str:
-    """With control codes spelled out, and letters that the terminal cannot show replaced."""
+    """With control codes spelled out, and so any letters that the terminal cannot show."""
     shown = str(text)
     if not shown.isprintable():
         shown = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in shown)
-    encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "replace").decode(encoding)
+    return encodable(shown, sys.stdout)
 
 
 def _paragraph(label: Text, text: object, style: str = "", *, indent: int = 2, stderr: bool = False) -> None:
@@ -74,19 +73,12 @@ def complain(text: str) -> None:
 
 
 def suggest(label: str, *words: object) -> None:
-    """A dark2onnx command to run. A long one is continued with backslashes, so that it can be pasted."""
-    console = _console()
-    lines = [f"{label} dark2onnx"]
-    for word in (printable(shlex.quote(str(word))) for word in words if word is not None):
-        if cell_len(f"{lines[-1]} {word} \\") > console.width:
-            lines.append(f"  {word}")
-        else:
-            lines[-1] += f" {word}"
-    console.print(" \\\n".join(lines), soft_wrap=True)
+    """A dark2onnx command to run. It stays on one line, since each shell continues a line in its own way."""
+    emit(f"{label} {printable(command_line(*words))}\n")
 
 
 def command_line(*words: object) -> str:
-    return shlex.join(["dark2onnx", *(str(word) for word in words if word is not None)])
+    return shell.join(word for word in ("dark2onnx", *words) if word is not None)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,5 +1,6 @@
 """How a command meets signals, and standard streams that fail."""
 
+import errno
 import os
 import signal
 import sys
@@ -13,6 +14,8 @@ from typing import Any, TextIO
 
 # `timeout` and other launchers deliver one signal twice, and the second must not cut the cleaning up short.
 _SECONDS_TO_CLEAN_UP = 3
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
+_ASCII_SIGNS = {"→": "->", "×": "x", "−": "-", "±": "+/-", "≤": "<=", "≥": ">=", "…": "..."}
 
 
 class Stopped(SystemExit):
@@ -58,6 +61,15 @@ def uninterrupted() -> Iterator[None]:
         raise Stopped(number)
 
 
+def encodable(text: str, stream: TextIO) -> str:
+    """On Windows a pipe takes the local code page, which lacks most of Unicode."""
+    if text.isascii():
+        return text
+    encoding = stream.encoding or "utf-8"
+    spelled = (char if char.encode(encoding, "ignore") else _ASCII_SIGNS.get(char, char) for char in text)
+    return "".join(spelled).encode(encoding, "backslashreplace").decode(encoding)
+
+
 class _Stream:
     """A standard stream that discards what is printed once its reader has gone, so that the work is still done."""
 
@@ -70,7 +82,7 @@ class _Stream:
 
     def write(self, text: str) -> int:
         with self._guarded():
-            self._stream.write(text)
+            self._stream.write(encodable(text, self._stream))
         return len(text)
 
     def flush(self) -> None:
@@ -85,7 +97,7 @@ class _Stream:
             self.has_reader = False
             # Python flushes the stream again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
-            if not isinstance(error, BrokenPipeError):
+            if error.errno not in _CLOSED_PIPE:
                 print(f"error: the output cannot be written: {error.strerror}", file=sys.stderr)
                 raise SystemExit(2) from error
 

@@ -1,9 +1,9 @@
 """What an ONNX file takes, gives and was made from."""
 
-import shlex
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
+from dark2onnx.base import shell
 from dark2onnx.base.spelling import flags_for
 from dark2onnx.ir.network import HeadDecoding
 from dark2onnx.ir.rules import NmsRule, ResizeRule
@@ -106,4 +106,4 @@ def _command_options(info: ModelInfo) -> str:
         chosen["size"] = "dynamic" if info.dynamic_size else "{}x{}".format(*info.size)
     defaults = {"tune": "portable", **vars(Interface())}
     chosen |= {name: value for name, value in info.options.items() if value != defaults.get(name)}
-    return shlex.join(flags_for(chosen))
+    return shell.join(flags_for(chosen))

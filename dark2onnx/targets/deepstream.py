@@ -1,11 +1,11 @@
 """A config for DeepStream's nvinfer, with the box parser of DeepStream-Yolo."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import onnx
 
+from dark2onnx.base.shell import quote
 from dark2onnx.model.layouts import TRUNCATED
 from dark2onnx.model.metadata import stamp
 from dark2onnx.model.options import NMS_ROWS
@@ -64,7 +64,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         engine_file = _own_engine_file(batch, "fp32")
         files[trtexec.SCRIPT] = trtexec.script("model.onnx", engine_file, trtexec.shape_profile(job, batch))
         steps.append(f"on DeepStream 7.1 or 8 run {trtexec.SCRIPT}")
-    steps += [f"give {_CONFIG} to nvinfer", f"and start the pipeline from {shlex.quote(str(job.folder))}"]
+    steps += [f"give {_CONFIG} to nvinfer", f"and start the pipeline from {quote(job.folder)}"]
     # nvinfer loads a saved engine without a look at the ONNX file.
     return Plan(files, "model.onnx", list(_notes(job)), ", ".join(steps), overriding="model*_b*_gpu*.engine")
 

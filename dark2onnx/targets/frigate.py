@@ -1,10 +1,10 @@
 """A model folder for Frigate's ONNX detector, and the lines to add to its config."""
 
-import shlex
 from collections.abc import Iterator
 from math import isqrt
 from pathlib import PurePosixPath
 
+from dark2onnx.base.shell import quote
 from dark2onnx.base.spelling import named
 from dark2onnx.ir.rules import OBJECTNESS
 from dark2onnx.targets.options import BundleOptions, absolute_remote_path
@@ -55,8 +55,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         "labels.txt": text_file(f"{index} {name}" for index, name in enumerate(labels)),
         _CONFIG: text_file(config),
     }
-    folder, inside = shlex.quote(str(job.folder)), shlex.quote(str(home))
-    next_step = f"put {folder} at {inside} in Frigate's container, and merge {_CONFIG} into its config"
+    next_step = f"put {quote(job.folder)} at {quote(home)} in Frigate's container, and merge {_CONFIG} into its config"
     return Plan(files, "model.onnx", list(_notes(job)), next_step)
 
 

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import PurePosixPath
 
 from google.protobuf.text_encoding import CEscape
 
+from dark2onnx.base import shell
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
@@ -36,7 +36,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         raise OptionError(f"{named(min(unused))} is for a model converted with `--tune tensorrt`")
     model_file, largest = f"{name}/1/model.onnx", converted.checked_batch(options.batch, _USUAL_BATCH)
     files = {model_file: job.model.SerializeToString()}
-    next_step = shlex.join(["tritonserver", f"--model-repository={job.folder.absolute()}"])
+    next_step = shell.join(["tritonserver", f"--model-repository={job.folder.absolute()}"])
 
     backend = ['backend: "onnxruntime"']
     if on_tensorrt:
@@ -50,7 +50,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
             timings = f"--timingCacheFile={cache / 'dark2onnx.timings'}"
             files[script] = trtexec.script("1/model.onnx", f"1/{engine}", profile, [timings])
             backend = ['backend: "tensorrt"', f"default_model_filename: {_quoted(engine)}"]
-            next_step = f"{shlex.join(['sh', str(job.folder.absolute() / script)])} && {next_step}"
+            next_step = f"{shell.join(['sh', job.folder.absolute() / script])} && {next_step}"
         else:
             backend += _accelerator(profile, cache / f"dark2onnx-{key}")
 

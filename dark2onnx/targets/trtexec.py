@@ -40,6 +40,7 @@ def script(model: str, engine: str, profile: dict[str, str], more: Sequence[str]
             "#!/bin/sh",
             "# Run this where the model will run, and again for another GPU or TensorRT. Needs TensorRT 10 or later.",
             'cd "$(dirname "$0")" || exit',
-            f'exec "${{TRTEXEC:-/usr/src/tensorrt/bin/trtexec}}" {shlex.join(arguments)}',
+            'PATH="$PATH:/usr/src/tensorrt/bin"  # where JetPack and the Debian packages keep it',
+            f'exec "${{TRTEXEC:-trtexec}}" {shlex.join(arguments)}',
         ]
     )

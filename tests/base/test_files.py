@@ -12,6 +12,7 @@ def write(path):
         file.write(b"new")
 
 
+@pytest.mark.posix("needs symbolic links and file modes")
 def test_a_link_is_followed_and_the_mode_is_kept(tmp_path):
     (tmp_path / "v1.onnx").write_text("old")
     (tmp_path / "v1.onnx").chmod(0o600)
@@ -25,11 +26,8 @@ def test_a_link_is_followed_and_the_mode_is_kept(tmp_path):
     ("name", "cause"),
     [
         ("locked.txt", "read-only"),
-        ("link.onnx", "another kind of file"),
-        ("loop", "links form a loop"),
-        ("loop/inside.txt", "links form a loop"),
-        ("notes.txt/inside.txt", "Not a directory"),
-        ("n" * 300, "too long"),
+        ("notes.txt/inside.txt", "cannot be written"),
+        ("n" * 300, "cannot be written"),
         (".", "not a regular file"),
     ],
 )
@@ -37,14 +35,40 @@ def test_what_is_left_alone(tmp_path, name, cause):
     for file in ("locked.txt", "notes.txt"):
         (tmp_path / file).write_text("old")
     (tmp_path / "locked.txt").chmod(0o444)
+    with pytest.raises(FileError, match=cause):
+        write(tmp_path / name)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old", "old"]
+
+
+@pytest.mark.posix("needs symbolic links")
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("link.onnx", "another kind of file"), ("loop", "links form a loop"), ("loop/inside.txt", "links form a loop")],
+)
+def test_links_that_are_left_alone(tmp_path, name, cause):
+    (tmp_path / "notes.txt").write_text("old")
     (tmp_path / "link.onnx").symlink_to("notes.txt")
     (tmp_path / "loop").symlink_to("loop")
     with pytest.raises(FileError, match=cause):
         write(tmp_path / name)
-    assert [path.read_text() for path in tmp_path.glob("*.txt")] == ["old", "old"]
-    assert len(list(tmp_path.iterdir())) == 4
+    assert (tmp_path / "notes.txt").read_text() == "old" and len(list(tmp_path.iterdir())) == 3
 
 
+def test_a_finished_file_is_kept_when_a_player_holds_the_old_one(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Access is denied")
+
+    if sys.platform != "win32":  # where an open file can be replaced
+        monkeypatch.setattr("pathlib.Path.replace", refuse)
+    (tmp_path / "out.mp4").write_text("old")
+    (tmp_path / "out-new.mp4").write_text("mine")
+    with (tmp_path / "out.mp4").open("rb"), pytest.raises(FileError, match=r"saved as .*out-new1\.mp4"):
+        write(tmp_path / "out.mp4")
+    found = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert found == {"out.mp4": "old", "out-new.mp4": "mine", "out-new1.mp4": "new"}
+
+
+@pytest.mark.posix("needs a limit on the size of files")
 def test_a_short_write_by_a_library_fails_and_keeps_the_earlier_file(tmp_path):
     program = """
 import pathlib, resource

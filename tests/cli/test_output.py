@@ -1,7 +1,7 @@
 import json
-import shlex
 
 import pytest
+from helpers import split_command
 
 from dark2onnx.cli import output as out
 
@@ -39,8 +39,8 @@ def test_a_long_command_can_be_pasted(capsys):
     words = ["verify", *["my folder/" + "m" * 30] * 3]
     out.suggest("Next:", *words, None)
     printed = capsys.readouterr().out
-    assert max(map(len, printed.splitlines())) <= 80
-    assert shlex.split(printed.replace("\\\n", "")) == ["Next:", "dark2onnx", *words]
+    assert printed.count("\n") == 1
+    assert split_command(printed) == ["Next:", "dark2onnx", *words]
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), MemoryError(), ZeroDivisionError("a fault")])

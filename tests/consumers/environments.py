@@ -68,31 +68,31 @@ def python_of(consumer: str) -> Path:
     project = (ROOT / "pyproject.toml").read_text() if "--editable" in requirements else ""
     alone, version = _WITHOUT_DEPENDENCIES.get(consumer, []), _OTHER_PYTHON.get(consumer)
     base = Path(sys.executable).resolve()
-    with _kept(consumer, requirements + alone, heavy, project, str(base), version or sys.version) as (folder, is_new):
+    with kept(consumer, requirements + alone, heavy, project, str(base), version or sys.version) as (folder, is_new):
         python = folder / "bin" / "python"
         if is_new and version:
             assert shutil.which("micromamba"), f"{consumer} needs Python {version}: install micromamba to get it"
             folder.rmdir()
-            _install("micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", f"python={version}", "pip")
-            _install(python, "-m", "pip", "install", "--no-compile", *requirements)
+            install("micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", f"python={version}", "pip")
+            install(python, "-m", "pip", "install", "--no-compile", *requirements)
         elif is_new:
             uv = [sys.executable, "-m", "uv", "--no-config"]
-            _install(*uv, "venv", "--allow-existing", "--python", base, folder)
+            install(*uv, "venv", "--allow-existing", "--python", base, folder)
             if heavy:
-                _install(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *heavy)
-            _install(*uv, "pip", "install", "--python", python, *requirements)
+                install(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *heavy)
+            install(*uv, "pip", "install", "--python", python, *requirements)
             if alone:
-                _install(*uv, "pip", "install", "--python", python, "--no-deps", *alone)
+                install(*uv, "pip", "install", "--python", python, "--no-deps", *alone)
     return python
 
 
 @cache
 def node_modules() -> Path:
     assert shutil.which("node") and shutil.which("npm"), "onnxruntime-web is tested under Node.js: install it and npm"
-    with _kept("onnxruntime-web", _NODE_PACKAGE) as (folder, is_new):
+    with kept("onnxruntime-web", _NODE_PACKAGE) as (folder, is_new):
         if is_new:
             quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-            _install("npm", "install", *quiet, "--prefix", folder, _NODE_PACKAGE)
+            install("npm", "install", *quiet, "--prefix", folder, _NODE_PACKAGE)
     return folder / "node_modules"
 
 
@@ -113,7 +113,7 @@ def run(
 
 
 @contextmanager
-def _kept(name: str, *key: object) -> Iterator[tuple[Path, bool]]:
+def kept(name: str, *key: object) -> Iterator[tuple[Path, bool]]:
     """A folder, and whether it has to be filled. One that an interrupted run left half full starts again."""
     folder = CACHE / f"{name}-{hashlib.sha256(repr((platform.machine(), key)).encode()).hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -127,6 +127,6 @@ def _kept(name: str, *key: object) -> Iterator[tuple[Path, bool]]:
         (folder / ".ready").touch()
 
 
-def _install(*command: object) -> None:
+def install(*command: object) -> None:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     assert done.returncode == 0, f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}"

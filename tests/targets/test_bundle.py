@@ -6,6 +6,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -203,12 +204,17 @@ def test_deepstream_config_follows_the_model(convert, options, expected, tmp_pat
 
 def run_script(script, tmp_path):
     """Gives trtexec's options, and the files that they name."""
+    if sys.platform == "win32":
+        pytest.skip("the script is for a Linux server")
     stand_in = tmp_path / "trtexec"
     stand_in.write_text('#!/bin/sh\nprintf "%s\\n" "$PWD" "$@"\n')
     stand_in.chmod(0o755)
-    folder, *words = subprocess.check_output(
-        ["sh", script], env=os.environ | {"TRTEXEC": str(stand_in)}, text=True
-    ).splitlines()
+    on_path, named = (
+        subprocess.check_output(["sh", script], env=os.environ | variables, text=True)
+        for variables in ({"PATH": f"{tmp_path}:{os.environ['PATH']}"}, {"TRTEXEC": str(stand_in)})
+    )
+    assert on_path == named
+    folder, *words = named.splitlines()
     options = {word.partition("=")[0]: word.partition("=")[2] for word in words}
     assert "--stronglyTyped" in options and not {"--fp16", "--int8"} & options.keys()
     return options, Path(folder, options["--onnx"]), Path(folder, options["--saveEngine"])
