@@ -12,8 +12,12 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import av
 import numpy as np
+import pytest
 from helpers import PICTURES
 from PIL import Image
+
+from dark2onnx.base.errors import VideoError
+from dark2onnx.vision.video.sources import Video, read_video
 
 PASSWORD = "hunter2secret"
 _LOGIN = f"Basic {base64.b64encode(f'admin:{PASSWORD}'.encode()).decode()}"
@@ -36,6 +40,10 @@ def write_video(path, frames, codec="ffv1", pixels="bgr0", *, times=None, prepar
         encoder.gop_size = 12
         encoder.time_base = tick
         encoder.thread_count = 1  # so that the bytes are the same on every machine
+        if codec == "h264":
+            encoder.options = {"mbtree": "0"}  # with it, no two runs give the same bytes on AVX-512
+        if codec == "hevc":
+            encoder.options = {"preset": "ultrafast", "x265-params": "log-level=none:pools=none"}
         if prepare:
             prepare(stream)
         audio = container.add_stream("aac", 8000, layout="mono") if sound else None
@@ -55,6 +63,21 @@ def played(path):
     """The time and pixels of each frame, as PyAV alone gives them."""
     with av.open(f"file:{path}") as container:
         return [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+
+
+def until_error(source):
+    frames = []
+    with pytest.raises(VideoError) as caught:
+        frames.extend(read_video(source))
+    return frames, caught.value
+
+
+def copy_of(source, target):
+    video = Video(source).open()
+    with video.writing_copy(target) as add:
+        for frame in video.frames():
+            add(frame.pixels, frame.time)
+    return target
 
 
 @contextmanager

@@ -12,42 +12,27 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from videos import PASSWORD, camera, files_in, moving_scene, played, rtsp_camera, serving, write_video
+from videos import (
+    PASSWORD,
+    camera,
+    copy_of,
+    files_in,
+    moving_scene,
+    played,
+    rtsp_camera,
+    serving,
+    until_error,
+    write_video,
+)
 
 from dark2onnx.base.errors import VideoError
-from dark2onnx.vision.video import decoding, opening
-from dark2onnx.vision.video.decoding import Decoder
+from dark2onnx.vision.video import opening
+from dark2onnx.vision.video.decoding import VideoDecoder
 from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, Video, is_video, read_video
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 SCENE = moving_scene(36)
-KINDS = {
-    "a.mp4": ("h264", "yuv420p", {"movflags": "faststart"}),
-    "fragments.mp4": ("h264", "yuv420p", {"movflags": "frag_keyframe+empty_moov"}),
-    "a.mkv": ("h264", "yuv420p", {}),
-    "lossless.mkv": ("ffv1", "bgr0", {}),
-    "a.avi": ("mpeg4", "yuv420p", {}),
-    "reordered.avi": ("h264", "yuv420p", {}),
-    "a.ts": ("h264", "yuv420p", {}),
-    "a.h264": ("h264", "yuv420p", {}),
-    "a.flv": ("h264", "yuv420p", {}),
-}
-
-
-def until_error(source):
-    frames = []
-    with pytest.raises(VideoError) as caught:
-        frames.extend(read_video(source))
-    return frames, caught.value
-
-
-def copy_of(source, target):
-    video = Video(source).open()
-    with video.writing_copy(target) as add:
-        for frame in video.frames():
-            add(frame.pixels, frame.time)
-    return target
 
 
 def test_what_counts_as_a_video(tmp_path, monkeypatch):
@@ -69,28 +54,9 @@ def test_a_slow_reader_gets_every_frame_of_a_file_exactly(tmp_path):
     assert np.array_equal([frame.pixels for frame in frames], SCENE[:12])
 
 
-@pytest.mark.parametrize("cores", [2, 8])
-@pytest.mark.parametrize("name", KINDS)
-def test_a_damaged_file_gives_what_it_can_and_then_says_so(tmp_path, monkeypatch, name, cores):
-    monkeypatch.setattr(decoding, "usable_cores", lambda: cores)
-    codec, pixels, options = KINDS[name]
-    path = write_video(tmp_path / name, SCENE, codec, pixels, **options)
-    whole = list(read_video(path))
-    assert [frame.time for frame in whole] == [index / 25 for index in range(36)]
-    data = path.read_bytes()
-    with av.open(path) as container:
-        packet = max(list(container.demux())[12:30], key=lambda packet: packet.size)
-    middle = packet.pos + packet.size // 2
-    for damaged in (data[:middle], data[:middle] + bytes(packet.size) + data[middle + packet.size :]):
-        path.write_bytes(damaged)
-        frames, error = until_error(path)
-        assert f"Frames read: {len(frames)}" in str(error) and name in str(error)
-        assert np.array_equal([frame.pixels for frame in frames[:9]], [frame.pixels for frame in whole[:9]])
-
-
 def test_a_live_sources_damaged_frame_is_left_out(tmp_path):
     def in_slices(stream):
-        stream.codec_context.options = {"slices": "2"}
+        stream.codec_context.options["slices"] = "2"
 
     path = write_video(tmp_path / "a.h264", SCENE[:14], "h264", "yuv420p", prepare=in_slices)
     with av.open(path) as container:
@@ -98,7 +64,7 @@ def test_a_live_sources_damaged_frame_is_left_out(tmp_path):
     data, quarter = bytearray(path.read_bytes()), packet.size // 4
     data[packet.pos + 3 * quarter : packet.pos + 4 * quarter] = bytes(quarter)
     path.write_bytes(data)
-    numbers = [decoded.number for decoded in Decoder(av.open(path), "camera", live=True).decode()]
+    numbers = [decoded.number for decoded in VideoDecoder(av.open(path), "camera", live=True).decode()]
     assert numbers[:12] == list(range(12)) and 12 not in numbers
 
 
@@ -137,19 +103,6 @@ def test_a_copy_keeps_the_timing_and_colours_and_pads_odd_sides(tmp_path, suffix
     assert copy[0][1].shape == (120, 192, 3) and np.abs(copy[0][1][:119, :191] - frames[0].astype(int)).mean() < 4
 
 
-@pytest.mark.parametrize(("matrix", "full_range"), [("ITU709", False), ("ITU709", True), ("ITU601", True)])
-def test_colours_follow_the_matrix_and_range_in_the_file(tmp_path, matrix, full_range):
-    colour = np.full((16, 16, 3), (200, 40, 90), np.uint8)
-    with av.open(tmp_path / "a.mkv", "w") as container:
-        stream = container.add_stream("ffv1", 25, width=16, height=16, pix_fmt="yuv420p")
-        settings = {"dst_colorspace": matrix, "dst_color_range": "JPEG" if full_range else "MPEG"}
-        frame = av.VideoFrame.from_ndarray(colour).reformat(format="yuv420p", **settings)
-        stream.codec_context.colorspace = frame.colorspace
-        stream.codec_context.color_range = frame.color_range
-        container.mux([*stream.encode(frame), *stream.encode()])
-    assert np.abs(next(read_video(tmp_path / "a.mkv")).pixels - colour.astype(int)).max() <= 3
-
-
 def test_a_title_in_another_encoding_does_no_harm(tmp_path):
     path = write_video(tmp_path / "a.avi", SCENE[:2], prepare=lambda stream: stream.metadata.update(title="Cafe"))
     path.write_bytes(path.read_bytes().replace(b"Cafe", "Café".encode("cp1252")))
@@ -185,7 +138,7 @@ def test_a_reader_that_leaves_ends_the_decoding(tmp_path):
     frames = read_video(write_video(tmp_path / "a.mkv", SCENE))
     next(frames)
     frames.close()
-    assert "dark2onnx-video" not in [thread.name for thread in threading.enumerate()]
+    assert "dark2onnx-ahead" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_what_cannot_be_opened(tmp_path, monkeypatch):

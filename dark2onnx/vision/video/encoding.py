@@ -9,12 +9,13 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import OutputContainer
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc, VideoReformatter
 
 from dark2onnx.base.errors import FileError
 from dark2onnx.base.files import writing
 from dark2onnx.base.types import Array
-from dark2onnx.vision.video.decoding import Timing
+from dark2onnx.vision.video.colours import usual_matrix
+from dark2onnx.vision.video.playback import Playback
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class _Format:
 
 
 # With B-frames and a variable frame rate, an MP4 records too short a duration.
-_H264 = {"preset": "veryfast", "crf": "20", "bf": "0"}
+# With x264's macroblock tree, no two runs give the same bytes on AVX-512.
+_H264 = {"preset": "veryfast", "crf": "20", "bf": "0", "mbtree": "0"}
 _FORMATS = {
     ".mp4": _Format("mp4", "h264", _H264),
     ".m4v": _Format("mp4", "h264", _H264),
@@ -40,7 +42,7 @@ _FINEST_AVI_RATE = 65_535
 
 
 @contextmanager
-def writing_video(path: Path, timing: Timing) -> Iterator[Callable[[Array, float], None]]:
+def writing_video(path: Path, playback: Playback) -> Iterator[Callable[[Array, float], None]]:
     """Gives a function that takes a frame's RGB pixels and its time.
 
     An exception in the block keeps the frames so far, in a finished file. One in the writing itself keeps nothing.
@@ -49,7 +51,7 @@ def writing_video(path: Path, timing: Timing) -> Iterator[Callable[[Array, float
     with writing(path) as file:
         try:
             with av.open(file, "w", kind.container) as container:
-                encoder = _Encoder(container, kind, timing)
+                encoder = _Encoder(container, kind, playback)
                 try:
                     yield encoder.add
                 except BaseException as error:
@@ -64,10 +66,10 @@ def writing_video(path: Path, timing: Timing) -> Iterator[Callable[[Array, float
 
 
 class _Encoder:
-    def __init__(self, container: OutputContainer, kind: _Format, timing: Timing) -> None:
-        self._container, self._timing = container, timing
-        self._tick = _tick(timing) if kind.has_timestamps else (1 / timing.rate).limit_denominator(_FINEST_AVI_RATE)
-        stream = container.add_stream(kind.codec, timing.rate, kind.options, time_base=self._tick)
+    def __init__(self, container: OutputContainer, kind: _Format, playback: Playback) -> None:
+        self._container, self._playback = container, playback
+        self._tick = _tick(playback) if kind.has_timestamps else (1 / playback.rate).limit_denominator(_FINEST_AVI_RATE)
+        stream = container.add_stream(kind.codec, playback.rate, kind.options, time_base=self._tick)
         assert isinstance(stream, av.VideoStream)
         self._stream, self._reformatter, self._pts = stream, VideoReformatter(), -1
         self._has_failed = False
@@ -97,7 +99,7 @@ class _Encoder:
             self._stream.codec_context.width,  # the first frame's, should the source change its size
             self._stream.codec_context.height,
             "yuv420p",
-            dst_colorspace=Colorspace.ITU601,  # what a player assumes where the file cannot say
+            dst_colorspace=self._stream.codec_context.colorspace,
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
@@ -112,17 +114,18 @@ class _Encoder:
         codec = self._stream.codec_context
         codec.height, codec.width = pixels.shape[:2]
         codec.pix_fmt, codec.time_base, codec.thread_type = "yuv420p", self._tick, "AUTO"
-        codec.sample_aspect_ratio = self._timing.pixel_aspect
-        codec.colorspace, codec.color_range = Colorspace.ITU601, ColorRange.MPEG
+        codec.sample_aspect_ratio = self._playback.pixel_aspect
+        codec.colorspace = usual_matrix(codec.width, codec.height)  # since an AVI cannot say which it has
+        codec.color_range = ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
 
     def _mux(self, image: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(image):
             # Only the last frame is shown for this long. The others last until the next.
-            packet.duration = max(1, round(1 / (self._timing.rate * self._tick)))
+            packet.duration = max(1, round(1 / (self._playback.rate * self._tick)))
             self._container.mux(packet)
 
 
-def _tick(timing: Timing) -> Fraction:
+def _tick(playback: Playback) -> Fraction:
     """A unit in which the source's timestamps are whole numbers, fine enough for frames timed by their arrival."""
-    return timing.time_base / max(1, int(timing.time_base / _FINE_TICK))
+    return playback.time_base / max(1, int(playback.time_base / _FINE_TICK))

@@ -3,29 +3,25 @@
 import importlib.util
 import os
 import re
-import threading
-from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 from dark2onnx.base.addresses import hide_secrets, split_address
 from dark2onnx.base.errors import VideoError
 from dark2onnx.base.files import is_folder
 from dark2onnx.base.types import Array, PathLike
 from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.parallel import ahead
 from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES
 
 if TYPE_CHECKING:
-    from dark2onnx.vision.video.decoding import Decoder
+    from dark2onnx.vision.video.decoding import DecodedFrame, VideoDecoder
 
 Source = PathLike | int
-Item = TypeVar("Item")
 
 WRITTEN_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
-# A file is decoded in bursts, as waking its thread for each frame takes a tenth from a small model's rate.
-_MOST_AHEAD, _LEAST_AHEAD = 8, 2
 
 
 def is_video(source: object) -> bool:
@@ -85,13 +81,13 @@ class Video:
         self._camera, self._given = number, given
         self.live = False
         self.length: int | None = None
-        self._decoder: Decoder | None = None
+        self._decoder: VideoDecoder | None = None
 
     def open(self) -> "Video":
         if importlib.util.find_spec("av") is None:
             raise VideoError(f"{self.name}: video needs PyAV. Install the extra dark2onnx[video]")
         from dark2onnx.vision.video import opening
-        from dark2onnx.vision.video.decoding import Decoder
+        from dark2onnx.vision.video.decoding import VideoDecoder
 
         if self._camera is not None:
             container, self.live = opening.open_camera(self._camera, self.name), True
@@ -100,7 +96,7 @@ class Video:
         else:
             container = opening.open_stream(self._given, self.name)
             self.live = opening.is_endless(container)
-        self._decoder = Decoder(container, self.name, self.live)
+        self._decoder = VideoDecoder(container, self.name, self.live, self.path)
         self.length = self._decoder.length
         return self
 
@@ -114,71 +110,20 @@ class Video:
         from dark2onnx.vision.video.encoding import writing_video
 
         assert self._decoder
-        return writing_video(path, self._decoder.timing)
+        return writing_video(path, self._decoder.playback)
 
-    def frames(self) -> Generator[Frame, None, None]:
-        """Decoded on another thread. A file waits for its reader. A live source keeps only its newest frame."""
+    def frames(self, every: int = 1) -> Generator[Frame, None, None]:
+        """Frames 0, `every`, 2 × `every`… A file waits for its reader. A live source keeps only its newest frame."""
         decoder = self._decoder
         assert decoder
-        if not self.live:
-            yield from _Ahead(decoder.frames(), drops=False).take()
-            return
-        previous = -1
-        # Converting colours costs as much as decoding, so it is spared for the frames that are dropped.
-        with closing(_Ahead(decoder.decode(), drops=True).take()) as newest:
-            for decoded in newest:
-                yield decoder.convert(decoded, dropped=decoded.number - previous - 1)
-                previous = decoded.number
 
+        def wanted() -> Generator["DecodedFrame", None, None]:
+            with closing(decoder.decode()) as decoded:
+                yield from (frame for frame in decoded if frame.number % every == 0)
 
-class _Ahead(Generic[Item]):
-    """Runs a generator on a thread of its own, a few items ahead. With `drops`, each item replaces the one before."""
-
-    def __init__(self, items: Generator[Item, None, None], drops: bool) -> None:
-        self._items = items
-        self._waiting: deque[Item] = deque(maxlen=1 if drops else None)
-        self._changed = threading.Condition()
-        self._ended = self._abandoned = False
-        self._error: Exception | None = None
-
-    def take(self) -> Generator[Item, None, None]:
-        thread = threading.Thread(target=self._fill, name="dark2onnx-video", daemon=True)
-        thread.start()
-        try:
-            while True:
-                with self._changed:
-                    self._changed.wait_for(lambda: self._waiting or self._ended)
-                    if not self._waiting:
-                        break
-                    item = self._waiting.popleft()
-                    if self._wants_more():
-                        self._changed.notify_all()
-                yield item
-        finally:
-            with self._changed:
-                self._abandoned = True
-                self._changed.notify_all()
-            thread.join(timeout=1)  # on a silent stream, it ends by itself when the read times out
-        if self._error:
-            raise self._error
-
-    def _fill(self) -> None:
-        try:
-            with closing(self._items):
-                for item in self._items:
-                    with self._changed:
-                        if len(self._waiting) >= _MOST_AHEAD:
-                            self._changed.wait_for(self._wants_more)
-                        if self._abandoned:
-                            return
-                        self._waiting.append(item)
-                        self._changed.notify_all()
-        except Exception as error:
-            self._error = error
-        finally:
-            with self._changed:
-                self._ended = True
-                self._changed.notify_all()
-
-    def _wants_more(self) -> bool:
-        return self._abandoned or len(self._waiting) <= _LEAST_AHEAD
+        previous = -every
+        with closing(ahead(wanted(), newest_only=self.live)) as decoded:
+            for image, number, seconds in decoded:
+                dropped = (number - previous) // every - 1
+                yield Frame(decoder.pixels(image), self.name, number, seconds, self.live, dropped)
+                previous = number
