@@ -38,7 +38,8 @@ def quantise_weights(
         return emit("DequantizeLinear", values, step, np.zeros(len(step), values.dtype), axis=0)
 
     if input_scale is None:
-        offset = emit.tensor(bias)
+        # OpenVINO drops a bias of zeros, and at a dynamic shape may then compute the next layer wrongly.
+        offset = emit.tensor(bias if bias.any() else bias + SMALLEST_SCALE)
     else:
         offset = restored(np.rint(bias / (scale * input_scale)).astype(np.int32), scale * input_scale)
     conv.inputs = [conv.inputs[0], restored(whole, scale), offset]

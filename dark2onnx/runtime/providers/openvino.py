@@ -20,6 +20,7 @@ from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.tensors import TensorSpec
 from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, Provider, installed_version
 from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16, use_bfloat16
+from dark2onnx.runtime.providers.openvino_int8 import make_unsigned, signed_pairs
 
 _TELEMETRY = "openvino_telemetry"
 # OpenVINO computes these with the channels last, so an input that only they read is best given in that order.
@@ -148,6 +149,10 @@ def _read(core: Any, request: OpenRequest) -> Any:
     source = request.source
     if any(node.domain for node in request.outline.node):  # it does not read a file's functions, such as CornerPool
         source = inline_local_functions(read_model(source)).SerializeToString()
+    if signed_pairs(request.outline):
+        proto = read_model(source)
+        make_unsigned(proto.graph)
+        source = proto.SerializeToString()
     model = core.read_model(source)
     opset = openvino().opset13
     for operation in model.get_ops():
