@@ -50,6 +50,8 @@ def print_report(report: "Report") -> None:
         out.fact("output", f"{name}  {_describe(error)}")
     if report.layers_compared:
         out.fact("inside", f"{report.layers_compared} layers  {_describe(report.layer_error)}")
+    if report.kernels_compared:
+        out.fact("stored", f"the weights of {out.count(report.kernels_compared, 'layer')}, one by one")
     if report.weight_error is not None:
         out.fact("weights", f"by layer  {_describe(report.weight_error)}")
     if report.single_layer_error is not None:

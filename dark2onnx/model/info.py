@@ -11,6 +11,7 @@ from dark2onnx.ir.network import HeadDecoding, Network
 from dark2onnx.ir.ops import Shape, check_elements, show
 from dark2onnx.ir.rules import NmsRule, OutputKind, ResizeRule, Task
 from dark2onnx.ir.source import Source
+from dark2onnx.model.checksum import weights_checksum
 from dark2onnx.model.layouts import Layout, find_layout
 from dark2onnx.model.plan import BuildPlan, Interface
 from dark2onnx.model.signature import output_names
@@ -38,6 +39,7 @@ class NetworkFacts:
     outputs: Mapping[str, str]  # role to name
     boxes_in_picture: bool  # in the pixels of the fed picture, and not in those of the network's input
     inner: InnerTensors | None = None
+    weights_checksum: str | None = None  # formats 1 and 2 have none
 
     def __post_init__(self) -> None:
         if len(self.input_shape) not in (1, 3) or min(*self.input_shape, self.stride) < 1:
@@ -70,6 +72,7 @@ class ModelInfo(NetworkFacts):
             stride=network.stride,
             outputs=output_names(network, plan),
             boxes_in_picture=plan.input == "picture",
+            weights_checksum=weights_checksum(network),
             plan=plan,
             source=network.source,
             names=network.names or tuple(f"class_{index}" for index in range(network.classes)),
@@ -112,10 +115,6 @@ class ModelInfo(NetworkFacts):
     def notes(self) -> list[str]:
         """What a user who checks this file should know."""
         return []
-
-    @property
-    def rules_are_chosen(self) -> bool:
-        return bool(self.notes)
 
     def with_chosen_rules(self, network: Network) -> Network:
         """The network with what the user chose in `convert` in place of the source's own rules."""

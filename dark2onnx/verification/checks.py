@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
 import numpy as np
 
 from dark2onnx.base.types import Array
@@ -18,8 +19,10 @@ class Checks:
     """Collects the largest errors, by output and by inner value."""
 
     def __init__(self, subject: Subject, tolerance: float) -> None:
-        self._subject, self._tolerance = subject, tolerance
-        network, precision = subject.network, subject.info.plan.number_format
+        network = subject.network
+        precision = subject.info.plan.number_format
+        self._subject = subject
+        self._tolerance = tolerance
         self.layer_limit = tolerance * precision.layer_allowance
         self.output_errors = dict.fromkeys(subject.info.outputs.values(), 0.0)
         self.inner_errors: dict[str, float] = {}
@@ -27,7 +30,7 @@ class Checks:
         self.inputs = 0
         self._layers = layers.checked_values(network) & subject.tensors.keys()
         has_candidates = network.output_kind == "candidates" and network.output in subject.tensors
-        self._skips_background = has_candidates and precision.single_layer_tolerance is not None
+        self._skips_background = has_candidates and precision.has_eight_bits
         self._watched = subject.decisive | ({network.output} if self._skips_background else set())
         self._watching_session = subject.exposing(self._watched) if self._watched else None
         # The feed whose outputs were furthest off, and the oracle's layers for its last picture.
@@ -40,9 +43,12 @@ class Checks:
 
     def compare_outputs(self, feed: Arrays, got: Arrays) -> None:
         """The oracle takes each decision on the model's own operands, provided that those are right."""
-        subject, network, options = self._subject, self._subject.network, self._subject.info.plan
+        subject = self._subject
+        network = subject.network
+        plan = subject.info.plan
         inputs, placement = subject.oracle_inputs(feed)
-        exposed, seen = self._watching_session.run(feed) if self._watching_session else {}, {}
+        exposed = self._watching_session.run(feed) if self._watching_session else {}
+        seen = {}
 
         def observe(value: str, own: Array) -> Array:
             if value in self._layers:
@@ -51,14 +57,14 @@ class Checks:
                 return own
             theirs = subject.value_in(exposed, value, own.shape)
             if self._skips_background and value == network.output and theirs.shape == own.shape:
-                own = _with_background_boxes(theirs, own, min(LOWEST_SCORE, options.score_threshold))
+                own = _with_background_boxes(theirs, own, plan.score_threshold)
             if value not in subject.decisive:
                 return own
             error = subject.value_error(value, theirs, own, inputs[INPUT])
             self._note_inner(value, error)
             return theirs if error <= (self._tolerance if value == network.output else self.layer_limit) else own
 
-        values = compute(network, inputs, layouts.needed_values(network, options), observe)
+        values = compute(network, inputs, layouts.needed_values(network, plan), observe)
         want = subject.expected_outputs(values, placement)
         errors = subject.output_errors(got, want, layouts.frame_of(values, placement), subject.info.outputs)
         self.output_errors |= {name: max(error, self.output_errors[name]) for name, error in errors.items()}
@@ -66,44 +72,72 @@ class Checks:
         if TRUNCATED in want:
             self._note_truncation(got.get(TRUNCATED, want[TRUNCATED]))  # format 1 has no such output
         if (worst := max(errors.values())) > self._worst_error:
-            self._worst_error, self.worst_feed, self._worst_layers = worst, feed, seen
+            self._worst_error = worst
+            self.worst_feed = feed
+            self._worst_layers = seen
 
     def _note_truncation(self, codes: Array) -> None:
-        self.too_small |= {flag for code, flag in TRUNCATION_CAUSES.items() if code in codes}
+        self.too_small |= {_option(code) for code in TRUNCATION_CAUSES if code in codes}
         if self._subject.info.detection_limit:
-            self.too_small.discard(TRUNCATION_CAUSES[PAST_ROWS])
+            self.too_small.discard(_option(PAST_ROWS))
 
     def compare_layers(self) -> None:
+        for value, error in self.errors_when_exposing(list(self._worst_layers)).items():
+            self._note_inner(value, error)
+
+    def errors_when_exposing(self, values: list[str]) -> dict[str, float]:
+        """Of some of the compared layers, in a run that exposes no others."""
         subject = self._subject
         batch = len(self.worst_feed[subject.info.plan.input_name])
-        for group in layers.in_groups(list(self._worst_layers), subject.network, batch):
+        errors = {}
+        for group in layers.in_groups(values, subject.network, batch):
             exposed = subject.exposing(group).run(self.worst_feed)
             for value in group:
                 want = self._worst_layers[value]
                 got = subject.value_in(exposed, value, (batch, *want.shape[1:]))[-1:]
-                self._note_inner(value, subject.layer_error(got, want))
+                errors[value] = subject.layer_error(got, want)
+        return errors
 
     @property
     def compared_layers(self) -> Collection[str]:
         return self._worst_layers.keys()
 
     def rounding_noise(self) -> float:
-        """How far the oracle's own results move when its input changes in the last bit, in units of the tolerance."""
-        subject, network = self._subject, self._subject.network
+        """How far rounding moves the oracle's own results, in units of the tolerance. The model has no part in it.
+
+        At float32 the input changes in its last bit. At 16 bits, every layer's result is rounded as well.
+        """
+        subject = self._subject
+        network = subject.network
+        precision = subject.info.plan.number_format
         last = {name: array[-1:] for name, array in subject.oracle_inputs(self.worst_feed)[0].items()}
-        nudged = last | {INPUT: np.nextafter(last[INPUT], np.float32(2))}
-        exact, moved = (compute(network, start, [*self._worst_layers, network.output]) for start in (last, nudged))
-        allowance = subject.info.plan.number_format.layer_allowance
-        noise = [subject.layer_error(moved[value], exact[value]) / allowance for value in self._worst_layers]
+        body = {node.output for node in network.nodes_for(network.last_maps)}
+
+        def rounded(value: str, own: Array) -> Array:
+            return own.astype(precision.float_type).astype(np.float32) if value in body else own
+
+        wanted = [*self._worst_layers, network.output]
+        exact = compute(network, last, wanted)
+        moved = compute(network, last | {INPUT: np.nextafter(last[INPUT], np.float32(2))}, wanted, rounded)
+        noise = [subject.layer_error(moved[value], exact[value]) for value in self._worst_layers]
+        noise = [error / precision.layer_allowance for error in noise]
         if network.output_kind != "detections":  # their rows may swap
-            noise.append(subject.value_error(network.output, moved[network.output], exact[network.output], last[INPUT]))
+            got, want = moved[network.output], exact[network.output]
+            if self._skips_background:
+                want = _with_background_boxes(got, want, subject.info.plan.score_threshold)
+            noise.append(subject.value_error(network.output, got, want, last[INPUT]))
         return max(noise, default=0.0)
 
 
-def _with_background_boxes(theirs: Array, own: Array, lowest_score: float) -> Array:
+def _option(truncation: int) -> str:
+    return TRUNCATION_CAUSES[truncation].removeprefix("--").replace("-", "_")
+
+
+def _with_background_boxes(theirs: Array, own: Array, score_threshold: float) -> Array:
     """The oracle's candidates, with the model's boxes where neither side sees an object.
 
     Training leaves those boxes free, so they can be many pictures wide, and 8 bits move them by as much.
     """
-    is_background = np.maximum(theirs[:, 4:], own[:, 4:]).max(axis=1, keepdims=True) < lowest_score
+    scores = np.maximum(theirs[:, 4:], own[:, 4:]).max(axis=1, keepdims=True)
+    is_background = scores < min(LOWEST_SCORE, score_threshold)
     return np.concatenate([np.where(is_background, theirs[:, :4], own[:, :4]), own[:, 4:]], axis=1)

@@ -100,3 +100,9 @@ def first_difference(network: Network, errors: Mapping[str, float], tolerance: f
             first = first or difference
         highest = max(highest, error)
     return first
+
+
+def first_past(network: Network, errors: Mapping[str, float], limit: float) -> Difference | None:
+    """For errors that do not add up from layer to layer."""
+    node = next((node for node in network.nodes if errors.get(node.output, 0.0) > limit), None)
+    return Difference.of(network.layers[node.layer], errors[node.output]) if node else None

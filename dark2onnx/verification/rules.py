@@ -1,15 +1,18 @@
-"""Holds what a model's metadata tells `detect` to do against what its source does."""
+"""Holds what a model's metadata records against its source: the weights, and the rules that `detect` follows."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
 from dark2onnx.ir.network import Network
+from dark2onnx.model.checksum import weights_checksum
 from dark2onnx.model.info import ModelInfo
 
 
-def with_chosen_rules(network: Network, info: ModelInfo) -> Network:
-    return info.with_chosen_rules(network)
+def has_other_weights(network: Network, info: ModelInfo) -> bool:
+    """No tolerance could tell neighbouring checkpoints apart. The same values under another header are the same."""
+    is_same_file = info.source.hashes.get("weights") == network.source.hashes.get("weights")
+    return not is_same_file and info.weights_checksum not in (None, weights_checksum(network))
 
 
 def rule_differences(network: Network, info: ModelInfo) -> Iterator[str]:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import onnx
 
 from dark2onnx.base.errors import ModelError, OptionError
 from dark2onnx.base.options import takes
+from dark2onnx.base.spelling import named
 from dark2onnx.base.values import check_type
 from dark2onnx.frontends import adjust, read_source
 from dark2onnx.ir.network import Network
@@ -26,15 +28,16 @@ from dark2onnx.verification.decoding import decoding_errors
 from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.verification.foreign import recognise
 from dark2onnx.verification.options import VerifyOptions
+from dark2onnx.verification.reduced import check_steps
 from dark2onnx.verification.report import Report
-from dark2onnx.verification.rules import rule_differences, with_chosen_rules
-from dark2onnx.verification.single_layers import single_layer_errors, weight_errors
+from dark2onnx.verification.rules import has_other_weights, rule_differences
 from dark2onnx.verification.subject import Subject
 from dark2onnx.vision.pictures.arrays import Picture, expand
 
-# No float32 step is allowed more: not the decoding of a reduced precision, nor a network that amplifies rounding.
-_FLOAT32_CEILING = 1e-3
-_NOISE_MARGIN = 8  # the noise is measured by rounding the input alone, while a runtime rounds in every layer
+_DECODING_LIMIT = 1e-3  # at a reduced precision, where the decoding is still float32
+# A widened tolerance is this many times the oracle's own noise. At float32 that comes from the input alone.
+_FLOAT32_MARGIN = 8
+_REDUCED_MARGIN = 4
 
 
 @takes(VerifyOptions)
@@ -48,26 +51,26 @@ def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
         model: A path, an `onnx.ModelProto` or its bytes. It may be from another converter.
         network: From `load`.
     """
-    proto, tolerance = read_model(model), options.tolerance
+    proto = read_model(model)
     check_type("network", network, Network, "dark2onnx.load")
     info = info_of(proto) if is_ours(proto) else recognise(proto, network)
     pictures = list(expand(options.image))
     if pictures and network.size is None:
-        raise OptionError("--image has no effect on a network with a flat input")
+        raise OptionError(f"{named('image')} has no effect on a network with a flat input")
     run = partial(_run_checks, proto, info, _as_converted(network, info), pictures, options)
     precision = info.plan.number_format
-    report, checks = run(precision.tolerance if tolerance is None else tolerance)
-    if report.passed or report.faults or tolerance is not None or precision.is_reduced:
-        return report
-    # A narrow miss at float32 may be the network's own sensitivity to rounding.
-    if max(*report.errors.values(), report.layer_error / precision.layer_allowance) > _FLOAT32_CEILING:
+    report, checks = run(precision.tolerance if options.tolerance is None else options.tolerance)
+    # A narrow miss may be the network's own sensitivity to rounding.
+    miss = max(*report.errors.values(), report.layer_error / precision.layer_allowance)
+    if report.faults or options.tolerance is not None or not report.tolerance < miss <= precision.widest_tolerance:
         return report
     noise = checks.rounding_noise()
-    widened = min(_NOISE_MARGIN * noise, _FLOAT32_CEILING)
-    if noise > _FLOAT32_CEILING or widened <= report.tolerance:
+    widened = min((_REDUCED_MARGIN if precision.is_reduced else _FLOAT32_MARGIN) * noise, precision.widest_tolerance)
+    if noise > precision.widest_tolerance or widened < miss:
         return report
     report, _ = run(float(f"{widened:.2g}"))
-    reason = f"changing the input in its last bit moves this network by {noise:.1e}, so the tolerance was widened"
+    change = f"rounding each layer to {precision.float_type}" if precision.is_reduced else "the input's last bit"
+    reason = f"{change} moves this network by {noise:.1e} in the oracle, so the tolerance was widened"
     return replace(report, notes=[*report.notes, reason])
 
 
@@ -76,47 +79,44 @@ def _run_checks(
     info: ModelInfo,
     network: Network,
     pictures: Sequence[Picture],
-    options: RunOptions,
+    options: VerifyOptions,
     tolerance: float,
 ) -> tuple[Report, Checks]:
+    precision = info.plan.number_format
+    feeds = make_feeds(network, info.plan, pictures)
+    first_feed = next(feeds)  # which refuses a check that cannot fit, before a provider tries to
     opener: Callable[..., Session] = partial(Session, exact=True, **options.keywords(RunOptions))
-    session, precision = opener(model), info.plan.number_format
-    provider, session_notes = session.provider, session.notes
+    session = opener(model)
+    provider = session.provider
+    notes = [*session.notes, *_notes(model, info, network)]
     subject = Subject(model, info, network, partial(opener, provider=provider))
     checks = Checks(subject, tolerance)
-    for inputs in make_feeds(network, info.plan, pictures):
+    for inputs in chain([first_feed], feeds):
         checks.compare_outputs(inputs, session.run(inputs))
     del session
     checks.compare_layers()
-    feed = checks.worst_feed
-    decoding_error = max(decoding_errors(subject, feed), default=None)
-    weight_error = single_layer_error = wrong_layer = None
-    # Their limits grow and shrink with a tolerance that the user gives.
-    if precision.weight_tolerance:
-        errors = weight_errors(subject, checks.compared_layers, feed)
-        limit = precision.weight_tolerance * tolerance / precision.tolerance
-        weight_error = max(errors.values(), default=None)
-        wrong_layer = layers.first_difference(network, errors, limit)
-    if precision.single_layer_tolerance:
-        errors = single_layer_errors(subject, checks.compared_layers, feed)
-        limit = precision.single_layer_tolerance * tolerance / precision.tolerance
-        single_layer_error = max(errors.values(), default=None)
-        wrong_layer = wrong_layer or layers.first_difference(network, errors, limit)
+    decoding_error = max(decoding_errors(subject, checks.worst_feed), default=None)
+    scale = 1 if options.tolerance is None else options.tolerance / precision.tolerance
+    steps = check_steps(subject, checks, provider, scale)
     layer_error = max(checks.inner_errors.values(), default=0.0)
     numbers_agree = (
-        wrong_layer is None
+        steps.wrong_layer is None
         and max(checks.output_errors.values()) <= tolerance
         and layer_error <= checks.layer_limit
-        and (decoding_error or 0) <= (_FLOAT32_CEILING if precision.is_reduced else tolerance)
+        and (decoding_error or 0) <= (_DECODING_LIMIT if precision.is_reduced else tolerance)
     )
-    faults, notes = list(rule_differences(network, info)), [*session_notes, *_notes(model, info, network)]
+    faults = [*rule_differences(network, info), *steps.faults]
+    if has_other_weights(network, info):
+        faults.append("the model was converted from other weights. Give those, or convert these")
     if checks.too_small:
-        flags = " and ".join(sorted(checks.too_small))
+        larger = " and ".join(map(named, sorted(checks.too_small)))
         if pictures:
-            faults.append(f"NMS in the model leaves out detections in these pictures. Convert it with a larger {flags}")
+            faults.append(
+                f"NMS in the model leaves out detections in these pictures. Convert it with a larger {larger}"
+            )
         else:
-            notes.append(f"the synthetic pictures need a larger {flags}, so only their best detections were compared")
-    difference = wrong_layer or layers.first_difference(network, checks.inner_errors, tolerance)
+            notes.append(f"the synthetic pictures need a larger {larger}, so only their best detections were compared")
+    difference = steps.wrong_layer or layers.first_difference(network, checks.inner_errors, tolerance)
     report = Report(
         passed=numbers_agree and not faults,
         tolerance=tolerance,
@@ -126,8 +126,9 @@ def _run_checks(
         layers_compared=len(checks.inner_errors),
         layer_error=layer_error,
         decoding_error=decoding_error,
-        weight_error=weight_error,
-        single_layer_error=single_layer_error,
+        kernels_compared=steps.kernels_compared,
+        weight_error=steps.weight_error,
+        single_layer_error=steps.single_layer_error,
         first_difference=None if numbers_agree else difference,
         faults=faults,
         notes=notes,
@@ -139,12 +140,12 @@ def _notes(model: onnx.ModelProto, info: ModelInfo, network: Network) -> list[st
     if not is_ours(model):
         return [f"the model has no dark2onnx metadata: read as the {info.layout.name} layout"]
     differing = [key for key, value in info.source.hashes.items() if network.source.hashes.get(key) != value]
+    if info.weights_checksum and "weights" in differing:  # which says whether the values differ too
+        differing.remove("weights")
     notes = [f"the model was converted from another {' and '.join(differing)} file"] if differing else []
-    if info.rules_are_chosen:
-        notes.append("this model has the resize and NMS rules that --fork hank-ai meant in 0.1.0. Convert it again")
     if network.names and network.names != info.names:
         notes.append(f"the model's class names differ from those of {network.names_file or 'the source'}")
-    return notes
+    return [*notes, *info.notes, *network.notes]
 
 
 def load_as_converted(model: onnx.ModelProto, source: Path, given: SourceOptions) -> Network:
@@ -168,7 +169,7 @@ def _as_converted(network: Network, info: ModelInfo) -> Network:
             f"({network.task}, input {show(network.input_shape)})"
         )
     sized = network.resized(info.size) if network.size else network
-    network = with_chosen_rules(replace(sized, dynamic_size=info.dynamic_size), info)
+    network = info.with_chosen_rules(replace(sized, dynamic_size=info.dynamic_size))
     check_options(network, info.plan)
     if not info.outputs.keys() <= output_names(network, info.plan).keys():
         raise ModelError(f"the model has the outputs {', '.join(info.outputs)}, which this network does not give")

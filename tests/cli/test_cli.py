@@ -37,8 +37,7 @@ def test_verify_remembers_the_options_of_convert(capsys, tmp_path):
 def test_a_failed_check_exits_1_and_writes_nothing(capsys, tmp_path, sample_file, monkeypatch):
     status, out, _ = cli(capsys, "verify", sample_file, SAMPLE, "--tolerance", "1e-12")
     assert status == 1 and "The first to differ is layer 0 [convolutional] on line" in out
-    monkeypatch.setitem(PRECISIONS, "fp32", replace(PRECISIONS["fp32"], tolerance=0))
-    monkeypatch.setattr("dark2onnx.verification.verifier._NOISE_MARGIN", 0)
+    monkeypatch.setitem(PRECISIONS, "fp32", replace(PRECISIONS["fp32"], tolerance=0, widest_tolerance=0))
     (tmp_path / "m.onnx").write_text("earlier")
     assert cli(capsys, "convert", SAMPLE, "-o", tmp_path / "m.onnx", "--verify")[0] == 1
     assert (tmp_path / "m.onnx").read_text() == "earlier"

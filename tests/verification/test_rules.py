@@ -37,9 +37,9 @@ def test_a_raw_file_with_other_anchors_fails(tmp_path):
 @pytest.mark.parametrize(
     ("options", "flag"),
     [
-        ({"max_candidates": 3}, "--max-candidates"),
-        ({"tune": "cuda", "nms_rounds": 1}, "--nms-rounds"),
-        ({"score_threshold": 0.0}, "--max-detections"),
+        ({"max_candidates": 3}, "max_candidates"),
+        ({"tune": "cuda", "nms_rounds": 1}, "nms_rounds"),
+        ({"score_threshold": 0.0}, "max_detections"),
     ],
 )
 def test_a_cut_list_fails_on_the_user_s_pictures_and_is_noted_on_ours(sample, options, flag):

@@ -162,7 +162,7 @@ def test_int8_may_move_only_the_boxes_that_nobody_sees(tmp_path, layout, objectn
 
 def test_the_default_tolerance_widens_only_to_a_network_s_own_rounding(sample, monkeypatch):
     monkeypatch.setitem(PRECISIONS, "fp32", replace(PRECISIONS["fp32"], tolerance=1e-9))
-    monkeypatch.setattr(verifier, "_NOISE_MARGIN", 20)
+    monkeypatch.setattr(verifier, "_FLOAT32_MARGIN", 20)
     model = dark2onnx.convert(sample)
     report = dark2onnx.verify(model, sample)
     assert report.passed and 1e-9 < report.tolerance < 1e-3 and "last bit" in report.notes[0]
