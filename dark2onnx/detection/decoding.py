@@ -1,21 +1,20 @@
-"""The third stage: from the model's outputs to detections in the picture's pixels."""
+"""From the model's outputs to detections in the picture's pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dark2onnx.base.errors import DivergedError, ModelError, OptionError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, Size
 from dark2onnx.detection.options import FilterOptions, class_numbers
-from dark2onnx.detection.preparing import View
-from dark2onnx.detection.running import Outputs
+from dark2onnx.detection.running import Outputs, View
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import TRUNCATION_CAUSES, Boxes
 from dark2onnx.model.options import SCORE_THRESHOLD
-from dark2onnx.vision.boxes import soft_suppress, suppress, to_corners
-
-Seen = list[tuple[View, Outputs]]  # each view of one picture, and what the model gave for it
+from dark2onnx.vision.boxes import to_corners
+from dark2onnx.vision.nms import soft_suppress, suppress
 
 _TOP_CLASSES = 5
 
@@ -37,54 +36,83 @@ class Found:
     def nothing(cls) -> "Found":
         return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
 
-
-def _joined(parts: Sequence[Found]) -> Found:
-    columns = zip(*((part.boxes, part.scores, part.class_ids) for part in parts), strict=True)
-    boxes, scores, class_ids = map(np.concatenate, columns)
-    return Found(boxes, scores, class_ids, max(part.truncated for part in parts))
+    @classmethod
+    def joined(cls, parts: Sequence["Found"]) -> "Found":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*((part.boxes, part.scores, part.class_ids) for part in parts), strict=True)
+        boxes, scores, class_ids = map(np.concatenate, columns)
+        return cls(boxes, scores, class_ids, max(part.truncated for part in parts))
 
 
 class Decoder:
-    """Reads one model's outputs under one set of filters, and refuses filters that the model cannot follow."""
+    """Reads one model's outputs under one set of filters, and refuses filters that the model cannot follow.
+
+    Attributes:
+        limit: The most detections or classes to give for a picture. None is all.
+    """
 
     def __init__(self, info: ModelInfo, filters: FilterOptions) -> None:
-        self._info, self._layout = info, info.layout
+        self._info = info
+        self._layout = info.layout
+        _check_nms_filters(info, filters)
+        self.score_threshold, self.iou_threshold = info.checked_thresholds(
+            filters.score_threshold, filters.iou_threshold
+        )
+        self._agnostic = filters.agnostic_nms
         is_classifier = info.task == "classify"
-        if filters.iou_threshold is not None and (is_classifier or info.nms.soft_sigma is not None):
-            reason = "is a classifier" if is_classifier else "uses soft-NMS"
-            raise OptionError(f"--iou-threshold has no effect on this model, which {reason}")
-        thresholds = info.checked_thresholds(filters.score_threshold, filters.iou_threshold)
-        self.score_threshold, self.iou_threshold = thresholds
+        self.limit = filters.max_detections or info.plan.max_detections or (_TOP_CLASSES if is_classifier else None)
         # A classifier gives its best classes however low they score, unless somebody has set a threshold.
-        self._keeps_any_score = filters.score_threshold is None and self.score_threshold == SCORE_THRESHOLD
-        self._limit = filters.max_detections or info.detection_limit or (_TOP_CLASSES if is_classifier else None)
-        self._classes = class_numbers(filters.classes, info.names)
+        keeps_any = is_classifier and filters.score_threshold is None and self.score_threshold == SCORE_THRESHOLD
+        self._thresholds = _thresholds_by_class(info, filters, -np.inf if keeps_any else self.score_threshold)
+        self._lowest = self._thresholds.min()
+        self._differs_by_class = bool(self._thresholds.max() > self._lowest)
 
-    def decode(self, seen: Seen, picture: Size) -> Found:
-        """A picture's detections or best classes, best first."""
-        if not seen:
-            return Found.nothing()
-        if self._info.task == "classify":
-            return self._top_classes(seen[0][1]["output0"].ravel())
-        return self._detections(self.candidates(seen, picture, self.score_threshold), picture)
-
-    def candidates(self, seen: Seen, picture: Size, above: float) -> Found:
-        """The views' boxes that score `above` that much, in the picture's pixels, before NMS."""
-        parts = [self._in_view(outputs, view, picture, max(above, view.lowest_score)) for view, outputs in seen]
-        return parts[0] if len(parts) == 1 else _joined(parts)
-
-    def _top_classes(self, scores: Array) -> Found:
+    def top_classes(self, outputs: Outputs) -> Found:
+        """A classifier's best classes, best first."""
+        scores = outputs["output0"].ravel()
         _refuse_nan(scores)
-        class_ids = np.array(self._classes) if self._classes else np.arange(len(scores))
-        if not self._keeps_any_score:
-            class_ids = class_ids[scores[class_ids] > np.float32(self.score_threshold)]
-        best = class_ids[np.argsort(-scores[class_ids], kind="stable")[: self._limit]]
+        class_ids = np.flatnonzero(scores > self._thresholds)
+        best = class_ids[np.argsort(-scores[class_ids], kind="stable")[: self.limit]]
         return Found(Found.nothing().boxes, scores[best], best)
 
-    def _in_view(self, outputs: Outputs, view: View, picture: Size, above: float) -> Found:
+    def candidates(
+        self, views: Sequence[View], outputs: Sequence[Outputs], picture: Size, above: float | None = None
+    ) -> Found:
+        """The views' boxes in the picture's pixels, before NMS: those that pass the filters, or score `above` that."""
+        lowest = self._lowest if above is None else above
+        parts = [
+            self._in_view(view, output, picture, np.float32(max(lowest, view.lowest_score)))
+            for view, output in zip(views, outputs, strict=True)
+        ]
+        return self.passing(Found.joined(parts)) if above is None and self._differs_by_class else Found.joined(parts)
+
+    def detections(self, found: Found, picture: Size, clips: bool) -> Found:
+        """The candidates that survive NMS, best first. With `clips`, none reaches past the picture."""
+        if found.truncated and (self.limit is None or len(found.scores) < self.limit):
+            raise ModelError(
+                "there is more to find than this model's NMS has room for. "
+                f"Convert it again with a larger {TRUNCATION_CAUSES[found.truncated]}"
+            )
+        if not len(found.scores):
+            return found
+        if not clips:
+            return self._suppressed(found, picture)
+        if self._info.output_kind == "detections":  # these are final boxes, and are compared as such
+            return self._suppressed(_clipped(found, picture), picture)
+        return _clipped(self._suppressed(found, picture), picture)
+
+    def passing(self, found: Found) -> Found:
+        """Those that score above their class's threshold."""
+        return found.take(found.scores > self._thresholds[found.class_ids])
+
+    def rivals(self, found: Found) -> Array:
+        """A label for each box. Only boxes with the same label suppress one another."""
+        return np.zeros_like(found.class_ids) if self._agnostic else found.class_ids
+
+    def _in_view(self, view: View, outputs: Outputs, picture: Size, threshold: np.float32) -> Found:
         assert self._layout.read
         given = self._layout.read(outputs, 0)
-        threshold = np.float32(above)
         found = self._scored(given, threshold) if given.labels is None else _labelled(given, given.labels, threshold)
         if not len(found.scores):
             return found
@@ -101,48 +129,56 @@ class Decoder:
     def _scored(self, given: Boxes, threshold: np.float32) -> Found:
         """From boxes with a score for each class. Only the few that pass get any more work than one maximum."""
         highest = given.scores.max(axis=1)
-        if highest.max() <= threshold:  # which is false for NaN
+        (rows,) = (~(highest <= threshold)).nonzero()  # which keeps NaN
+        if not len(rows):
             return Found.nothing()
-        _refuse_nan(highest)
-        passes = highest > threshold
+        _refuse_nan(highest[rows])
         if given.objectness is not None:
-            passes &= given.objectness > threshold
-        rows = np.flatnonzero(passes)
+            rows = rows[given.objectness[rows] > threshold]
         scores = given.scores[rows]
         if self._info.nms.best_class_only:
-            return Found(given.boxes[rows], scores.max(axis=1), scores.argmax(axis=1))
+            return Found(given.boxes[rows], highest[rows], scores.argmax(axis=1))
         row, class_ids = np.divmod(np.flatnonzero(scores > threshold), scores.shape[1])
         return Found(given.boxes[rows[row]], scores[row, class_ids], class_ids)
 
-    def _detections(self, found: Found, picture: Size) -> Found:
-        if self._classes:
-            found = found.take(np.isin(found.class_ids, self._classes))
-        if found.truncated and (self._limit is None or len(found.scores) < self._limit):
-            raise ModelError(
-                "there is more to find than this model's NMS has room for. "
-                f"Convert it again with a larger {TRUNCATION_CAUSES[found.truncated]}"
-            )
-        if not len(found.scores):
-            return found
-        if self._info.resize.views == "saccade":  # whose authors clip nothing
-            return self._suppressed(found, picture)
-        if self._info.output_kind == "detections":  # these are final boxes, and are compared as such
-            return self._suppressed(self._clipped(found, picture), picture)
-        return self._clipped(self._suppressed(found, picture), picture)
-
     def _suppressed(self, found: Found, picture: Size) -> Found:
-        rule, columns = self._info.nms, (found.boxes, found.scores, found.class_ids)
+        rule = self._info.nms
+        columns = (found.boxes, found.scores, self.rivals(found))
         if rule.soft_sigma is not None:
-            kept, scores = soft_suppress(*columns, rule.soft_sigma, self.score_threshold, self._limit)
-            return Found(found.boxes[kept], scores, found.class_ids[kept])
+            most = None if self._differs_by_class else self.limit
+            kept, scores = soft_suppress(*columns, rule.soft_sigma, self._lowest, most)
+            return self.passing(Found(found.boxes[kept], scores, found.class_ids[kept])).take(slice(self.limit))
         if self._layout.suppresses:
-            return found.take(slice(self._limit))
-        return found.take(suppress(*columns, picture, rule, self.iou_threshold, self._limit))
+            return found.take(slice(self.limit))
+        return found.take(suppress(*columns, picture, rule, self.iou_threshold, self.limit))
 
-    def _clipped(self, found: Found, picture: Size) -> Found:
-        if not self._info.resize.clips_boxes:
-            return found
-        return Found(found.boxes.clip(0, np.array(picture * 2, np.float32)), found.scores, found.class_ids)
+
+def _check_nms_filters(info: ModelInfo, filters: FilterOptions) -> None:
+    if info.task == "classify" and (unused := filters.given() & {"iou_threshold", "agnostic_nms"}):
+        raise OptionError(f"{named(min(unused))} has no effect on this model, which is a classifier")
+    if filters.iou_threshold is not None and info.nms.soft_sigma is not None:
+        raise OptionError(f"{named('iou_threshold')} has no effect on this model, which uses soft-NMS")
+    if filters.agnostic_nms and info.layout.suppresses:
+        raise OptionError(f"this model's own NMS is by class. Give {named('agnostic_nms')} to Detector, not to a call")
+
+
+def _thresholds_by_class(info: ModelInfo, filters: FilterOptions, usual: float) -> Array:
+    """A class that is not wanted has one that no score passes."""
+    thresholds = np.full(len(info.names), usual, np.float32)
+    given = filters.class_thresholds if isinstance(filters.class_thresholds, Mapping) else {}
+    for wanted, threshold in given.items():
+        info.checked_thresholds(threshold, None)
+        thresholds[class_numbers([wanted], info.names, "class_thresholds")] = threshold
+    if filters.classes:
+        unwanted = np.ones(len(thresholds), bool)
+        unwanted[class_numbers(filters.classes, info.names)] = False
+        thresholds[unwanted] = np.inf
+    return thresholds
+
+
+def _clipped(found: Found, picture: Size) -> Found:
+    boxes = np.minimum(np.maximum(found.boxes, 0), np.array(picture * 2, np.float32))
+    return Found(boxes, found.scores, found.class_ids)
 
 
 def _labelled(given: Boxes, labels: Array, threshold: np.float32) -> Found:

@@ -1,31 +1,26 @@
 """Runs a model on pictures. How to resize them and suppress boxes comes from the model's metadata."""
 
 import os
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from time import perf_counter
 from typing import Any, Unpack, overload
 
 import numpy as np
 
-from dark2onnx.base.errors import Dark2OnnxError, OptionError, PictureError
+from dark2onnx.base.errors import OptionError, PictureError
 from dark2onnx.base.files import is_folder
 from dark2onnx.base.options import takes
 from dark2onnx.base.values import switch
 from dark2onnx.detection.decoding import Decoder
-from dark2onnx.detection.opening import keep_model, open_stages
+from dark2onnx.detection.opening import keep_model, open_pipeline
 from dark2onnx.detection.options import DetectOptions, FilterOptions, Filters
-from dark2onnx.detection.pipeline import Outcome, Pipeline
+from dark2onnx.detection.pipeline import Pipeline
 from dark2onnx.detection.results import Result
-from dark2onnx.detection.streaming import Stream
-from dark2onnx.detection.timings import Timings
 from dark2onnx.ir.network import Network
-from dark2onnx.ir.ops import show
 from dark2onnx.model.file import Model
 from dark2onnx.vision.frames import Frame
-from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.pictures.arrays import Picture, is_collection
 from dark2onnx.vision.pictures.finding import is_list_file
 from dark2onnx.vision.reading import Inputs, Reader
@@ -54,19 +49,21 @@ class Detector:
             model: A converted model, as a path, its bytes or an `onnx.ModelProto`. Or a source such as a cfg, or a
                 Network from `load`, which is then converted with the default options.
         """
-        self._options, self._kept = options, keep_model(model, options)
-        self.info, self.names, self.timings = self._kept.info, self._kept.info.names, Timings()
-        decoder = Decoder(self.info, options)
-        preparer, runner = open_stages(self._kept, options)
-        self._pipeline = Pipeline(self.info, preparer, runner, decoder, self.timings)
-        self.provider, self.recurrent = runner.session.provider, runner.recurrent
-        self._reader = Reader(preparer.channels, bgr=options.color == "bgr")
+        self._options = options
+        self._kept = keep_model(model, options)
+        self._pipeline = open_pipeline(self._kept, options)
+        self._reader = Reader(self._kept.info.input_shape[0], bgr=options.color == "bgr")
         self._latest: Frame | None = None  # results refer to their pixels only weakly
+        self.info = self._kept.info
+        self.names = self.info.names
+        self.provider = self._pipeline.runner.session.provider
+        self.recurrent = self._pipeline.runner.recurrent
+        self.timings = self._pipeline.runner.timings
 
     @property
     def notes(self) -> list[str]:
-        """What the user should know, such as a provider that was passed over, and why."""
-        return [*self._kept.notes, *self._pipeline.runner.session.notes]
+        """What the user should know, such as a provider that was passed over. Pictures can add to these."""
+        return [*self._kept.notes, *self._pipeline.runner.session.notes, *self._pipeline.views.notes]
 
     @property
     def score_threshold(self) -> float:
@@ -101,19 +98,17 @@ class Detector:
             pictures: One is a path, a uint8 array of [H, W, 3] or [H, W], a Pillow image, or an encoded picture as
                 bytes or a file object. Several are a folder, a list file, a video file, a batch array of
                 [N, H, W, 3], or any iterable of all these. For a type checker's sake, put such a path in a list.
-            filters: `score_threshold`, `iou_threshold`, `max_detections` and `classes`, for this call only.
+            filters: `score_threshold`, `class_thresholds`, `classes`, `iou_threshold`, `agnostic_nms` and
+                `max_detections`, for this call only.
         """
         if not _is_one_picture(pictures):
             return list(self.stream(pictures, **filters))
-        pipeline, start = self._with_filters(filters), perf_counter()
-        entry = self._reader.one(pictures)
-        frame = entry.read()
-        if frame.error:
-            raise PictureError(frame.error)
-        self.timings.add(read=perf_counter() - start)
-        batch = pipeline.prepare([entry], [frame])
-        (outcome,) = pipeline.decode(batch, pipeline.run(batch))
-        return self._hand_over(frame, outcome)
+        pipeline = self._with_filters(filters)
+        frame, result = next(pipeline.results([self._reader.one(pictures)]))
+        if result.error:
+            raise PictureError(result.error)
+        self._latest = frame
+        return result
 
     def stream(
         self, pictures: Inputs, *, separate: bool = False, **filters: Unpack[Filters]
@@ -128,8 +123,7 @@ class Detector:
             separate: Start a recurrent model afresh at each folder and video.
             filters: As for `detect`.
         """
-        stream = Stream([self._with_filters(filters)], self._cores())
-        return self._results(stream.run(pictures, self._reader.bgr, switch("separate", separate)))
+        return self._stream(self._with_filters(filters), pictures, switch("separate", separate))
 
     def reset(self) -> None:
         """Start a new sequence: a recurrent model forgets the frames that it has seen."""
@@ -137,9 +131,7 @@ class Detector:
 
     def __repr__(self) -> str:
         kind = "detects" if self.info.task == "detect" else "classifies"
-        preparer = self._pipeline.preparer
-        size = "the picture's size" if preparer.growth else show(preparer.size)
-        return f"<Detector: {kind} {len(self.names)} classes at {size}, on {self.provider}>"
+        return f"<Detector: {kind} {len(self.names)} classes {self._pipeline.views}, on {self.provider}>"
 
     def __getstate__(self) -> dict[str, Any]:
         options = self._options.keywords()
@@ -149,16 +141,12 @@ class Detector:
         Detector.__init__(self, pickled["model"], **pickled["options"])
         self._pipeline.runner.state = pickled["state"]
 
-    def _results(self, outcomes: Generator[tuple[Frame, list[Outcome]], None, None]) -> Generator[Result, None, None]:
-        with closing(outcomes):
-            for frame, (outcome,) in outcomes:
-                yield self._hand_over(frame, outcome)
-
-    def _hand_over(self, frame: Frame, outcome: Outcome) -> Result:
-        if isinstance(outcome, Dark2OnnxError):
-            raise outcome
-        self._latest = frame
-        return outcome
+    def _stream(self, pipeline: Pipeline, pictures: Inputs, separate: bool) -> Generator[Result, None, None]:
+        reader = replace(self._reader, copies=pipeline.runner.batch > 1)
+        with closing(reader.frames(pictures)) as frames, closing(pipeline.stream(frames, separate)) as results:
+            for frame, result in results:
+                self._latest = frame
+                yield result
 
     def _with_filters(self, filters: Filters) -> Pipeline:
         if not filters:
@@ -166,28 +154,14 @@ class Detector:
         return replace(self._pipeline, decoder=Decoder(self.info, self._options_with(filters)))
 
     def _set_filters(self, filters: Filters) -> None:
-        self._pipeline, self._options = self._with_filters(filters), self._options_with(filters)
+        self._pipeline = self._with_filters(filters)
+        self._options = self._options_with(filters)
 
     def _options_with(self, filters: Filters) -> DetectOptions:
         if unknown := filters.keys() - FilterOptions.declarations():
             raise OptionError(f"a call takes {', '.join(FilterOptions.declarations())}, and not {min(unknown)}")
         given: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
         return replace(self._options, **given)
-
-    def _cores(self) -> int:
-        return self._pipeline.runner.session.threads or usable_cores()
-
-
-def stream_together(detectors: Sequence[Detector], pictures: Inputs) -> Generator[list[Outcome], None, None]:
-    """Every Detector's Result for one picture after another, each of which is read once.
-
-    A Detector that fails does not stop the others. Its error stands in place of that Result and of all later ones.
-    """
-    first = detectors[0]
-    stream = Stream([detector._pipeline for detector in detectors], first._cores())
-    with closing(stream.run(pictures, first._reader.bgr, separate=True)) as frames:
-        for _frame, outcomes in frames:  # which keeps its pixels alive meanwhile
-            yield outcomes
 
 
 def _is_one_picture(pictures: Inputs) -> bool:

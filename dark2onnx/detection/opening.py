@@ -2,21 +2,25 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
 
 import onnx
 
 from dark2onnx.base.errors import FileError, ModelError, OptionError
 from dark2onnx.base.files import reading
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 from dark2onnx.base.values import as_path, parse_size
+from dark2onnx.detection.decoding import Decoder
 from dark2onnx.detection.options import DetectOptions
-from dark2onnx.detection.preparing import Preparer
+from dark2onnx.detection.pipeline import Pipeline
 from dark2onnx.detection.running import Runner
+from dark2onnx.detection.saccade import CROP_SIZE, Saccade
+from dark2onnx.detection.tiles import Tiles
+from dark2onnx.detection.views import Mirrored, Whole, can_tile, is_recurrent
 from dark2onnx.ir.network import Network
+from dark2onnx.ir.ops import show
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of
@@ -26,19 +30,16 @@ from dark2onnx.model.readable import readable
 from dark2onnx.runtime.providers import providers_to_try
 from dark2onnx.runtime.session import Session
 
-_BATCH_ON_GPU = 8
-# A model may be opened once for each thread if its weights and the values of a run take less than this.
+_BATCH_ON_GPU = 16
 _SMALL_MODEL_BYTES = 128 << 20
-_RUN_BYTES_PER_INPUT_VALUE = 120
 
 
 @dataclass(frozen=True)
 class KeptModel:
-    """A model that can be opened again. A large file stays on disk."""
+    """A model that can be pickled with its Detector. A large file stays on disk."""
 
     model: bytes | onnx.ModelProto | Path
     info: ModelInfo
-    weight_bytes: int
     notes: tuple[str, ...] = ()  # from reading a source
     file_version: tuple[int, int] | None = None
 
@@ -55,19 +56,20 @@ def keep_model(model: Model | Network, options: DetectOptions) -> KeptModel:
     if isinstance(model, Network):
         given, notes = _compile(model, options)
     elif path and _is_source(path):
-        (given, notes), path = _compile(path, options), None
+        given, notes = _compile(path, options)
+        path = None
     else:
         given = read_model(model)
-    proto = readable(given)
+    proto = readable(given, keep_nms=not options.agnostic_nms)
     info = info_of(proto)
     if info.task == "features":
         raise ModelError("this model gives neither boxes nor classes: it has no head")
     weight_bytes = 4 * sum(math.prod(tensor.dims) for tensor in proto.graph.initializer)
     if weight_bytes < _SMALL_MODEL_BYTES:
-        return KeptModel(proto.SerializeToString(), info, weight_bytes, notes)
+        return KeptModel(proto.SerializeToString(), info, notes)
     if path and proto is given:
-        return KeptModel(path.absolute(), info, weight_bytes, notes, _version_of(path))
-    return KeptModel(proto, info, weight_bytes, notes)
+        return KeptModel(path.absolute(), info, notes, _version_of(path))
+    return KeptModel(proto, info, notes)
 
 
 def _is_source(path: Path) -> bool:
@@ -99,33 +101,49 @@ def _version_of(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def open_stages(kept: KeptModel, options: DetectOptions) -> tuple[Preparer, Runner]:
-    """Open a session that knows the batch and size which it will usually get."""
+def open_pipeline(kept: KeptModel, options: DetectOptions) -> Pipeline:
+    """Every option is checked before the session opens, which is told the batch and size that it will usually get."""
     info = kept.info
-    is_recurrent = any(role.startswith("state_") for role in info.outputs)
-    if is_recurrent and info.plan.batch == "dynamic" and (options.batch or 1) > 1:
-        raise OptionError("--batch has no effect on a recurrent model, which takes one frame at a time")
-    preparer = Preparer.for_model(info, _chosen_size(info, options))
+    decoder = Decoder(info, options)
+    whole = _views_of_whole(info, _chosen_size(info, options))
+    tile_size = _tile_size(whole, options)
+    if is_recurrent(info) and info.plan.batch == "dynamic" and (options.batch or 1) > 1:
+        raise OptionError(f"{named('batch')} has no effect on a recurrent model, which takes one frame at a time")
 
     def batch_on(is_gpu: bool) -> int:
         batch = info.plan.checked_batch(options.batch, _BATCH_ON_GPU if is_gpu else 1)
-        return 1 if is_recurrent else batch
+        return 1 if is_recurrent(info) else batch
 
-    settings = options.keywords(RunOptions)
     expected, *_ = providers_to_try(options.provider, options.device, info)[0]
-    usual_dims = {"batch": batch_on(expected.is_gpu), **preparer.usual_dims}
-    start = perf_counter()
-    session = Session(kept.model, usual_dims=usual_dims, **settings)
-    seconds, batch = perf_counter() - start, batch_on(session.is_gpu)
-    run_bytes = _RUN_BYTES_PER_INPUT_VALUE * batch * preparer.channels * math.prod(preparer.size)
-    is_small = kept.weight_bytes + run_bytes < _SMALL_MODEL_BYTES and not preparer.growth
-    open_another = partial(Session, kept.model, session.provider, usual_dims=usual_dims)
-    runner = Runner(info, session, batch, open_another if is_small and not session.is_gpu else None, seconds)
-    return replace(preparer, channels_last=session.channels_last), runner
+    usual_dims = {"batch": batch_on(expected.is_gpu), **whole.usual_dims}
+    session = Session(kept.model, usual_dims=usual_dims, quick_start=True, **options.keywords(RunOptions))
+    runner = Runner(info, session, batch_on(session.is_gpu))
+    return Pipeline(info, Tiles(whole, tile_size) if tile_size else whole, runner, decoder)
 
 
 def _chosen_size(info: ModelInfo, options: DetectOptions) -> Size | None:
     size = parse_size(options.size)
     if size == "dynamic" and not info.dynamic_size:
-        raise OptionError("this model's size is fixed. Convert it with --size dynamic")
+        raise OptionError(f"this model's size is fixed. Convert it with {named('size', 'dynamic')}")
     return None if size == "dynamic" else size
+
+
+def _views_of_whole(info: ModelInfo, chosen: Size | None) -> Whole:
+    rule = info.resize
+    size = info.checked_size(chosen)
+    if rule.views == "saccade":
+        if size != CROP_SIZE and (chosen or not info.dynamic_size):
+            raise OptionError(f"this model looks at crops of {show(CROP_SIZE)}, and detects only at that size")
+        return Saccade(info, CROP_SIZE)
+    kind = Mirrored if rule.views == "mirrored" else Whole
+    return kind(info, size, grows=rule.input_grows and info.dynamic_size and chosen is None)
+
+
+def _tile_size(whole: Whole, options: DetectOptions) -> Size | None:
+    if not (options.tiles or options.tile_size):
+        return None
+    if not can_tile(whole.info):
+        reason = "a classifier gives no boxes" if whole.info.task == "classify" else "this one is recurrent"
+        raise OptionError(f"{named('tiles')} needs a detector that sees each picture by itself, and {reason}")
+    size = parse_size(options.tile_size)
+    return size if isinstance(size, tuple) else whole.size

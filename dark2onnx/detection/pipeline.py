@@ -1,32 +1,24 @@
-"""The three stages joined, for one batch."""
+"""The way of a picture through one model: source, Frame, views, outputs, merge, Result."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from time import perf_counter
 from weakref import ref
 
 from dark2onnx.base.errors import Dark2OnnxError, ModelError
-from dark2onnx.detection.decoding import Decoder, Found, Seen
-from dark2onnx.detection.preparing import Preparer, View
+from dark2onnx.detection.decoding import Decoder, Found
 from dark2onnx.detection.results import Result
 from dark2onnx.detection.running import Runner
-from dark2onnx.detection.saccade import closer_crops
-from dark2onnx.detection.timings import Timings
+from dark2onnx.detection.views import Views
 from dark2onnx.model.info import ModelInfo
-from dark2onnx.runtime.session import Session
 from dark2onnx.vision.frames import Frame
-from dark2onnx.vision.reading import Entry
+from dark2onnx.vision.parallel import in_order
+from dark2onnx.vision.pictures.arrays import with_channels
+from dark2onnx.vision.reading import bytes_held, is_urgent
 
-Outcome = Result | Dark2OnnxError
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """A picture that is ready to run. One that could not be read has no views."""
-
-    entry: Entry
-    frame: Frame
-    views: list[View]
+# A Result refers to its frame only weakly, so the two travel together.
+Finished = tuple[Frame, Result]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,57 +26,69 @@ class Pipeline:
     """One model under one set of filters."""
 
     info: ModelInfo
-    preparer: Preparer
+    views: Views
     runner: Runner
     decoder: Decoder
-    timings: Timings
 
-    def prepare(self, entries: Sequence[Entry], frames: Sequence[Frame]) -> list[Prepared]:
-        start = perf_counter()
-        views = iter(self.preparer.views([frame.pixels for frame in frames if not frame.error]))
-        batch = [
-            Prepared(entry, frame, [] if frame.error else next(views))
-            for entry, frame in zip(entries, frames, strict=True)
-        ]
-        self.timings.add(prepare=perf_counter() - start)
-        return batch
-
-    def run(self, batch: Sequence[Prepared], session: Session | None = None) -> list[Seen] | Dark2OnnxError:
-        """What the model gave for each picture's views, or else why it could not run."""
-        session, start = session or self.runner.session, perf_counter()
-        try:
-            outputs = iter(self.runner.run([view.fed for item in batch for view in item.views], session))
-            seen = [[(view, next(outputs)) for view in item.views] for item in batch]
-            if self.info.resize.views == "saccade":
-                seen = [self._look_closer(item.frame, first, session) for item, first in zip(batch, seen, strict=True)]
-        except Dark2OnnxError as error:
-            return error
-        self.timings.add(pictures=sum(map(bool, seen)), run=perf_counter() - start)
-        return seen
-
-    def decode(self, batch: Sequence[Prepared], seen: list[Seen] | Dark2OnnxError) -> list[Outcome]:
-        """An error takes a picture's place, so that those before it keep their results."""
-        if isinstance(seen, Dark2OnnxError):
-            return [seen] * len(batch)
-        start, outcomes = perf_counter(), list[Outcome]()
-        for item, views in zip(batch, seen, strict=True):
+    def results(self, frames: Sequence[Frame]) -> Iterator[Finished]:
+        """On the calling thread, with the frames in shared batches."""
+        frames = self._loaded(frames)
+        pictures = [with_channels(frame.pixels, self.info.input_shape[0]) for frame in frames if not frame.error]
+        findings = self.views.find(pictures, self.runner, self.decoder)
+        self.runner.timings.add(pictures=len(pictures))
+        for frame in frames:
             try:
-                outcomes.append(self._result(item, self.decoder.decode(views, item.frame.size)))
+                found = Found.nothing() if frame.error else next(findings)
             except ModelError as error:
-                outcomes.append(_about(item.frame, error))
-        self.timings.add(decode=perf_counter() - start)
-        return outcomes
+                raise _about(frame, error) from error
+            yield frame, self._result(frame, found)
 
-    def _look_closer(self, frame: Frame, overviews: Seen, session: Session) -> Seen:
-        if not overviews:
-            return []
-        found = self.decoder.candidates(overviews, frame.size, 0)
-        crops = closer_crops(frame.size, found.boxes, found.scores, [outputs for _, outputs in overviews])
-        views = self.preparer.crops(frame.pixels, crops)
-        return [*overviews, *zip(views, self.runner.run([view.fed for view in views], session), strict=True)]
+    def stream(self, frames: Iterator[Frame], separate: bool) -> Generator[Finished, None, None]:
+        """On every core, in order, and in bounded memory. With `separate`, each folder or video is a new sequence."""
+        if self.runner.recurrent:
+            yield from self._one_by_one(frames, separate)
+            return
+        batches = _batches(frames, self.views.pictures_per_batch(self.runner.batch))
+        outcomes = in_order(
+            self._results_until_error,
+            batches,
+            self.runner.workers,
+            size=lambda batch: sum(map(bytes_held, batch)),
+            is_urgent=lambda batch: any(map(is_urgent, batch)),
+        )
+        with closing(outcomes):
+            for finished, error in outcomes:
+                yield from finished
+                if error:
+                    raise error
 
-    def _result(self, item: Prepared, found: Found) -> Result:
-        frame = item.frame
+    def _results_until_error(self, frames: Sequence[Frame]) -> tuple[list[Finished], Dark2OnnxError | None]:
+        """So that the pictures before a failing one keep their results."""
+        finished: list[Finished] = []
+        try:
+            finished.extend(self.results(frames))
+        except Dark2OnnxError as error:
+            return finished, error
+        return finished, None
+
+    def _one_by_one(self, frames: Iterator[Frame], separate: bool) -> Iterator[Finished]:
+        """Only decoding runs ahead, so that a recurrent model sees no frame before the caller asks for its result."""
+        sequence = object()
+        loaded = in_order(lambda frame: self._loaded([frame])[0], frames, self.runner.workers, bytes_held, is_urgent)
+        with closing(loaded):
+            for frame in loaded:
+                if separate and frame.sequence != sequence:
+                    self.runner.reset()
+                sequence = frame.sequence
+                yield from self.results([frame.changed(seconds=0)])
+
+    def _loaded(self, frames: Sequence[Frame]) -> list[Frame]:
+        start = perf_counter()
+        loaded = [frame.loaded() for frame in frames]
+        self.runner.timings.add(read=perf_counter() - start + sum(frame.seconds for frame in frames))
+        return loaded
+
+    def _result(self, frame: Frame, found: Found) -> Result:
         return Result(
             frame.path,
             *frame.size,
@@ -99,10 +103,27 @@ class Pipeline:
             dropped=frame.dropped,
             file=frame.file,
             _decoded=ref(frame),
-            _read_again=item.entry.again,
+            _read_again=frame.reload,
         )
 
 
-def _about(frame: Frame, error: Dark2OnnxError) -> Dark2OnnxError:
+def _batches(frames: Iterator[Frame], length: int) -> Iterator[list[Frame]]:
+    """If the source fails, what it has given is still run."""
+    batch = []
+    try:
+        for frame in frames:
+            batch.append(frame)
+            if frame.live or len(batch) == length:
+                yield batch
+                batch = []
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
+
+def _about(frame: Frame, error: ModelError) -> ModelError:
     where = [frame.path, None if frame.number is None else f"frame {frame.number}"]
     return type(error)(f"{', '.join(filter(None, where)) or 'a picture in memory'}: {error}")

@@ -132,13 +132,13 @@ class Result:
 
         Args:
             score_threshold: Keep scores above this.
-            classes: Keep these classes, by name or number.
+            classes: Keep these classes, by name or number. An empty list keeps all, as it does for a Detector.
         """
         kept = np.ones(len(self), bool)
         if score_threshold is not None:
             kept &= self.scores > np.float32(fraction("score_threshold", score_threshold))
-        if classes is not None:
-            kept &= np.isin(self.class_ids, class_numbers(classes, self.names))
+        if classes is not None and (numbers := class_numbers(classes, self.names)):
+            kept &= np.isin(self.class_ids, numbers)
         return self[kept]
 
     def pixels(self) -> Array:

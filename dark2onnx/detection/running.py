@@ -1,109 +1,189 @@
-"""The second stage: from views to the model's outputs for each."""
+"""From views to the model's outputs for each: they are drawn straight into the session's batches, and run."""
 
+import math
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from time import perf_counter
 
 import numpy as np
 
 from dark2onnx.base.types import Array
+from dark2onnx.detection.timings import Timings
+from dark2onnx.ir.ops import Shape
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.runtime.session import Session
+from dark2onnx.vision import opencv
+from dark2onnx.vision.parallel import usable_cores
+from dark2onnx.vision.placement import Placement
+from dark2onnx.vision.resizing import render
 
 Outputs = dict[str, Array]  # by role, as a batch of one
+
+_MOST_BATCH_BYTES = 256 << 20  # where the model resizes its pictures itself, so that they can be of any size
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One look that the network takes at a picture. It holds no pixels of its own until it is drawn into a batch."""
+
+    pixels: Array
+    placement: Placement
+    mirrored: bool = False
+    lowest_score: float = 0  # at or below which its boxes do not count
+    is_picture: bool = False  # it is fed as it came, for the model to resize
+
+
+@dataclass(eq=False)
+class _SharedBatch:
+    """The views of one or more calls, which run together."""
+
+    fed: Array
+    count: int = 0
+    writers: int = 0  # calls that are still drawing into it
+    is_running: bool = False
+    outputs: list[Outputs] | None = None
 
 
 class Runner:
     """Runs a model in batches, and carries a recurrent model's state. Threads may share one.
 
-    Args:
-        info: The model's metadata.
-        session: The open model.
-        batch: The most items in a run.
-        open_another: Opens the model again, given `threads`. None if it is too large for that, or on a GPU.
-        opening_seconds: How long `session` took to open.
+    Attributes:
+        batch: The most views in a run.
+        workers: How many threads keep the cores and the device busy.
+        state: A recurrent model's inputs for its next frame.
     """
 
-    def __init__(
-        self,
-        info: ModelInfo,
-        session: Session,
-        batch: int,
-        open_another: Callable[..., Session] | None = None,
-        opening_seconds: float = 0,
-    ) -> None:
-        self.session, self.batch = session, batch
+    def __init__(self, info: ModelInfo, session: Session, batch: int) -> None:
+        self.session = session
+        self.batch = batch
+        waiting_for_gpu = session.concurrent_runs if session.is_gpu and session.threads != 1 else 0
+        self.workers = (session.threads or usable_cores()) + waiting_for_gpu
         self.recurrent = len(session.inputs) > 1
         self.state: dict[str, Array] = {}
+        self.timings = Timings()
         self._info = info
+        self._fixed_batch = info.plan.batch if isinstance(info.plan.batch, int) else None
         self._state_lock = threading.Lock()
-        self._open_another, self._seconds_until_worthwhile = open_another, opening_seconds
-        self._idle: list[Session] = []
+        self._changed = threading.Condition()
+        self._waiting: dict[Shape, _SharedBatch] = {}  # the newest batch of each shape that has not started
+        self._running = 0
 
     def reset(self) -> None:
         with self._state_lock:
             self.state = {}
 
-    @contextmanager
-    def session_for_worker(self, turn: threading.Lock, threads: int | None) -> Iterator[Session]:
-        """A session for one of a stream's threads, which may have `threads` cores to itself.
-
-        A small model gains little from more cores in one run, and nearly all they can give from runs side by side. So
-        each thread gets its own session, once the model has run for as long as opening one takes. Until then, and for
-        a large model, the threads take turns at the one that uses every core.
-        """
-        if self._open_another is None or threads is None or self._seconds_until_worthwhile > 0:
-            with turn:
-                start = time.perf_counter()
-                yield self.session
-                self._seconds_until_worthwhile -= time.perf_counter() - start
+    def run(self, views: Iterable[View]) -> Iterator[Outputs]:
+        """Each view's outputs. They are computed a batch at a time, as they are asked for."""
+        if self.batch == 1:
+            for view in views:
+                yield self._run_alone(view)
             return
+        remaining = iter(views)
+        while chunk := list(islice(remaining, self.batch)):
+            by_shape = defaultdict(list)
+            for view in chunk:
+                by_shape[self._shape_of(view)].append(view)
+            outputs: dict[View, Outputs] = {}
+            for shape, alike in by_shape.items():
+                room = self._room(shape, alike[0])
+                for part in (alike[start : start + room] for start in range(0, len(alike), room)):
+                    outputs.update(zip(part, self._run_shared(part, shape, room), strict=True))
+            yield from map(outputs.pop, chunk)
+
+    def _shape_of(self, view: View) -> Shape:
+        if view.is_picture:
+            return view.pixels.shape
+        width, height = view.placement.canvas
+        channels = view.pixels.shape[2]
+        return (channels, height, width) if self._info.plan.input == "float" else (height, width, channels)
+
+    def _room(self, shape: Shape, view: View) -> int:
+        if self._fixed_batch or not view.is_picture:
+            return self.batch
+        return min(self.batch, max(1, _MOST_BATCH_BYTES // math.prod(shape)))
+
+    def _run_alone(self, view: View) -> Outputs:
+        length = self._fixed_batch or 1  # a recurrent model takes one frame at a time, whatever its batch
+        if view.is_picture and length == 1 and view.pixels.flags.c_contiguous:
+            fed = view.pixels[None]
+        else:
+            fed = self.session.empty_batch((length, *self._shape_of(view)))
+            self._draw([view], fed)
+        return self._run(fed, 1)[0]
+
+    def _run_shared(self, views: Sequence[View], shape: Shape, room: int) -> list[Outputs]:
+        """While the device is busy, calls gather in one batch. Whichever finds the device free runs it for all."""
+        with self._changed:
+            batch = self._waiting.get(shape)
+            if batch is None or batch.count + len(views) > room or not self._is_busy():
+                batch = self._waiting[shape] = _SharedBatch(self.session.empty_batch((room, *shape)))
+            rows = slice(batch.count, batch.count + len(views))
+            batch.count = rows.stop
+            batch.writers += 1
         try:
-            session = self._idle.pop()
-        except IndexError:
-            session = self._open_another(threads=threads)
-        yield session
-        self._idle.append(session)
+            self._draw(views, batch.fed[rows])
+        finally:
+            with self._changed:
+                batch.writers -= 1
+                if batch.count > len(views):  # others may be waiting for these
+                    self._changed.notify_all()
+        return self._outputs_of(batch, shape)[rows]
 
-    def run(self, items: Sequence[Array], session: Session) -> list[Outputs]:
-        """Neighbouring items of one shape share a batch."""
-        outputs = []
-        for _, same_shape in groupby(items, lambda item: item.shape):
-            group = list(same_shape)
-            for start in range(0, len(group), self.batch):
-                outputs += self._run_batch(group[start : start + self.batch], session)
-        return outputs
+    def _is_busy(self) -> bool:
+        return self._running >= self.session.concurrent_runs
 
-    def _run_batch(self, items: list[Array], session: Session) -> list[Outputs]:
-        options = self._info.plan
-        filler = items[-1:] * (options.batch - len(items)) if isinstance(options.batch, int) else []
-        fed = _stacked(items + filler)
+    def _outputs_of(self, batch: _SharedBatch, shape: Shape) -> list[Outputs]:
+        """If the run fails or is interrupted, the batch's next call tries again, and so gets an error of its own."""
+        with self._changed:
+            self._changed.wait_for(lambda: batch.outputs or not (batch.writers or batch.is_running or self._is_busy()))
+            if batch.outputs:
+                return batch.outputs
+            if self._waiting.get(shape) is batch:
+                del self._waiting[shape]
+            batch.is_running = True
+            self._running += 1
+        try:
+            batch.outputs = self._run(batch.fed, batch.count)
+            return batch.outputs
+        finally:
+            with self._changed:
+                batch.is_running = False
+                self._running -= 1
+                self._changed.notify_all()
+
+    def _draw(self, views: Sequence[View], rows: Array) -> None:
+        start = perf_counter()
+        canvases = rows.transpose(0, 2, 3, 1) if self._info.plan.input == "float" else rows
+        for view, canvas in zip(views, canvases, strict=False):
+            if view.is_picture:
+                canvas[...] = opencv.packed(view.pixels)
+            else:
+                render(view.pixels, view.placement, self._info.resize, canvas[:, ::-1] if view.mirrored else canvas)
+        self.timings.add(prepare=perf_counter() - start)
+
+    def _run(self, fed: Array, count: int) -> list[Outputs]:
+        start = perf_counter()
+        if self._fixed_batch is None:
+            fed = fed[:count]
+        elif count < len(fed):
+            fed[count:] = fed[0]
+        feeds = {self._info.plan.input_name: fed}
         if self.recurrent:
             with self._state_lock:
                 state = self.state or self._first_state(len(fed))
-                outputs = session.run({options.input_name: fed, **state})
+                outputs = self.session.run(feeds | state)
                 self.state = {name: outputs[f"{name}_out"] for name in state}
         else:
-            outputs = session.run({options.input_name: fed})
+            outputs = self.session.run(feeds)
+        self.timings.add(run=perf_counter() - start)
         by_role = {role: outputs[name] for role, name in self._info.outputs.items()}
         if len(fed) == 1:
             return [by_role]
-        return [{role: array[index, None] for role, array in by_role.items()} for index in range(len(items))]
+        return [{role: array[index, None] for role, array in by_role.items()} for index in range(count)]
 
     def _first_state(self, batch: int) -> dict[str, Array]:
         states = self.session.inputs[1:]
         return {item.name: np.zeros((batch, *map(int, item.shape[1:])), np.float32) for item in states}
-
-
-def _stacked(items: list[Array]) -> Array:
-    """Without a copy, where the items are already all the rows of one array."""
-    if len(items) == 1:
-        return items[0][None]
-    whole = items[0].base
-    if isinstance(whole, np.ndarray) and whole.shape == (len(items), *items[0].shape):
-        rows = [row.__array_interface__ for row in whole]  # each has an address, a type and strides
-        if rows == [item.__array_interface__ for item in items]:
-            return whole
-    return np.stack(items)

@@ -7,16 +7,33 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dark2onnx.base.types import Array, Size
-from dark2onnx.vision.resizing import Placement
+from dark2onnx.detection.decoding import Decoder, Found
+from dark2onnx.detection.running import Outputs, View
+from dark2onnx.detection.views import Whole, size_of
+from dark2onnx.vision.placement import Placement
 
 _SIDE = 255
 CROP_SIZE = (_SIDE, _SIDE)
-OVERVIEW_SCORE = 0.3  # an overview's boxes count above this
 
+_OVERVIEW_SCORE = 0.3  # an overview's boxes count above this
 _MOST_CROPS = 30
 _LOOK_CLOSER_SCORE = 0.5
 _LOWEST_ATTENTION = 0.3
 _ATTENTION_MAPS = (("att0", 16, 1), ("att1", 8, 2), ("att2", 4, 4))  # output, stride, zoom gain
+
+
+class Saccade(Whole):
+    def views_of(self, pixels: Array) -> list[View]:
+        return [View(*crop.cut(pixels), lowest_score=_OVERVIEW_SCORE) for crop in _overviews(size_of(pixels))]
+
+    def closer_views(self, pixels: Array, views: list[View], outputs: list[Outputs], decoder: Decoder) -> list[View]:
+        picture = size_of(pixels)
+        found = decoder.candidates(views, outputs, picture, above=_LOOK_CLOSER_SCORE)
+        return [View(*crop.cut(pixels)) for crop in _closer_crops(picture, found.boxes, outputs)]
+
+    def merge(self, views: list[View], outputs: list[Outputs], picture: Size, decoder: Decoder) -> Found:
+        candidates = decoder.candidates(views, outputs, picture)
+        return decoder.detections(candidates, picture, clips=False)  # its authors clip nothing
 
 
 @dataclass(frozen=True)
@@ -38,7 +55,8 @@ class Crop:
 
     def cut(self, pixels: Array) -> tuple[Array, Placement]:
         """The part that lies inside the picture, and its place on the input."""
-        centre, scale = np.array([int(self.x), int(self.y)]), _SIDE / self.side
+        centre = np.array([int(self.x), int(self.y)])
+        scale = _SIDE / self.side
         start = self.origin.clip(0)
         stop = np.minimum(centre + self.side // 2, pixels.shape[1::-1]).clip(start)
         width, height = ((stop - start) * scale).astype(int).clip(1).tolist() if (stop > start).all() else (0, 0)
@@ -52,14 +70,14 @@ class Crop:
         return distance <= 16 / self.zoom and 0.8 <= self.zoom / other.zoom <= 1.2
 
 
-def overviews(picture: Size) -> list[Crop]:
+def _overviews(picture: Size) -> list[Crop]:
     return [Crop(picture[0] // 2, picture[1] // 2, side / max(picture)) for side in (192, _SIDE)]
 
 
-def closer_crops(picture: Size, boxes: Array, scores: Array, outputs: Sequence[Mapping[str, Array]]) -> list[Crop]:
-    """Where to look next, given the overviews' boxes in the picture's pixels and each overview's outputs."""
-    proposals = list(_at_boxes(boxes[scores > _LOOK_CLOSER_SCORE]))
-    for overview, maps in zip(overviews(picture), outputs, strict=True):
+def _closer_crops(picture: Size, boxes: Array, outputs: Sequence[Mapping[str, Array]]) -> list[Crop]:
+    """Where to look next, given the overviews' best boxes in the picture's pixels and each overview's outputs."""
+    proposals = list(_at_boxes(boxes))
+    for overview, maps in zip(_overviews(picture), outputs, strict=True):
         proposals += _at_attention(overview, maps, picture)
     chosen: list[Crop] = []
     for proposal in sorted(proposals, key=lambda crop: -crop.score):

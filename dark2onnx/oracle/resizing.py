@@ -31,6 +31,11 @@ class Placement:
 
 def place(rule: ResizeRule, picture: Size, canvas: Size) -> Placement:
     (w, h), (canvas_w, canvas_h) = picture, canvas
+    if rule.fit == "crop" and rule.crops_first:
+        side = min(w, h)
+        shrink = (side / canvas_w, side / canvas_h)
+        shift = (-((w - side) // 2) / shrink[0], -((h - side) // 2) / shrink[1])
+        return Placement(picture, canvas, (0, 0), shift, shrink, rule.clips_boxes)
     whole = round if rule.single_scale else int
     full_width, full_height = (canvas_w, max(1, whole(h * canvas_w / w))), (max(1, whole(w * canvas_h / h)), canvas_h)
     is_wider = canvas_w * h < canvas_h * w
@@ -72,15 +77,17 @@ def paste(pixels: Array, corner: tuple[int, int], canvas: Size, fill: float) -> 
     result = np.full((pixels.shape[2], canvas[1], canvas[0]), fill, np.float32)
     left, top = max(corner[0], 0), max(corner[1], 0)
     visible = pixels[top - corner[1] :, left - corner[0] :][: canvas[1] - top, : canvas[0] - left]
-    result[:, top : top + visible.shape[0], left : left + visible.shape[1]] = visible.transpose(2, 0, 1) / np.float32(
-        255
-    )
+    height, width = visible.shape[:2]
+    result[:, top : top + height, left : left + width] = visible.transpose(2, 0, 1) / np.float32(255)
     return result
 
 
 def prepare(pixels: Array, rule: ResizeRule, canvas: Size) -> tuple[Array, Placement]:
     """The network's input for a picture of [H, W, channels] bytes."""
     placement = place(rule, (pixels.shape[1], pixels.shape[0]), canvas)
+    if rule.fit == "crop" and rule.crops_first:
+        side = min(pixels.shape[:2])
+        pixels = pixels[(pixels.shape[0] - side) // 2 :, (pixels.shape[1] - side) // 2 :][:side, :side]
     resized = resize(pixels, placement.resized, aligned_corners=rule.aligned_corners)
     return paste(resized, placement.corner, canvas, rule.fill), placement
 

@@ -1,13 +1,8 @@
-"""Box geometry and non-maximum suppression. Boxes are rows of x1, y1, x2, y2 unless said otherwise."""
+"""Box geometry. Boxes are rows of x1, y1, x2, y2 unless said otherwise."""
 
 import numpy as np
 
-from dark2onnx.base.types import Array, Size
-from dark2onnx.ir.rules import NmsRule
-
-_BLOCK = 128  # boxes that are compared with one another at a time
-_FIRST_TRY = 4096  # boxes, where only the best few detections are wanted
-_LOWEST_SOFT_SCORE = 0.001
+from dark2onnx.base.types import Array
 
 
 def to_corners(centred: Array) -> Array:
@@ -18,14 +13,13 @@ def to_corners(centred: Array) -> Array:
 
 def iou(boxes: Array, others: Array) -> Array:
     """The intersection over union of each of N boxes with each of M others, as [N, M]."""
-    return _overlap(boxes.T[:, :, None], others.T[:, None, :], None)
+    return overlap_of(boxes.T[:, :, None], others.T[:, None, :], None)
 
 
-def _overlap(first: Array, second: Array, distance_power: float | None) -> Array:
+def overlap_of(first: Array, second: Array, distance_power: float | None) -> Array:
     """As NmsRule defines it. The four coordinates lie along the first axis, and the other axes broadcast."""
-    shared_sides = np.maximum(np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2]), 0)
-    shared = shared_sides[0] * shared_sides[1]
-    overlap = _ratio(shared, _area(first) + _area(second) - shared)
+    shared = shared_area(first, second)
+    overlap = _ratio(shared, area(first) + area(second) - shared)
     if distance_power is None:
         return overlap
     distance = np.square((first[:2] + first[2:] - second[:2] - second[2:]) / 2)
@@ -33,7 +27,13 @@ def _overlap(first: Array, second: Array, distance_power: float | None) -> Array
     return np.asarray(overlap - _ratio(distance[0] + distance[1], diagonal[0] + diagonal[1]) ** distance_power)
 
 
-def _area(corners: Array) -> Array:
+def shared_area(first: Array, second: Array) -> Array:
+    """With the coordinates as for `overlap_of`."""
+    sides = np.maximum(np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2]), 0)
+    return np.asarray(sides[0] * sides[1])
+
+
+def area(corners: Array) -> Array:
     return np.asarray((corners[2] - corners[0]) * (corners[3] - corners[1]))
 
 
@@ -41,88 +41,31 @@ def _ratio(part: Array, whole: Array) -> Array:
     return np.asarray(np.divide(part, whole, out=np.zeros(part.shape, np.result_type(part, 1.0)), where=whole > 0))
 
 
-def suppress(
-    boxes: Array,
-    scores: Array,
-    labels: Array,
-    frame: Size,
-    rule: NmsRule,
-    iou_threshold: float,
-    most: int | None = None,
-) -> Array:
-    """Greedy NMS within each class: the indices of the boxes that stay, best first, and at most `most` of them.
+def touching_pairs(boxes: Array, labels: Array, strip: float) -> tuple[Array, Array]:
+    """The indices of each pair of boxes that have one label and intersect, with the lower index first.
 
-    Overlap is measured in fractions of `frame`, as Darknet does: its distance penalty depends on that.
+    Boxes must be finite and not negative. They are swept from left to right in strips of the given height, so the work
+    follows the number of neighbours, and not the square of the number of boxes.
     """
-    ranked = np.argsort(-scores, kind="stable")
-    # No box depends on a worse one, so the best few detections follow from the best boxes alone.
-    count = len(ranked) if most is None else max(_FIRST_TRY, most)
-    while True:
-        best = ranked[:count]
-        with np.errstate(invalid="ignore", over="ignore"):  # a box may be infinite
-            kept = best[_survivors(boxes[best], labels[best], frame, rule, iou_threshold)]
-        if most is None or len(kept) >= most or count >= len(ranked):
-            return np.asarray(kept[:most])
-        count *= 4
+    left, top, right, bottom = boxes.T.astype(np.float64)
+    first_strips = (top // strip).astype(int)
+    box, offset = _ranges((bottom // strip).astype(int) - first_strips + 1)
+    strips = first_strips[box] + offset
+    # Each label's strips lie end to end on one line.
+    starts = (labels[box] * (strips.max(initial=0) + 1) + strips) * (right.max(initial=0) + 1)
+    order = np.argsort(starts + left[box], kind="stable")
+    box, strips, starts = box[order], strips[order], starts[order]
+    ends = np.searchsorted(starts + left[box], starts + right[box])
+    entry, offset = _ranges(ends - np.arange(len(box)) - 1)
+    one, other = box[entry], box[entry + 1 + offset]
+    shared_top = np.maximum(top[one], top[other])
+    # A pair counts in the strip in which its intersection begins.
+    counts = (shared_top < np.minimum(bottom[one], bottom[other])) & (shared_top // strip == strips[entry])
+    return np.minimum(one, other)[counts], np.maximum(one, other)[counts]
 
 
-def _survivors(boxes: Array, labels: Array, frame: Size, rule: NmsRule, iou_threshold: float) -> Array:
-    """Which of the boxes, sorted best first, no surviving better box of their class overlaps."""
-    if len(boxes) < 2:
-        return np.ones(len(boxes), bool)
-    by_class = np.argsort(labels, kind="stable")
-    corners, labels = np.ascontiguousarray(boxes[by_class].T), labels[by_class]
-    relative = corners / np.array(frame * 2)[:, None]
-
-    def overlapping(better: Array, worse: Array) -> tuple[Array, Array]:
-        # Few pairs touch, and finding those takes only comparisons.
-        first, second = corners.take(better, axis=1)[:, :, None], corners.take(worse, axis=1)
-        touch = (first[0] < second[2]) & (first[2] > second[0]) & (first[1] < second[3]) & (first[3] > second[1])
-        rows, columns = np.divmod(np.flatnonzero(touch), len(worse))
-        better, worse = better[rows], worse[columns]
-        rivals = (better < worse) & (labels[better] == labels[worse])
-        better, worse = better[rivals], worse[rivals]
-        overlap = _overlap(relative.take(better, axis=1), relative.take(worse, axis=1), rule.distance_power)
-        too_close = overlap > iou_threshold
-        return better[too_close], worse[too_close]
-
-    alive, start = np.ones(len(labels), bool), 0
-    while len(block := start + np.flatnonzero(alive[start:])[:_BLOCK]) > 1:
-        _settle(alive, *overlapping(block, block))
-        start, end_of_class = block[-1] + 1, np.searchsorted(labels, labels[block[-1]], "right")
-        if start < end_of_class:
-            winners = block[alive[block] & (labels[block] == labels[start])]
-            _, beaten = overlapping(winners, start + np.flatnonzero(alive[start:end_of_class]))
-            alive[beaten] = False
-    survives = np.empty_like(alive)
-    survives[by_class] = alive
-    return survives
-
-
-def _settle(alive: Array, better: Array, worse: Array) -> None:
-    """Clear `alive` for the worse box of each pair whose better box stays. Each round settles one link of a chain."""
-    active = np.ones(len(better), bool)
-    while True:
-        alive[worse] = True
-        alive[worse[active]] = False
-        before, active = active, alive[better]
-        if np.array_equal(before, active):
-            return
-
-
-def soft_suppress(
-    boxes: Array, scores: Array, labels: Array, sigma: float, score_threshold: float, most: int | None = None
-) -> tuple[Array, Array]:
-    """Gaussian soft-NMS within each class: the indices and new scores of the boxes above the threshold, best first."""
-    corners = boxes.T + np.array([[0], [0], [1], [1]], np.float32)  # its authors count both end pixels of a side
-    scores, kept, kept_scores = scores.copy(), list[int](), []
-    while len(kept) != most and scores.max(initial=0) > np.float32(score_threshold):
-        best = int(scores.argmax())
-        kept.append(best)
-        kept_scores.append(scores[best])
-        scores[best] = 0
-        rivals = np.flatnonzero(labels == labels[best])
-        overlap = _overlap(corners[:, [best]], corners[:, rivals], None)
-        lowered = scores[rivals] * np.exp(-np.square(overlap) / sigma)
-        scores[rivals] = np.where((overlap > 0) & (lowered < _LOWEST_SOFT_SCORE), 0, lowered)
-    return np.array(kept, int), np.array(kept_scores, np.float32)
+def _ranges(lengths: Array) -> tuple[Array, Array]:
+    """Each index, as often as its length says, and beside it 0, 1, 2 and so on."""
+    lengths = lengths.clip(0)
+    index = np.repeat(np.arange(len(lengths)), lengths)
+    return index, np.arange(len(index)) - (np.cumsum(lengths) - lengths)[index]

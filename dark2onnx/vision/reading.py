@@ -1,11 +1,11 @@
 """From anything that names or holds pictures to frames: listed lazily and in order, and decoded on any thread."""
 
 import os
-import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from time import perf_counter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from PIL import Image
 
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array
-from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.frames import NO_PIXELS, Frame
 from dark2onnx.vision.parallel import in_order, usable_cores
 from dark2onnx.vision.pictures.arrays import (
     Picture,
@@ -31,27 +31,15 @@ Outcome = TypeVar("Outcome")
 # A picture, folder, list file, video, stream address or camera number, or any iterable of pictures and paths.
 Inputs = Picture | Frame | int | Iterable[Picture | Frame]
 
-_NO_PIXELS = np.zeros((0, 0, 3), np.uint8)
+_IN_MEMORY = Frame(NO_PIXELS)
 # After taking this long to give an item, an iterator counts as live for so many items.
-_SLOW_SECONDS, _LIVE_ITEMS = 0.05, 32
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A frame that may still have to be decoded."""
-
-    read: Callable[[], Frame]
-    size: int = 0  # in bytes, once decoded
-    seconds: float = 0  # that reading it has taken so far
-    sequence: object = None  # the same for the frames of one folder or video
-    urgent: bool = False  # its source must not be read ahead
-    live: bool = False  # it must not wait for a batch to fill
-    again: Callable[[], Array] | None = None  # gives its pixels later, without having kept a copy
+_SLOW_SECONDS = 0.05
+_LIVE_ITEMS = 32
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Lists the frames of its inputs.
+    """Lists the frames of its inputs. Those of picture files are yet to be loaded.
 
     Args:
         channels: What the network takes.
@@ -63,61 +51,63 @@ class Reader:
     bgr: bool = False
     copies: bool = False
 
-    def entries(self, inputs: Inputs) -> Generator[Entry, None, None]:
+    def frames(self, inputs: Inputs) -> Generator[Frame, None, None]:
         """A file that cannot be read gives a frame with an error. An argument of the wrong kind raises."""
         if isinstance(inputs, int) and not isinstance(inputs, bool):
             yield from _video(inputs)
         else:
-            yield from self._entries(inputs, from_iterator=False)
+            yield from self._frames(inputs, from_iterator=False)
 
-    def one(self, picture: Any) -> Entry:
+    def one(self, picture: Any) -> Frame:
         """For what is known to be no folder, list or video."""
         if isinstance(picture, np.ndarray):
             return self._array(check_array(picture, self.channels), from_iterator=False)
         if isinstance(picture, Frame):
-            return self._frame(picture)
-        origin = Frame(_NO_PIXELS)
+            return self._checked(picture)
+        start = perf_counter()
+        origin = _IN_MEMORY
         if isinstance(picture, str | os.PathLike):
             path = picture_path(picture)
-            origin = Frame(_NO_PIXELS, os.fspath(picture), file=PictureFile.named(path))
+            origin = Frame(NO_PIXELS, os.fspath(picture), file=PictureFile.named(path))
             picture = path
         elif not isinstance(picture, Image.Image):
             picture = encoded_bytes(picture)
         pages = open_pages(picture)
-        number = pages.only_number()
-        read = partial(_decode, pages, number, self.channels == 4, origin)
-        return Entry(read, again=partial(_decode_again, picture, number, pages.byte_count))
+        return self._page(picture, pages, pages.only_number(), origin, start)
 
-    def _entries(self, item: Any, from_iterator: bool) -> Iterator[Entry]:
-        if isinstance(item, np.ndarray):
+    def _frames(self, item: Any, from_iterator: bool) -> Iterator[Frame]:
+        if isinstance(item, PictureFile) and item.path is not item.origin:  # a folder or a list has named it
+            yield from self._file(item, str(item.path))
+        elif isinstance(item, np.ndarray):
             yield from self._arrays(item, from_iterator)
         elif isinstance(item, Frame):
-            yield self._frame(item)
+            yield self._checked(item)
         elif isinstance(item, str | os.PathLike):
-            yield from self._files(item)
+            yield from self._path(item)
         elif isinstance(item, list | tuple):
             for part in item:
-                yield from self._entries(part, from_iterator)
+                yield from self._frames(part, from_iterator)
         elif is_collection(item):
             yield from self._iterated(item)
         elif isinstance(item, Image.Image) and from_iterator:  # which may be stepping through this image's pages
-            pages = self._pages(item, [item.tell()])
-            yield from (replace(entry, urgent=True, again=None) for entry in pages)
+            frames = self._pages(item, _IN_MEMORY, [item.tell()])
+            yield from (frame.changed(urgent=True, reload=None) for frame in frames)
         else:
-            pages = self._pages(item if isinstance(item, Image.Image) else encoded_bytes(item))
-            yield from (replace(entry, urgent=from_iterator) for entry in pages)
+            source = item if isinstance(item, Image.Image) else encoded_bytes(item)
+            yield from self._pages(source, Frame(NO_PIXELS, urgent=from_iterator))
 
-    def _iterated(self, items: Iterable[Any]) -> Iterator[Entry]:
+    def _iterated(self, items: Iterable[Any]) -> Iterator[Frame]:
         """An iterator that has lately kept us waiting is live: no result should wait for its next item."""
-        asked, live_items = time.perf_counter(), 0
+        asked = perf_counter()
+        live_items = 0
         for item in items:
-            was_slow = time.perf_counter() - asked > _SLOW_SECONDS and not isinstance(item, Frame | PictureFile)
+            was_slow = perf_counter() - asked > _SLOW_SECONDS and not isinstance(item, Frame | PictureFile)
             live_items = _LIVE_ITEMS if was_slow else max(0, live_items - 1)
-            for entry in self._entries(item, from_iterator=True):
-                yield replace(entry, urgent=True, live=True) if live_items else entry
-            asked = time.perf_counter()
+            for frame in self._frames(item, from_iterator=True):
+                yield frame.changed(live=True) if live_items else frame
+            asked = perf_counter()
 
-    def _arrays(self, array: Array, from_iterator: bool) -> Iterator[Entry]:
+    def _arrays(self, array: Array, from_iterator: bool) -> Iterator[Frame]:
         is_batch = array.ndim == 4
         checked = check_array(array, self.channels, is_batch)
         if from_iterator and self.copies:
@@ -125,61 +115,57 @@ class Reader:
         for pixels in checked if is_batch else [checked]:
             yield self._array(pixels, from_iterator)
 
-    def _array(self, pixels: Array, from_iterator: bool) -> Entry:
+    def _array(self, pixels: Array, from_iterator: bool) -> Frame:
         if self.bgr and pixels.shape[2] in (3, 4):
-            pixels = pixels[..., ::-1] if pixels.shape[2] == 3 else pixels[..., [2, 1, 0, 3]]
-        again = None if from_iterator else partial(np.asarray, pixels)
-        return Entry(partial(Frame, pixels), pixels.nbytes, urgent=from_iterator, again=again)
+            keeps_alpha = pixels.shape[2] == self.channels == 4
+            pixels = pixels[..., [2, 1, 0, 3]] if keeps_alpha else with_channels(pixels, 3)[..., ::-1]
+        return Frame(pixels, urgent=from_iterator, reload=None if from_iterator else partial(np.asarray, pixels))
 
-    def _frame(self, frame: Frame) -> Entry:
-        if frame.error or (pixels := check_array(frame.pixels, self.channels)) is frame.pixels:
-            return _decoded(frame)
-        return _decoded(replace(frame, pixels=pixels))
+    def _checked(self, frame: Frame) -> Frame:
+        pixels = frame.pixels if frame.error or frame.load else check_array(frame.pixels, self.channels)
+        return frame.changed(pixels=pixels, sequence=frame.sequence or frame.path)
 
-    def _files(self, path: Any) -> Iterator[Entry]:
-        # Before it becomes a Path, because a stream's address may hold a password. A list file names only pictures.
-        is_listed = isinstance(path, PictureFile) and path.path != path.origin
-        if not is_listed and is_video(path):
+    def _path(self, path: Any) -> Iterator[Frame]:
+        if is_video(path):  # before it becomes a Path, because a stream's address may hold a password
             yield from _video(path)
             return
         for file in find_files([path]):
             # One path is reported as it was written.
-            name = path if isinstance(path, str) and file.path == file.origin else str(file.path)
-            if file.error:
-                yield _decoded(Frame(_NO_PIXELS, name, error=file.error, file=file))
-            else:
-                yield from self._pages(file.path, origin=Frame(_NO_PIXELS, name, file=file))
+            yield from self._file(file, path if isinstance(path, str) and file.path is file.origin else str(file.path))
 
-    def _pages(self, source: Any, numbers: list[int] | None = None, origin: Frame | None = None) -> Iterator[Entry]:
+    def _file(self, file: PictureFile, name: str) -> Iterator[Frame]:
+        origin = Frame(NO_PIXELS, name, error=file.error, file=file, sequence=file.search or file.path.parent)
+        return iter([origin]) if file.error else self._pages(file.path, origin)
+
+    def _pages(self, source: Any, origin: Frame, numbers: list[int] | None = None) -> Iterator[Frame]:
         """The file's bytes are read at once, because the caller may go on to replace or delete it."""
-        origin, alpha = origin or Frame(_NO_PIXELS), self.channels == 4
-        sequence, start = origin.file and (origin.file.search or origin.file.path.parent), time.perf_counter()
+        start = perf_counter()
+        is_image = isinstance(source, Image.Image)
         try:
             pages = open_pages(source)
             # A Pillow image is the caller's, so its pages are not ours to turn.
-            numbers = numbers or ([pages.only_number()] if isinstance(source, Image.Image) else pages.numbers)
+            numbers = numbers or ([pages.only_number()] if is_image else pages.numbers)
         except PictureError as error:
-            yield replace(_decoded(replace(origin, error=str(error))), sequence=sequence)
+            yield origin.changed(error=str(error))
             return
-        if len(numbers) > 1:
-            sequence = object()
+        if len(numbers) == 1 and not is_image:
+            yield self._page(source, pages, numbers[0], origin, start)
+            return
+        # Pages build on one another, and the caller may change an image, so neither waits for another thread.
+        sequence = object()
         for index, number in enumerate(numbers):
-            frame = replace(origin, number=index) if len(numbers) > 1 else origin
-            read = partial(_decode, pages, number, alpha, frame)
-            again = partial(_decode_again, source, number, pages.byte_count)
-            entry = Entry(read, 3 * pages.pixel_count, sequence=sequence, again=again)
-            # Pages build on one another, and the caller may change an image, so neither waits for another thread.
-            if len(numbers) > 1 or isinstance(source, Image.Image):
-                entry = replace(entry, read=_decoded(read()).read)
-            yield replace(entry, seconds=time.perf_counter() - start)
-            start = time.perf_counter()
+            numbered = origin if is_image else origin.changed(number=index, sequence=sequence)
+            frame = self._page(source, pages, number, numbered, start).loaded()
+            yield frame.changed(seconds=perf_counter() - start)
+            start = perf_counter()
 
-
-def _decode(pages: Pages, number: int, alpha: bool, origin: Frame) -> Frame:
-    try:
-        return replace(origin, pixels=pages.decode(number, alpha))
-    except PictureError as error:
-        return replace(origin, error=str(error))
+    def _page(self, source: object, pages: Pages, number: int, origin: Frame, start: float) -> Frame:
+        return origin.changed(
+            load=partial(pages.decode, number, self.channels == 4),
+            byte_count=3 * pages.pixel_count,
+            reload=partial(_decode_again, source, number, pages.byte_count),
+            seconds=perf_counter() - start,
+        )
 
 
 def _decode_again(source: object, number: int, byte_count: int) -> Array:
@@ -189,15 +175,21 @@ def _decode_again(source: object, number: int, byte_count: int) -> Array:
     return pages.decode(number)
 
 
-def _decoded(frame: Frame) -> Entry:
-    return Entry(lambda: frame, frame.pixels.nbytes, sequence=frame.path, urgent=frame.live, live=frame.live)
-
-
-def _video(source: Any) -> Iterator[Entry]:
-    sequence, file = object(), source if isinstance(source, PictureFile) else None
+def _video(source: Any) -> Iterator[Frame]:
+    file = source if isinstance(source, PictureFile) else None
+    sequence = object()
     with closing(read_video(source)) as frames:
         for frame in frames:
-            yield replace(_decoded(replace(frame, file=frame.file or file)), sequence=sequence)
+            yield frame.changed(file=frame.file or file, sequence=sequence)
+
+
+def bytes_held(frame: Frame) -> int:
+    """Once it is loaded."""
+    return frame.byte_count or frame.pixels.nbytes
+
+
+def is_urgent(frame: Frame) -> bool:
+    return frame.urgent or frame.live
 
 
 def read_all(
@@ -205,11 +197,10 @@ def read_all(
 ) -> Iterator[Outcome]:
     """`then` of the pixels of every frame, in order, computed on `threads` threads. An unreadable picture raises."""
 
-    def work(entry: Entry) -> Outcome:
-        frame = entry.read()
+    def work(frame: Frame) -> Outcome:
+        frame = frame.loaded()
         if frame.error:
             raise PictureError(frame.error)
         return then(with_channels(frame.pixels, channels))
 
-    entries = Reader(channels).entries(pictures)
-    return in_order(work, entries, threads or usable_cores(), lambda entry: entry.size, lambda entry: entry.urgent)
+    return in_order(work, Reader(channels).frames(pictures), threads or usable_cores(), bytes_held, is_urgent)

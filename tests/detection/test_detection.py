@@ -14,9 +14,11 @@ from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.base.errors import DivergedError
 from dark2onnx.detection import opening
 from dark2onnx.detection.options import FilterOptions, Filters
+from dark2onnx.frontends.torch.rules import LETTERBOX
 from dark2onnx.ir.rules import NmsRule, ResizeRule
 from dark2onnx.oracle.boxes import iou, suppress, to_corners
 from dark2onnx.oracle.resizing import prepare
+from dark2onnx.vision import resizing
 from dark2onnx.vision.frames import Frame
 
 SCENE = PICTURES / "scene-1.jpg"
@@ -116,15 +118,17 @@ def test_a_tree_head_also_needs_objectness(tmp_path):
     [
         (ResizeRule(), NmsRule()),
         (ResizeRule("letterbox"), NmsRule(0.6)),
-        (ResizeRule("letterbox", False, 0.4, True, True), NmsRule(best_class_only=True, limit=30)),
+        (ResizeRule("letterbox", False, 0.4, True, True), NmsRule(best_class_only=True)),
     ],
 )
 def test_detections_are_the_oracles(tmp_path, resize, nms):
     network = replace(network_of(tmp_path, conv(8, 3) + head(3)), resize=resize, nms=nms)
     pixels = np.random.default_rng(0).integers(0, 256, (41, 29, 3), np.uint8)
     image, placement = prepare(pixels, resize, network.size)
+    if not resize.aligned_corners:  # whose bytes test_resizing.py holds to cv2.resize
+        image = resizing.prepare(pixels, resize, network.size)[0]
     rows = dark2onnx.evaluate(network, image[None])["output0"][0].T
-    want = suppress(placement.restore(to_corners(rows[:, :4])), rows[:, 4:], (29, 41), nms, 0.2, 0.45, nms.limit)
+    want = suppress(placement.restore(to_corners(rows[:, :4])), rows[:, 4:], (29, 41), nms, 0.2, 0.45)
     want[:, :4] = placement.clip(want[:, :4])
     assert len(want) > 20
     assert_close(Detector(network, score_threshold=0.2).detect(pixels).as_array(), want)
@@ -227,7 +231,7 @@ def test_a_classifiers_filters_take_effect_or_are_refused(tmp_path):
     assert classifier.detect(PIXELS, score_threshold=every[2].score) == every[:2]
     assert classifier.detect(PIXELS, classes=[every[7].class_id]) == every[7:8]
     assert Detector(dark2onnx.convert(network, score_threshold=every[1].score + 1e-5)).detect(PIXELS) == every[:1]
-    with pytest.raises(Dark2OnnxError, match="iou-threshold has no effect"):
+    with pytest.raises(Dark2OnnxError, match="iou_threshold has no effect"):
         Detector(network, iou_threshold=0.5)
 
 
@@ -276,3 +280,44 @@ def test_detecting_loads_neither_the_oracle_nor_the_compiler(sample_file):
         "print([name for name in sys.modules if name.startswith(('dark2onnx.oracle', 'dark2onnx.compiler'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", script, sample_file, SCENE], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("layout", ["default", "nms"])
+def test_thresholds_by_class(sample, layout):
+    detector = Detector(dark2onnx.convert(sample, layout=layout))
+    whole = detector.detect(SCENE)
+    want = whole[whole.class_ids != whole.names.index("circle")]
+    assert 0 < len(want) < len(whole)
+    for thresholds in ({"circle": 1}, {0: 1.0}, "circle = 1", "0=1,square=0.25"):
+        assert detector.detect(SCENE, class_thresholds=thresholds) == want
+    only_circles = detector.detect(SCENE, score_threshold=1, class_thresholds={"circle": 0.25})
+    assert only_circles == whole.filter(classes="circle")
+    assert detector.detect(SCENE, classes=[]) == whole
+    for bad in ({"hexagon": 0.5}, {"circle": 2}, "circle", "circle=high", "circle=0.3,circle=0.4", 0.5, [0.5]):
+        with pytest.raises(Dark2OnnxError, match="class_thresholds"):
+            detector.detect(SCENE, class_thresholds=bad)
+    if layout == "nms":
+        with pytest.raises(Dark2OnnxError, match=r"keeps scores above 0\.25"):
+            detector.detect(SCENE, class_thresholds={"circle": 0.1})
+
+
+def test_nms_across_classes(tmp_path):
+    network = network_of(tmp_path, conv(8, 3) + head(3))
+    by_class = Detector(network, score_threshold=0.2)
+    every = by_class.detect(PIXELS, iou_threshold=1)
+    want = suppress(every.boxes, every.scores[:, None], (every.width, every.height), network.nms, 0, 0.45)
+    assert len(want) < len(by_class.detect(PIXELS))
+    with_nms = dark2onnx.convert(network, layout="nms", score_threshold=0.2)
+    for result in (by_class.detect(PIXELS, agnostic_nms=True), Detector(with_nms, agnostic_nms=True).detect(PIXELS)):
+        assert_close(result.as_array()[:, :5], want[:, :5])
+    with pytest.raises(Dark2OnnxError, match="agnostic_nms to Detector"):
+        Detector(with_nms).detect(PIXELS, agnostic_nms=True)
+
+
+def test_a_dynamic_size_is_padded_only_to_the_stride(tmp_path):
+    network = replace(network_of(tmp_path, conv(8, 3, more="stride=4") + head(), width=32, height=32), resize=LETTERBOX)
+    wide, tall = PIXELS[:90, :320], PIXELS[:320, :170]
+    results = Detector(network, size="dynamic", batch=3, score_threshold=0.1).detect([wide, tall, wide])
+    for result, pixels, size in zip(results, (wide, tall, wide), ("32x12", "20x32", "32x12"), strict=True):
+        assert len(result) > 5
+        assert_close(result.as_array(), Detector(network, size=size, score_threshold=0.1).detect(pixels).as_array())

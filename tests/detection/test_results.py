@@ -36,7 +36,8 @@ def test_filtering():
     assert dogs == RESULT[[0, 2]] == RESULT[::2] == RESULT.filter(classes="dog") != RESULT
     assert dogs.boxes.tolist() == BOXES[::2].tolist()
     assert RESULT.filter(score_threshold=0.25, classes=[1]).scores.tolist() == [0.875]
-    assert len(RESULT[[]]) == len(RESULT.filter(classes=[])) == 0
+    assert len(RESULT[[]]) == 0
+    assert RESULT.filter(classes=[]) == RESULT
     for bad in (lambda: RESULT["dog"], lambda: RESULT[[True]], lambda: RESULT.filter(classes="cow")):
         with pytest.raises(Dark2OnnxError):
             bad()

@@ -2,22 +2,20 @@ import itertools
 import shutil
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import PICTURES, assert_close, conv, head, network_of, with_values
+from helpers import PICTURES, assert_close, head, network_of
 from PIL import Image, ImageSequence
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError, Detector
-from dark2onnx.base.errors import DivergedError
 from dark2onnx.detection import opening, running
-from dark2onnx.detection.detector import stream_together
+from dark2onnx.runtime.session import Session
 from dark2onnx.vision import parallel, reading
 from dark2onnx.vision.frames import Frame
-from dark2onnx.vision.pictures import pages
 
 SCENES = sorted(PICTURES.glob("*.jpg"))
 FRAMES = [np.asarray(Image.open(path).resize((200, 150))) for path in SCENES]
@@ -44,12 +42,10 @@ def counted(items, taken):
         yield item
 
 
-def test_a_long_stream_keeps_its_order_on_sessions_of_its_own(sample):
+def test_a_long_stream_keeps_its_order(sample):
     detector = Detector(sample, provider="cpu", threads=3)
     want = [detector.detect(path) for path in SCENES]
-    detector._pipeline.runner._seconds_until_worthwhile = 0
     assert_same(detector.stream(SCENES * 10), want * 10)
-    assert 1 <= len(detector._pipeline.runner._idle) <= 3
     assert detector.timings.pictures == 44 and min(detector.timings.as_dict().values()) > 0
 
 
@@ -165,14 +161,14 @@ def test_a_recurrent_model_sees_the_frames_in_order(tmp_path):
         Detector(network, batch=2)
 
 
-def test_several_detectors_read_once_and_outlast_one_that_fails(detector, batched, tmp_path, monkeypatch):
-    diverged = with_values(tmp_path, conv(4, 3) * 3 + head(), lambda values: np.multiply(values, 1e20, out=values))
-    want, read, read_file = detector.detect(SCENES), [], pages._read_file
-    monkeypatch.setattr(pages, "_read_file", lambda path: read.append(path) or read_file(path))
-    first, failed, last = zip(*stream_together([detector, Detector(diverged), batched], PICTURES), strict=True)
-    assert read == SCENES
-    assert_same(first + last, want * 2)
-    assert all(isinstance(error, DivergedError) for error in failed)
+def test_a_stream_leaves_the_programs_warnings_alone(detector, tmp_path, monkeypatch):
+    Image.fromarray(FRAMES[0]).save(tmp_path / "a.png")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        monkeypatch.setattr(warnings, "catch_warnings", None)  # which is not safe on any thread but the main one
+        for result in detector.stream([*SCENES, tmp_path / "a.png"] * 3):
+            warnings.warn(result.error or "mine", stacklevel=1)
+        monkeypatch.undo()
+    assert [str(warning.message) for warning in caught] == ["mine"] * 15
 
 
 @pytest.mark.parametrize(("kind", "sides"), [("float", {"width": 96, "height": 64}), ("picture", {})])
@@ -184,10 +180,38 @@ def test_the_session_is_told_the_batch_and_size(sample, monkeypatch, kind, sides
     assert told[0]["usual_dims"] == {"batch": 5, **sides}
 
 
-@pytest.mark.parametrize("channels_last", [False, True])
-def test_a_batch_reaches_the_model_without_a_copy_and_in_order(batched, channels_last):
-    preparer = replace(batched._pipeline.preparer, channels_last=channels_last)
-    items = [view.fed for (view,) in preparer.views(FRAMES[:3])]
-    assert np.shares_memory(running._stacked(items), items[0])
-    for chosen in (items, items[::-1], items[:2], [items[0]] * 3):
-        assert np.array_equal(running._stacked(chosen), np.stack(chosen))
+def test_pictures_are_drawn_into_the_sessions_own_batch(batched, monkeypatch):
+    lent, fed = [], []
+    empty_batch, run = Session.empty_batch, Session.run
+    monkeypatch.setattr(Session, "empty_batch", lambda *given: lent.append(empty_batch(*given)) or lent[-1])
+    monkeypatch.setattr(Session, "run", lambda session, feeds: fed.append(feeds["images"]) or run(session, feeds))
+    batched.detect(FRAMES)
+    assert [len(batch) for batch in fed] == [3, 1]
+    assert all(np.shares_memory(*pair) for pair in zip(lent, fed, strict=True))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_calls_that_wait_share_a_run_and_a_lone_one_does_not_wait(sample, monkeypatch, fails):
+    detector = Detector(sample, provider="cpu", threads=1, batch=4)
+    want = [detector.detect(pixels) for pixels in FRAMES]
+    lengths, drawn, started, run, render = [], threading.Semaphore(0), threading.Event(), Session.run, running.render
+
+    def slow_run(session, feeds):
+        lengths.append(len(feeds["images"]))
+        if len(lengths) == 1:
+            started.set()
+            assert all(drawn.acquire(timeout=30) for _ in FRAMES)
+        elif fails and len(lengths) == 2:
+            raise KeyboardInterrupt
+        return run(session, feeds)
+
+    monkeypatch.setattr(Session, "run", slow_run)
+    monkeypatch.setattr(running, "render", lambda *given: (render(*given), drawn.release()))
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(detector.detect, FRAMES[0])]
+        assert started.wait(30)
+        calls += [pool.submit(detector.detect, pixels) for pixels in FRAMES[1:]]
+    assert lengths == [1, 3] + [3] * fails
+    done = [index for index, call in enumerate(calls) if not call.exception()]
+    assert len(done) == 4 - fails
+    assert_same([calls[index].result() for index in done], [want[index] for index in done])

@@ -11,6 +11,7 @@ from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.detection.saccade import Crop
 from dark2onnx.frontends.cornernet.loader import CORNERNET, SACCADE, SQUEEZE
 from dark2onnx.ir.rules import ResizeRule
+from dark2onnx.runtime.session import Session
 from dark2onnx.vision.resizing import render
 
 
@@ -23,7 +24,7 @@ def small(variant):
 def spotter(smallest):
     """Boxes what is white if it is large enough, and otherwise draws attention to it."""
 
-    def run(feeds):
+    def run(_session, feeds):
         outputs = {f"att{index}": np.zeros((1, 1, side, side)) for index, side in enumerate((16, 32, 64))}
         rows, (ys, xs) = np.zeros((1, 4, 6), np.float32), np.nonzero(feeds["images"][0, 0] > 0.5)
         if len(xs) and np.ptp(xs) >= smallest:
@@ -36,15 +37,15 @@ def spotter(smallest):
 
 
 @pytest.mark.parametrize(("variant", "smallest"), [(SQUEEZE, 0), (CORNERNET, 0), (SACCADE, 12)])
-def test_boxes_come_back_in_picture_pixels(variant, smallest):
+def test_boxes_come_back_in_picture_pixels(variant, smallest, monkeypatch):
     picture = np.zeros((500, 800, 3), np.uint8)
     picture[100:124, 600:624] = 255
     detector = Detector(small(variant), size="dynamic", score_threshold=0)
-    detector._pipeline.runner.session.run = spotter(smallest)
+    monkeypatch.setattr(Session, "run", spotter(smallest))
     result = detector.detect(picture)
     assert np.abs(result.boxes - [600, 100, 624, 124]).max() <= (2 if variant is SACCADE else 0)
     assert len(result) == 1 + (variant is CORNERNET) or variant is SACCADE
-    with pytest.raises(Dark2OnnxError, match="iou-threshold has no effect on this model, which uses soft-NMS"):
+    with pytest.raises(Dark2OnnxError, match="iou_threshold has no effect on this model, which uses soft-NMS"):
         detector.detect(picture, iou_threshold=0.5)
 
 
@@ -57,8 +58,11 @@ def test_a_crop_puts_its_centre_at_127():
     picture = np.zeros((40, 60, 3), np.uint8)
     picture[10, 50] = 255
     rule = ResizeRule(aligned_corners=False, fill=0)
-    assert np.argwhere(render(*Crop(50.7, 10.2, 1).cut(picture), rule)[0] == 1).tolist() == [[127, 127]]
-    assert not render(*Crop(500, -300, 1).cut(picture), rule).any()
+    canvas = np.empty((255, 255, 3), np.float32)
+    render(*Crop(50.7, 10.2, 1).cut(picture), rule, canvas)
+    assert np.argwhere(canvas[..., 0] == 1).tolist() == [[127, 127]]
+    render(*Crop(500, -300, 1).cut(picture), rule, canvas)
+    assert not canvas.any()
 
 
 def test_the_input_grows_where_the_rule_says_so(tmp_path):

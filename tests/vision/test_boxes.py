@@ -5,6 +5,7 @@ from helpers import DATA, assert_close
 from dark2onnx.ir.rules import NmsRule
 from dark2onnx.oracle import boxes as oracle
 from dark2onnx.vision import boxes as fast
+from dark2onnx.vision import nms
 
 FRAME = (640, 360)
 
@@ -19,7 +20,7 @@ def crowd(count, classes, seed=0):
 
 def assert_as_the_oracle(boxes, scores, rule, iou_threshold, most=None):
     rows, labels = np.nonzero(scores > 0.5)
-    kept = fast.suppress(boxes[rows], scores[rows, labels], labels, FRAME, rule, iou_threshold, most)
+    kept = nms.suppress(boxes[rows], scores[rows, labels], labels, FRAME, rule, iou_threshold, most)
     got = np.column_stack([boxes[rows], scores[rows, labels], labels])[kept]
     np.testing.assert_array_equal(got, oracle.suppress(boxes, scores, FRAME, rule, 0.5, iou_threshold, most))
 
@@ -32,7 +33,7 @@ def test_nms_equals_the_oracle(count, classes, power, iou_threshold):
 
 @pytest.mark.parametrize("most", [1, 30, 10_000])
 def test_a_limit_gives_the_start_of_the_whole_result(monkeypatch, most):
-    monkeypatch.setattr(fast, "_FIRST_TRY", 8)
+    monkeypatch.setattr(nms, "_FIRST_TRY", 8)
     assert_as_the_oracle(*crowd(600, 2), NmsRule(), 0.2, most)
 
 
@@ -56,5 +57,14 @@ def test_soft_nms_equals_upstream(sigma):
     stored = np.load(DATA / "cornernet" / "soft_nms.npz")
     rows, want = stored["boxes"], stored[f"sigma_{sigma}"]
     twice, labels = np.concatenate([rows, rows]), np.repeat([0, 1], len(rows))
-    kept, scores = fast.soft_suppress(twice[:, :4], twice[:, 4], labels, sigma, 0)
+    kept, scores = nms.soft_suppress(twice[:, :4], twice[:, 4], labels, sigma, 0)
     assert_close(np.column_stack([twice[kept, :4], scores]), want[:, :5].repeat(2, axis=0), 1e-5)
+
+
+@pytest.mark.parametrize("strip", [7, 100, 1000])
+def test_the_touching_pairs_are_each_found_once(strip):
+    boxes = crowd(300, 1)[0].clip(0)
+    boxes = boxes[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
+    labels = np.arange(len(boxes)) % 3
+    want = np.argwhere(np.triu((fast.iou(boxes, boxes) > 0) & (labels == labels[:, None]), 1))
+    assert sorted(np.column_stack(fast.touching_pairs(boxes, labels, strip)).tolist()) == want.tolist()

@@ -10,6 +10,7 @@ from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import NmsRule
 from dark2onnx.model.options import IOU_THRESHOLD, SCORE_THRESHOLD
 from dark2onnx.vision import boxes
+from dark2onnx.vision.nms import suppress
 
 Values = Mapping[str, Array]
 
@@ -67,7 +68,7 @@ def _suppress(corners: Array, scores: Array, rule: NmsRule, frame: Size) -> Arra
     if len(box) > _SCORES_INTO_NMS:
         best = np.argpartition(scores[label, box], -_SCORES_INTO_NMS)[-_SCORES_INTO_NMS:]
         label, box = label[best], box[best]
-    kept = boxes.suppress(corners[box], scores[label, box], label, frame, rule, IOU_THRESHOLD, _DETECTIONS_PER_PICTURE)
+    kept = suppress(corners[box], scores[label, box], label, frame, rule, IOU_THRESHOLD, _DETECTIONS_PER_PICTURE)
     return np.column_stack([corners[box], scores[label, box], label])[kept].astype(np.float32)
 
 

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array, PathLike, Size
+from dark2onnx.vision import opencv
 from dark2onnx.vision.pictures.finding import find_pictures
 from dark2onnx.vision.pictures.pages import Pages
 
@@ -33,14 +34,14 @@ def check_array(array: Array, channels: int, batch: bool = False) -> Array:
 
 
 def with_channels(pixels: Array, channels: int) -> Array:
-    """Grey, RGB or RGBA pixels as another of those. RGB is a view, since resizing will use few of its pixels."""
+    """Grey, RGB or RGBA pixels as another of those. Grey is only viewed as RGB."""
     given = pixels.shape[2]
     if given == channels:
         return pixels
     if channels not in _MODES or given not in _MODES:
         raise PictureError(f"{channels} channels are needed, and this picture has {given}")
     if channels == 3:
-        return np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
+        return opencv.without_alpha(pixels) if given == 4 else np.broadcast_to(pixels, (*pixels.shape[:2], 3))
     image = Image.fromarray(pixels[..., 0] if given == 1 else pixels)
     return np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
 

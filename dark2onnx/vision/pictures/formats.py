@@ -26,7 +26,8 @@ VIDEO_SUFFIXES = frozenset(
 
 
 def formats_to_try(start: bytes) -> list[str]:
-    """For `Image.open`, given the first bytes of a file."""
+    """Pillow's names for the formats that a file with these first bytes may have."""
+    Image.preinit()
     usual = [name for signature, name in _USUAL_FORMATS.items() if start.startswith(signature)]
     return usual or _readable_formats()
 

@@ -2,10 +2,10 @@
 
 import io
 import os
+import struct
 import threading
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +17,7 @@ from dark2onnx.base.errors import FileError, PictureError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array, Size
 from dark2onnx.vision.pictures.formats import SIGNATURE_BYTES, formats_to_try
-from dark2onnx.vision.pictures.jpeg import Jpeg, decode_unclosed
+from dark2onnx.vision.pictures.jpeg import Jpeg, decode_unclosed, orientation_in
 
 MOST_PIXELS = 1 << 28
 
@@ -26,7 +26,7 @@ _GREY_MODES = ("1", "L", "LA", "La")
 _ONE_PICTURE_FORMATS = ("MPO", "PSD")
 _TIFF_PREVIEW_OR_MASK = 0b101  # in the tag NewSubfileType
 # For each EXIF orientation: the step along the rows, that along the columns, and whether to swap them afterwards.
-_ORIENTATIONS = {
+_ORIENTATIONS: dict[object, tuple[int, int, bool]] = {
     2: (1, -1, False),
     3: (-1, -1, False),
     4: (-1, 1, False),
@@ -35,7 +35,7 @@ _ORIENTATIONS = {
     7: (-1, -1, True),
     8: (1, -1, True),
 }
-_PILLOW_LOCK = threading.RLock()
+_PILLOW_LIMIT_LOCK = threading.Lock()
 
 
 class Pages:
@@ -48,15 +48,19 @@ class Pages:
     """
 
     def __init__(self, source: Path | bytes | Image.Image, name: str) -> None:
-        self._name, self._data = name, b""
-        with self._errors():
+        self._name = name
+        self._data = b""
+        try:
             if isinstance(source, Image.Image):
                 self._image = source
             else:
                 self._data = _read_file(source) if isinstance(source, Path) else source
-            self._jpeg, self.byte_count = Jpeg.parse(self._data), len(self._data)
-            self.numbers = [0] if self._jpeg else _page_numbers(self._image)
+            self.byte_count = len(self._data)
+            self._jpeg = Jpeg.parse(self._data)
             self.pixel_count = _checked_pixel_count((self._jpeg or self._image).size)
+            self.numbers = [0] if self._jpeg else _page_numbers(self._image)
+        except Exception as error:
+            raise self._explained(error) from error
 
     @cached_property
     def _image(self) -> Image.Image:
@@ -74,21 +78,22 @@ class Pages:
 
     def decode(self, number: int, alpha: bool = False) -> Array:
         """One page as grey or RGB, or as RGBA if `alpha` is wanted. A turned picture is a view, not a copy."""
-        with self._errors():
+        try:
             # A JPEG with a flaw goes to Pillow, which accepts the harmless ones.
             if self._jpeg is None or (pixels := self._jpeg.decode()) is None:
-                return _upright(self._decode_with_pillow(number, alpha), self._image)
-            holder = Image.Image()
-            holder.info.update(self._jpeg.metadata())
-            return _upright(_with_alpha(pixels) if alpha else pixels, holder)
+                pixels = self._decode_with_pillow(number, alpha)
+            elif alpha:
+                pixels = _with_alpha(pixels)
+        except Exception as error:  # on a damaged file, Pillow's readers raise all kinds
+            raise self._explained(error) from error
+        return _upright(pixels, self._jpeg.orientation() if self._jpeg else _orientation_of(self._image))
 
     def _decode_with_pillow(self, number: int, alpha: bool) -> Array:
         image = self._image
-        if number != image.tell():
-            with _pillow_settings():
+        with _allowed_by_pillow(image):
+            if number != image.tell():
                 image.seek(number)
-        is_large = _checked_pixel_count(image.size) > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)
-        with _pillow_settings() if is_large else nullcontext():
+            _checked_pixel_count(image.size)
             try:
                 return _to_array(image, alpha)
             except OSError:
@@ -99,26 +104,27 @@ class Pages:
                     raise
                 return pixels
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except FileError as error:
-            raise PictureError(str(error)) from error
-        except UnidentifiedImageError as error:
-            raise PictureError(f"{self._name}: not a picture in a format that Pillow reads") from error
-        except Image.DecompressionBombError as error:
-            limit = f"{MOST_PIXELS / 1e6:.0f} megapixels"
-            raise PictureError(f"{self._name}: larger than the limit of {limit}. Cut it into tiles") from error
-        except Exception as error:  # on a damaged file, Pillow's readers raise all kinds
-            raise PictureError(f"{self._name}: {str(error) or type(error).__name__}") from error
+    def _explained(self, error: Exception) -> PictureError:
+        if isinstance(error, FileError):
+            return PictureError(str(error))
+        if isinstance(error, UnidentifiedImageError):
+            return PictureError(f"{self._name}: not a picture in a format that Pillow reads")
+        if isinstance(error, Image.DecompressionBombError):
+            return PictureError(f"{self._name}: larger than the limit of {MOST_PIXELS / 1e6:.0f} megapixels")
+        return PictureError(f"{self._name}: {str(error) or type(error).__name__}")
 
 
 @contextmanager
-def _pillow_settings() -> Iterator[None]:
-    """Our size limit in place of Pillow's, and no warnings. Both are global, so they are changed only briefly."""
-    with _PILLOW_LOCK, warnings.catch_warnings(action="ignore"):
-        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+def _allowed_by_pillow(image: Image.Image) -> Iterator[None]:
+    """Pillow's size limit is global, so it is raised only while a picture between that limit and ours is decoded."""
+    limit = Image.MAX_IMAGE_PIXELS
+    # Our own limit is not relied on, since the thread that has set it is about to take it back.
+    if limit is None or (image.width * image.height <= limit and limit != MOST_PIXELS):
+        yield
+        return
+    with _PILLOW_LIMIT_LOCK:
+        before = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = MOST_PIXELS
         try:
             yield
         finally:
@@ -137,9 +143,16 @@ def _read_file(path: Path) -> bytes:
 
 
 def _open(file: IO[bytes]) -> Image.Image:
-    formats = formats_to_try(file.read(SIGNATURE_BYTES))
-    with _pillow_settings():
-        return Image.open(file, formats=formats)
+    """As `Image.open`, without its size limit and its warnings, which only global settings could turn off."""
+    start = file.read(SIGNATURE_BYTES)
+    for name in formats_to_try(start):
+        open_as, accepts = Image.OPEN[name]
+        with suppress(SyntaxError, IndexError, TypeError, struct.error):  # how a reader says that a file is not its own
+            verdict = accepts(start) if accepts else True  # text says why this build cannot read it
+            if verdict and not isinstance(verdict, str):
+                file.seek(0)
+                return open_as(file, "")
+    raise UnidentifiedImageError
 
 
 def _checked_pixel_count(size: Size) -> int:
@@ -155,7 +168,7 @@ def _page_numbers(image: Any) -> list[int]:
     """An image that its owner has moved to a later page stands for that page."""
     if image.tell() or image.format in _ONE_PICTURE_FORMATS or not hasattr(image, "n_frames"):
         return [image.tell()]
-    with _pillow_settings():
+    with _allowed_by_pillow(image):
         numbers = list(range(image.n_frames))
         if image.format == "TIFF" and len(numbers) > 1:
             numbers = [number for number in numbers if not _is_preview(image, number)] or [0]
@@ -186,11 +199,16 @@ def _with_alpha(pixels: Array) -> Array:
     return np.asarray(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGBA"))
 
 
-def _upright(pixels: Array, image: Image.Image) -> Array:
-    """As the image's EXIF data says. Data that cannot be read means upright, as it does to a picture viewer."""
-    orientation = None
-    with _pillow_settings(), suppress(Exception):
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+def _orientation_of(image: Image.Image) -> object:
+    """Data that cannot be read means upright, as it does to a picture viewer."""
+    with suppress(Exception):
+        if "exif" in image.info:
+            return orientation_in(image.info["exif"], image.info.get("xmp", b""))
+        return image.getexif().get(ExifTags.Base.Orientation)
+    return None
+
+
+def _upright(pixels: Array, orientation: object) -> Array:
     if orientation not in _ORIENTATIONS:
         return pixels
     row_step, column_step, swaps = _ORIENTATIONS[orientation]
