@@ -12,7 +12,6 @@ from dark2onnx.detection.options import FilterOptions, class_numbers
 from dark2onnx.detection.running import Outputs, View
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import TRUNCATION_CAUSES, Boxes
-from dark2onnx.model.options import SCORE_THRESHOLD
 from dark2onnx.vision.boxes import to_corners
 from dark2onnx.vision.nms import soft_suppress, suppress
 
@@ -62,8 +61,7 @@ class Decoder:
         self._agnostic = filters.agnostic_nms
         is_classifier = info.task == "classify"
         self.limit = filters.max_detections or info.plan.max_detections or (_TOP_CLASSES if is_classifier else None)
-        # A classifier gives its best classes however low they score, unless somebody has set a threshold.
-        keeps_any = is_classifier and filters.score_threshold is None and self.score_threshold == SCORE_THRESHOLD
+        keeps_any = is_classifier and self.score_threshold == 0  # also a score that has underflowed
         self._thresholds = _thresholds_by_class(info, filters, -np.inf if keeps_any else self.score_threshold)
         self._lowest = self._thresholds.min()
         self._differs_by_class = bool(self._thresholds.max() > self._lowest)

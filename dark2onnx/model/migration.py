@@ -64,6 +64,8 @@ def _from_format_2(stored: Stored, graph: onnx.GraphProto) -> None:
     options = stored["options"]
     tuning = stored.get("tuning") or {}
     tuning["rewrites"] = {name: setting for name, setting in tuning.get("rewrites", {}).items() if setting}
+    if stored["network"]["task"] == "classify" and options["score_threshold"] == 0.25:  # which stood for none
+        options["score_threshold"] = 0.0
     for_gpu = options["tune"] in ("cuda", "tensorrt")
     if for_gpu:
         usual_provider = options["tune"]

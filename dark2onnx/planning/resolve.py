@@ -37,6 +37,8 @@ def plan_for(network: Network, request: BuildRequest, tuning: Tuning | None = No
     """The plan for a request that has been checked, with what a search chose or a file recorded."""
     provider = target_of(request, tuning.provider if tuning else None)
     given: dict[str, Any] = request.keywords() | ({"precision": "fp32"} if request.precision == "auto" else {})
+    if network.task == "classify":  # which gives its best classes, however low they score
+        given.setdefault("score_threshold", 0.0)
     plan = BuildPlan(
         **{item.name: given[item.name] for item in fields(Interface) if item.name in given},
         provider=provider.name if provider else None,

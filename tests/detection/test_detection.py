@@ -231,6 +231,9 @@ def test_a_classifiers_filters_take_effect_or_are_refused(tmp_path):
     assert classifier.detect(PIXELS, score_threshold=every[2].score) == every[:2]
     assert classifier.detect(PIXELS, classes=[every[7].class_id]) == every[7:8]
     assert Detector(dark2onnx.convert(network, score_threshold=every[1].score + 1e-5)).detect(PIXELS) == every[:1]
+    assert every[4].score < 0.25 and len(classifier.detect(PIXELS)) == 5
+    for strict in (Detector(network, score_threshold=0.25), Detector(dark2onnx.convert(network, score_threshold=0.25))):
+        assert strict.detect(PIXELS) == every.filter(score_threshold=0.25)
     with pytest.raises(Dark2OnnxError, match="iou_threshold has no effect"):
         Detector(network, iou_threshold=0.5)
 
