@@ -13,8 +13,9 @@ import numpy as np
 from dark2onnx.accuracy.class_names import check_same_order
 from dark2onnx.accuracy.dataset import NO_BOXES, Dataset, Sample
 from dark2onnx.base.errors import PictureError
-from dark2onnx.base.files import find_written_path, read_lines, real_path
+from dark2onnx.base.files import read_lines, real_path
 from dark2onnx.base.types import Array
+from dark2onnx.base.written_paths import find_written_path
 from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder, holds_labels, read_labels
 from dark2onnx.frontends.data_file import DataFile
 from dark2onnx.vision.boxes import to_corners

@@ -26,26 +26,6 @@ def is_folder(path: PathLike) -> bool:
     return os.path.isdir(path)  # noqa: PTH112
 
 
-def search_folders(holder: Path) -> list[Path]:
-    """What a path in `holder` may be relative to: Darknet ran in that file's folder, the one above, or this one."""
-    above, written_above = real_path(holder).parent.parent, Path(os.path.normpath(holder.parent / ".."))
-    # A relative path reads better in results and messages. But through a link, ".." may be another folder.
-    return [holder.parent, written_above if real_path(written_above) == above else above, Path()]
-
-
-def find_written_path(written: str, holder: Path, *, folder: bool = False) -> Path | None:
-    """The file or `folder` that a path in `holder` (a cfg, .data or list file) means, if it is there.
-
-    A path from another machine is looked for by its last parts, beside `holder` and one folder up.
-    """
-    path = Path(written.replace("\\", "/"))
-    beside, above, here = search_folders(holder)
-    tails = [Path(*path.parts[start:]) for start in range(1, len(path.parts))]
-    places = [beside / path, above / path, here / path, beside / path.name]
-    places += [base / tail for tail in tails for base in (beside, above)]
-    return next(filter(is_folder if folder else is_file, places), None)
-
-
 @contextmanager
 def reading(path: Path) -> Iterator[BinaryIO]:
     """Open a regular file. Pipes and devices are refused, because reading one may never end."""

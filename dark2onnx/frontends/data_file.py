@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from dark2onnx.base.errors import SourceError
-from dark2onnx.base.files import find_written_path, is_file, read_lines
+from dark2onnx.base.files import is_file, read_lines
+from dark2onnx.base.written_paths import find_written_path
 
 _KEYS = ("classes", "names", "labels", "valid", "train", "difficult", "backup")
 # A colon or a space for the "=" is taken too: Darknet would stop at the missing key, so no other reading exists.

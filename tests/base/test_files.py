@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from dark2onnx.base.errors import FileError
-from dark2onnx.base.files import find_written_path, writing
+from dark2onnx.base.files import writing
+from dark2onnx.base.written_paths import find_written_path
 
 
 def write(path):

@@ -8,8 +8,9 @@ from itertools import groupby
 import numpy as np
 
 from dark2onnx.base.errors import Dark2OnnxError, SourceError
-from dark2onnx.base.files import find_written_path, read_lines
+from dark2onnx.base.files import read_lines
 from dark2onnx.base.types import Array
+from dark2onnx.base.written_paths import find_written_path
 from dark2onnx.frontends.darknet.cfg import quote
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.ir import ops

@@ -13,8 +13,8 @@ from dark2onnx.base.errors import Dark2OnnxError, PictureError
 from dark2onnx.base.files import is_file, is_folder, read_lines, real_path
 from dark2onnx.base.types import PathLike
 from dark2onnx.base.values import as_path
+from dark2onnx.base.written_paths import folder_and_name, local_folders
 from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES, first_bytes, has_picture_suffix, is_picture, needs_plug_in
-from dark2onnx.vision.pictures.listed_folders import local_folders
 
 LIST_FILE_BYTES = 512 << 20
 _LIST_SUFFIXES = (".txt", ".list", ".lst", ".part")
@@ -87,7 +87,7 @@ def is_list_file(path: Path) -> bool:
     if path.suffix.lower() in _LIST_SUFFIXES:
         return True
     first_line = first_bytes(path, _LONGEST_PATH).decode(errors="replace").strip().partition("\n")[0]
-    return has_picture_suffix(PurePosixPath(_folder_and_name(first_line)[1]))
+    return has_picture_suffix(PurePosixPath(folder_and_name(first_line)[1]))
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -151,7 +151,7 @@ def _pictures_among(files: Sequence[Path], on_video: Callable[[Path], None] | No
 def read_list(path: Path) -> list[PictureFile]:
     """The pictures of a list file such as Darknet's valid.txt, one a line, in its order."""
     lines = enumerate(read_lines(path, limit=LIST_FILE_BYTES), 1)
-    entries = [(number, *_folder_and_name(line)) for number, line in lines if line.strip()]
+    entries = [(number, *folder_and_name(line)) for number, line in lines if line.strip()]
     if not entries:
         raise PictureError(f"{path} lists no pictures")
     names = defaultdict(list)
@@ -171,12 +171,6 @@ def read_list(path: Path) -> list[PictureFile]:
                 raise PictureError(error)
             files.append(PictureFile(Path(shown), path, Path(Path(shown).name), error))
     return files
-
-
-def _folder_and_name(line: str) -> tuple[str, str]:
-    # Windows puts quotes around a copied path.
-    folder, slash, name = line.strip().strip('"').replace("\\", "/").rpartition("/")
-    return folder + slash, name
 
 
 def _below_common_folder(folders: Sequence[Path]) -> dict[Path, Path]:
