@@ -10,7 +10,7 @@ from dark2onnx.base.spelling import naming_flags
 from dark2onnx.cli import bench, bundle, convert, detect, evaluate, inspect, verify
 from dark2onnx.cli.help import Command, Program
 from dark2onnx.cli.output import complain
-from dark2onnx.cli.process import as_program
+from dark2onnx.cli.process import as_program, typed_arguments
 from dark2onnx.version import __version__
 
 _COMMANDS = {
@@ -23,9 +23,7 @@ _COMMANDS = {
     "bundle": bundle,
 }
 
-app = typer.Typer(
-    cls=Program, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(cls=Program, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="rich")
 for name, module in _COMMANDS.items():
     app.command(name, cls=Command)(module.command)
 
@@ -51,7 +49,7 @@ def _program(
 def main(arguments: list[str] | None = None) -> None:
     with as_program(), naming_flags():
         try:
-            app(arguments, prog_name="dark2onnx")
+            app(typed_arguments() if arguments is None else arguments, prog_name="dark2onnx")
         except Dark2OnnxError as error:
             complain(str(error))
             sys.exit(1 if isinstance(error, AccuracyError) else 2)

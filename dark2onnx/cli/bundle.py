@@ -16,7 +16,7 @@ _HELP = {name: declared.help for name, declared in BundleKeywords.declarations()
 @p.with_options
 def command(
     model: p.ModelPath,
-    target: Annotated[Target, Option(help=_HELP["target"])],
+    target: Annotated[Target, Option(metavar="NAME", help=_HELP["target"])],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help=_HELP["output"])],
     options: BundleOptions,
     json: p.Json = False,

@@ -1,66 +1,63 @@
-"""The layout of --help: options under their headings, with the value that each takes and no Python types."""
+"""What --help shows, and in which order. Typer draws it."""
 
-import textwrap
-from collections import Counter
+import inspect
 from typing import Any
 
+import typer
+from rich.markup import escape
 from typer.core import TyperCommand, TyperGroup
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.options import RARE
+from dark2onnx.cli.hints import check_assignments, hint_for
+from dark2onnx.model.options.running import RUNNING
 
-_INDENT = 26
-
-
-def _write_section(formatter: Any, heading: str, rows: list[tuple[str, str]]) -> None:
-    """Typer's own list would break names such as --max-loss at their hyphens."""
-    formatter.write(f"\n{heading}:\n")
-    for term, text in rows:
-        lines = textwrap.wrap(text, max(formatter.width - _INDENT, 20), break_on_hyphens=False) or [""]
-        if len(term) > _INDENT - 4:
-            lines.insert(0, "")
-        formatter.write(f"  {term:<{_INDENT - 2}}{lines[0]}".rstrip() + "\n")
-        formatter.write("".join(f"{' ' * _INDENT}{line}\n" for line in lines[1:]))
-
-
-def _write_parameters(command: Any, context: Any, formatter: Any) -> None:
-    sections: dict[str, list[tuple[str, str]]] = {}
-    for parameter in command.get_params(context):
-        text = parameter.help or ""
-        if parameter.param_type_name == "argument":
-            sections.setdefault("Arguments", []).append((_placeholder(parameter), text))
-            continue
-        flags = ", ".join(sorted(parameter.opts, key=len))
-        if not parameter.is_flag:
-            flags += f" {_placeholder(parameter)}"
-            text += "" if parameter.default in (None, "") else f" Default: {parameter.default}."
-        heading = getattr(parameter, "rich_help_panel", None)
-        sections.setdefault(heading if isinstance(heading, str) else "Options", []).append((flags, text))
-    for heading, rows in sections.items():
-        _write_section(formatter, heading, rows)
-
-
-def _placeholder(parameter: Any) -> str:
-    return str(parameter.metavar or parameter.name.upper())
+# Headings that are not listed stand before these.
+_LAST_HEADINGS = (RUNNING, RARE)
+_UsageError: Any = typer.BadParameter.__base__  # typer does not export it, and its module depends on the version
 
 
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        *_, given = self.make_parser(ctx).parse_args(list(args))
-        for option, count in Counter(given).items():
-            if count > 1 and not option.multiple:
-                raise OptionError(f"{max(option.opts, key=len)} is given {count} times. Give it once")
-        return super().parse_args(ctx, args)
+        """Mistakes are reported as all other bad input is: unbroken, and without the secrets of an address."""
+        check_assignments(args, self)
+        try:
+            return super().parse_args(ctx, args)
+        except _UsageError as error:
+            name = getattr(error, "option_name", "")
+            hint = hasattr(error, "possibilities") and hint_for(name, self)
+            message = f"No such option: {name}. {hint}" if hint else error.format_message()
+            raise OptionError(f"{message}\nSee `{ctx.command_path} --help`") from error
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        arguments = [_placeholder(item) for item in self.params if item.param_type_name == "argument"]
-        return [*arguments, "[OPTIONS]"]
+        return [*(str(item.metavar) for item in self.params if item.param_type_name == "argument"), "[OPTIONS]"]
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        _write_parameters(self, ctx, formatter)
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        paragraphs = [text.replace("\n", " ") for text in inspect.cleandoc(self.help or "").split("\n\n")]
+        self.params.sort(key=_rank)
+        parameters: list[Any] = self.get_params(ctx)
+        for item in parameters:
+            if item.param_type_name == "argument":  # its panel would show a Python type
+                item.hidden = True
+                paragraphs.append(f"{item.metavar}: {item.help}")
+            item.help = escape(item.help or "")
+        self.help = escape("\n\n".join(paragraphs))
+        _hide_flag_types(parameters)
+        super().format_help(ctx, formatter)
 
 
 class Program(TyperGroup):
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        rows = [(name, (command.help or "").partition("\n")[0]) for name, command in self.commands.items()]
-        _write_section(formatter, "Commands", rows)
-        _write_parameters(self, ctx, formatter)
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _hide_flag_types(self.get_params(ctx))
+        super().format_help(ctx, formatter)
+
+
+def _hide_flag_types(parameters: list[Any]) -> None:
+    for item in parameters:
+        if getattr(item, "is_flag", False):
+            item.metavar = " "
+
+
+def _rank(parameter: Any) -> tuple[int, bool]:
+    heading = parameter.rich_help_panel
+    return _LAST_HEADINGS.index(heading) if heading in _LAST_HEADINGS else -1, parameter.name == "ray"

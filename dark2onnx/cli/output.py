@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rich import box
-from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -84,30 +83,20 @@ def command_line(*words: object) -> str:
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose title starts with > is set flush right. In a narrow terminal, cells wrap between words."""
     console = _console()
-    titles = [printable(title.lstrip(">")) for title in columns]
-    cells = [[printable(cell) for cell in row] for row in rows]
-    gaps = 2 * (len(columns) - 1)
-    widths = _column_widths(titles, cells, console.width - gaps)
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
-    for column, title, width in zip(columns, titles, widths, strict=True):
-        grid.add_column(Text(title), justify="right" if column.startswith(">") else "left", width=width)
-    for row in cells:
-        grid.add_row(*map(Text, row))
-    console.width = _NO_EDGE  # rich would cut words to fit
-    console.print(grid)
-
-
-def _column_widths(titles: list[str], rows: list[list[str]], room: int) -> list[int]:
-    """Titles wrap first, then the column with the most to give. None gets narrower than its longest word."""
-    columns = [[title, *(row[index] for row in rows if index < len(row))] for index, title in enumerate(titles)]
-    widths = [max(1, *map(cell_len, column)) for column in columns]
-    words = [max(map(cell_len, " ".join(column).split()), default=1) for column in columns]
-    bodies = [max([word, *map(cell_len, column[1:])]) for word, column in zip(words, columns, strict=True)]
-    for least in (bodies, words):
-        while sum(widths) > room and widths != least:
-            spare = [width - floor for width, floor in zip(widths, least, strict=True)]
-            widths[spare.index(max(spare))] -= 1
-    return widths
+    for title in columns:
+        grid.add_column(Text(printable(title.lstrip(">"))), justify="right" if title.startswith(">") else "left")
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    needed = console.measure(grid, options=console.options.update_width(_NO_EDGE))
+    if needed.maximum > console.width:  # left to itself, rich would cut a path or a number to fit
+        console.width = max(console.width, needed.minimum)
+        for column in grid.columns:
+            longest_word = max(console.measure(text).minimum for text in (column.header, *column.cells))
+            column.min_width = longest_word
+            if all(console.measure(text).maximum <= longest_word for text in column.cells):
+                column.width = longest_word
+    console.print(grid, crop=False)
 
 
 def emit(text: str) -> None:

@@ -1,6 +1,7 @@
-"""How a command meets signals, and standard streams that fail."""
+"""How a command meets its arguments, signals, and standard streams that fail."""
 
 import errno
+import glob
 import os
 import signal
 import sys
@@ -100,6 +101,19 @@ class _Stream:
             if error.errno not in _CLOSED_PIPE:
                 print(f"error: the output cannot be written: {error.strerror}", file=sys.stderr)
                 raise SystemExit(2) from error
+
+
+def typed_arguments() -> list[str]:
+    """Windows' shells leave ~, * and ? to the program. Click would also read photo[1].jpg as photo1.jpg."""
+    if sys.platform != "win32":
+        return sys.argv[1:]
+    words = []
+    for word in sys.argv[1:]:
+        if word.startswith(("~/", "~\\")):
+            word = f"{Path.home()}{word[1:]}"
+        matches = glob.glob(word.replace("[", "[[]")) if {"*", "?"} & set(word) else []  # noqa: PTH207
+        words += sorted(matches) or [word]
+    return words
 
 
 def has_reader() -> bool:

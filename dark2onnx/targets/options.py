@@ -81,5 +81,5 @@ class BundleOptions(OptionSet):
 class BundleKeywords(BundleOptions):
     """With the two that have no default."""
 
-    target: Target = option(MISSING, one_of(Target), "What will run the model.", None)
+    target: Target = option(MISSING, one_of(Target), "What will run the model: triton, deepstream or frigate.", None)
     output: PathLike = option(MISSING, file_path, "A new or empty folder.", None)
