@@ -14,6 +14,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from dark2onnx.base.spelling import named
 from dark2onnx.base.values import Parser
 
+RARE = "Rarely needed"  # the last heading in --help
+
 Keywords = ParamSpec("Keywords")
 First = TypeVar("First")
 Second = TypeVar("Second")

@@ -5,10 +5,12 @@ import shlex
 import sys
 from collections.abc import Iterable
 
+_SPECIAL = r"[^\w\\/.:=+-]"
 # Backslashes go with the character that follows: before a quotation mark they would escape it.
-_SPECIAL_RUN = re.compile(r"(?:\\*[^\w\\/.:=+-])+")
-_VARIABLE = re.compile(r"\$|%.*%")
-_NOT_IN_DOUBLE_QUOTES = re.compile(r'[`"“”„]|\$[^\w\\/.:=+-]|^(?=\\*[^\w\\/.:=+-]).*(\$|%.*%)')
+_SPECIAL_RUN = re.compile(rf"(?:\\*{_SPECIAL})+")
+# Variables expand inside double quotes too, unless a quotation mark breaks their name.
+_QUOTED_IN_PARTS = re.compile(r"\$|%.*%|\\$")
+_ALWAYS_READ_BY_POWERSHELL = re.compile(rf'[`"“”„]|\${_SPECIAL}')
 
 
 def join(words: Iterable[object]) -> str:
@@ -23,8 +25,8 @@ def quote_for_windows(word: str) -> str:
     """One form for cmd.exe and PowerShell, or PowerShell's where no form suits both."""
     if word and not _SPECIAL_RUN.search(word):
         return word
-    if _NOT_IN_DOUBLE_QUOTES.search(word):
+    in_parts = _QUOTED_IN_PARTS.search(word)
+    # PowerShell ends a word that starts with a quotation mark at the next one.
+    if _ALWAYS_READ_BY_POWERSHELL.search(word) or (in_parts and _SPECIAL_RUN.match(word)):
         return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
-    if _VARIABLE.search(word):  # they expand inside quotes too, unless a quotation mark breaks the name
-        return _SPECIAL_RUN.sub(r'"\g<0>"', word)
-    return '"' + re.sub(r"\\+$", r"\g<0>\g<0>", word) + '"'
+    return _SPECIAL_RUN.sub(r'"\g<0>"', word) if in_parts else f'"{word}"'

@@ -23,7 +23,9 @@ _COMMANDS = {
     "bundle": bundle,
 }
 
-app = typer.Typer(cls=Program, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="rich")
+app = typer.Typer(
+    cls=Program, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="rich"
+)
 for name, module in _COMMANDS.items():
     app.command(name, cls=Command)(module.command)
 

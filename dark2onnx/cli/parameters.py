@@ -11,9 +11,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from typer import Argument, Option
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import Declaration, OptionSet
+from dark2onnx.base.options import RARE, Declaration, OptionSet
 from dark2onnx.base.spelling import flag_of
-from dark2onnx.model.options.running import RUNNING
 from dark2onnx.model.options.source import SourceOptions
 
 SOURCE_FILES = "[DATA] SOURCE [WEIGHTS]"
@@ -24,10 +23,15 @@ SOURCE_HELP = (
 SourceFiles = Annotated[list[Path], Argument(metavar=SOURCE_FILES, help=SOURCE_HELP)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL.onnx", help="A model written by convert.")]
 Ray = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Spread the pictures over a Ray cluster.", rich_help_panel=RUNNING)
+    str | None, Option(metavar="ADDRESS", help="Spread the pictures over a Ray cluster.", rich_help_panel=RARE)
 ]
 Font = Annotated[
-    Path | None, Option(metavar="FILE", help="A font for the captions. Default: an installed one that has the letters.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="A font for the captions. Default: an installed one that has the letters.",
+        rich_help_panel=RARE,
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -130,6 +131,8 @@ def as_program() -> Iterator[None]:
             for number in (getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")):
                 if number and signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                     stack.callback(signal.signal, number, signal.signal(number, _signals.receive))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"PIL\.")  # a picture that cannot be used gets an error of our own
         stack.enter_context(redirect_stderr(_Stream(sys.stderr)))
         stack.callback(stack.enter_context(redirect_stdout(_Stream(sys.stdout))).flush)
         yield

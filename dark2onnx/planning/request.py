@@ -7,7 +7,7 @@ from typing import Literal
 
 from dark2onnx.base import limits
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import option
+from dark2onnx.base.options import RARE, option
 from dark2onnx.base.types import PathLike
 from dark2onnx.base.values import between, file_path, fraction, items, one_of, switch, whole_number
 from dark2onnx.model.layouts import LayoutName
@@ -24,7 +24,6 @@ MAX_LOSS = 0.05
 _SPEED = "Speed"
 _SHAPE = "Inputs and outputs"
 _NMS = "Detections"
-_RARE = "Rarely needed"
 _INNER_NAME = re.compile(r"(\d+_\w+|input|output|decode|suppress)/|.*\|")
 
 
@@ -106,20 +105,20 @@ class BuildRequest(RunOptions, Adjustments):
         None,
         between(1, MOST_NMS_CANDIDATES),
         "For --layout nms: how many scores above the threshold it has room for. Default: by tuning and size.",
-        _RARE,
+        RARE,
     )
     nms_rounds: int | None = option(
         None,
         between(1, 1024),
         "For --layout nms with a GPU tuning: the longest chain of boxes that suppress one another.",
-        _RARE,
+        RARE,
     )
-    tap: Sequence[int] = option((), _layers, "Layers to add as outputs.", _RARE, "N,N…")
-    inline_functions: bool = option(False, switch, "Write corner pooling as standard operators.", _RARE)
+    tap: Sequence[int] = option((), _layers, "Layers to add as outputs.", RARE, "N,N…")
+    inline_functions: bool = option(False, switch, "Write corner pooling as standard operators.", RARE)
     cpu_block: int | None = option(
         None,
         one_of(CpuBlock),
         "For --tune cpu: time nothing, and estimate for a CPU with AVX2 (8) or AVX-512 (16).",
-        _RARE,
+        RARE,
         "8|16",
     )

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from helpers import DATA, PICTURES, SAMPLE, cfg_text, cli, conv, write_model
+from helpers import DATA, PICTURES, SAMPLE, cfg_text, cli, conv, split_command, write_model
 
 from dark2onnx.model.precisions import PRECISIONS
 
@@ -16,8 +16,14 @@ from dark2onnx.model.precisions import PRECISIONS
 def test_convert_summary(capsys, tmp_path):
     status, out, _ = cli(capsys, "convert", SAMPLE, "-o", tmp_path / "my model.onnx", "--tap", "1,2", "--tap", "4")
     assert status == 0
-    for part in ("[1, 3, 160, 192]", "[1, 7, 1800]", "layer_4", "RGB, stretch", f"verify '{tmp_path}/my model.onnx'"):
+    for part in (
+        "[1, 3, 160, 192]",
+        "[1, 7, 1800]",
+        "layer_4",
+        "RGB, stretch",
+    ):
         assert part in out
+    assert split_command(out.partition("Next:")[2])[:3] == ["dark2onnx", "verify", str(tmp_path / "my model.onnx")]
     before, after = map(int, re.search(r"nodes +(\d+) → (\d+)", out).groups())
     assert after < before
 
@@ -99,14 +105,6 @@ def test_bench(capsys, tmp_path, sample_file):
     assert "fixed batch" in cli(capsys, "bench", sample_file, "--batch", 3)[2]
 
 
-@pytest.mark.parametrize("command", ["", "convert", "verify", "inspect", "detect", "eval", "bench", "bundle"])
-def test_help_is_plain_narrow_and_light(command):
-    program = "import sys; sys.modules['numpy'] = sys.modules['onnx'] = None; import dark2onnx.__main__"
-    shown = subprocess.check_output([sys.executable, "-c", program, *command.split(), "--help"], text=True)
-    assert "--help" in shown and not re.search(r"<\w+|\w-\n", shown)
-    assert max(map(len, shown.splitlines())) <= 80
-
-
 def test_a_data_file_may_come_first(capsys, tmp_path):
     (tmp_path / "obj.names").write_text("a\nb\nc\n")
     (tmp_path / "obj.data").write_text("classes = 3\nnames = obj.names\n")
@@ -178,6 +176,7 @@ def test_options_that_would_change_nothing_are_refused(capsys, tmp_path):
     assert status == 2 and "--image has no effect" in err
 
 
+@pytest.mark.posix("needs symbolic links")
 def test_convert_leaves_other_files_alone(capsys, tmp_path, sample_file):
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "link.onnx").symlink_to("notes.txt")

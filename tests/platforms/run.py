@@ -63,13 +63,14 @@ def native_python(version: str) -> Path:
 def wheels(platform: str, *limits: str) -> Path:
     """A folder with what the tests need, for another platform's oldest Python."""
     project = PYPROJECT["project"]
-    extras = [requirement for extra in TESTED_EXTRAS for requirement in project["optional-dependencies"][extra]]
-    requirements = [*project["dependencies"], *extras, *PYPROJECT["dependency-groups"]["test"], *limits]
-    with kept(f"wheels-{platform}", requirements, PYTHONS[0]) as (folder, is_new):
+    requirements = [*PYPROJECT["dependency-groups"]["test"], *limits]
+    key = (project["dependencies"], project["optional-dependencies"], requirements, PYTHONS[0])
+    with kept(f"wheels-{platform}", key) as (folder, is_new):
         if is_new:
-            target = ["--python-platform", platform, "--python-version", PYTHONS[0], "--target", folder]
             uv = [sys.executable, "-m", "uv", "--no-config"]
-            install(*uv, "pip", "install", "--only-binary", ":all:", *target, *requirements)
+            target = ["--python-platform", platform, "--python-version", PYTHONS[0], "--target", folder]
+            ours = ["--requirements", ROOT / "pyproject.toml", *(f"--extra={extra}" for extra in TESTED_EXTRAS)]
+            install(*uv, "pip", "install", "--only-binary", ":all:", *target, *ours, *requirements)
     return folder
 
 
