@@ -49,9 +49,10 @@ def _program(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with as_program(), naming_flags():
+    arguments = typed_arguments() if arguments is None else arguments
+    with as_program(arguments), naming_flags():
         try:
-            app(typed_arguments() if arguments is None else arguments, prog_name="dark2onnx")
+            app(arguments, prog_name="dark2onnx")
         except Dark2OnnxError as error:
             complain(str(error))
             sys.exit(1 if isinstance(error, AccuracyError) else 2)

@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 from rich.cells import cell_len
 
-from dark2onnx.base.addresses import hide_secrets_in
 from dark2onnx.cli import output as out
 from dark2onnx.cli.process import Stopped
 from dark2onnx.detection.results import Result
@@ -45,7 +44,7 @@ class Report:
 
     def add(self, result: Result, problem: str | None = None) -> None:
         """`problem` is why the outputs of a good result were not written."""
-        error = hide_secrets_in(result.error or problem or "")
+        error = out.without_secrets(result.error or problem or "")
         if error:
             self.failures += 1
             out.complain(error)
@@ -60,7 +59,7 @@ class Report:
             item = result.as_dict()
             if result.time is not None:
                 item["dropped"] = result.dropped
-            self._add_item(item | {"path": hide_secrets_in(str(result.path)), "error": error} if error else item)
+            self._add_item(item | {"path": out.without_secrets(str(result.path)), "error": error} if error else item)
         elif not result.error:
             out.emit(_picture_table(result) if result.time is None else _frame_line(result))
 

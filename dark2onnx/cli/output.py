@@ -17,7 +17,7 @@ from rich.text import Text
 from dark2onnx.base import shell
 from dark2onnx.base.addresses import hide_secrets_in
 from dark2onnx.base.errors import Dark2OnnxError
-from dark2onnx.cli.process import Stopped, encodable, uninterrupted
+from dark2onnx.cli.process import Stopped, command_arguments, encodable, uninterrupted
 
 Item = TypeVar("Item")
 
@@ -67,8 +67,12 @@ def notes(texts: Iterable[str]) -> None:
         _paragraph(Text("note: ", "yellow"), text, stderr=True)
 
 
+def without_secrets(text: str) -> str:
+    return hide_secrets_in(text, command_arguments)
+
+
 def complain(text: str) -> None:
-    _paragraph(Text("error: ", "bold red"), hide_secrets_in(text), stderr=True)
+    _paragraph(Text("error: ", "bold red"), without_secrets(text), stderr=True)
 
 
 def suggest(label: str, *words: object) -> None:
@@ -156,7 +160,7 @@ def json_lines() -> Iterator[Callable[[Any], None]]:
 
 
 def _cause(error: BaseException) -> str:
-    return hide_secrets_in(str(error) if isinstance(error, Dark2OnnxError | Stopped) else repr(error))
+    return without_secrets(str(error) if isinstance(error, Dark2OnnxError | Stopped) else repr(error))
 
 
 def to_json(document: Any) -> str:

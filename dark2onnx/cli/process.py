@@ -48,6 +48,7 @@ class _Signals:
 
 
 _signals = _Signals()
+command_arguments: list[str] = []  # of the running command
 
 
 @contextmanager
@@ -123,8 +124,9 @@ def has_reader() -> bool:
 
 
 @contextmanager
-def as_program() -> Iterator[None]:
+def as_program(arguments: list[str]) -> Iterator[None]:
     """Run a command with signals as exceptions, and with standard streams that survive a closed pipe."""
+    command_arguments[:] = arguments
     _signals.first_at = _signals.postponed = None
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():

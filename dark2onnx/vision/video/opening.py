@@ -12,11 +12,10 @@ import av
 import av.logging
 from av.container import InputContainer
 
-from dark2onnx.base.addresses import split_address
+from dark2onnx.base.addresses import SCHEMES, split_address
 from dark2onnx.base.errors import FileError, VideoError
 from dark2onnx.base.files import reading
 
-SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "udp", "tcp", "rtp")
 _MAY_LISTEN = ("udp", "tcp", "rtp")
 _NO_HOST = re.compile(r"([^/]*@)?(:[0-9]*)?([/?][^@]*)?$")
 SECONDS_OF_SILENCE = 10.0
