@@ -66,7 +66,7 @@ def _label_names(folder: Path) -> dict[str, list[str]]:
 
 
 def read_labels(path: Path, classes: int) -> Array:
-    """Rows of class, centre x, centre y, width and height, as fractions of the picture."""
+    """Rows of class, centre x, centre y, width and height, as fractions of the picture. An outline counts as its box."""
     rows = []
     for number, line in enumerate(read_lines(path, errors="replace"), 1):
         if fields := _fields(line):
@@ -98,6 +98,8 @@ def _as_numbers(fields: list[str]) -> list[float] | None:
 
 def _parse_label(fields: list[str], classes: int) -> list[float]:
     numbers = _as_numbers(fields)
+    if numbers and _is_outline(fields):
+        numbers = [numbers[0], *_box_around(numbers[1:])]
     if numbers is None or len(numbers) != 5:
         raise ValueError(f"expected five numbers, {_EXAMPLE}. {_what_instead(fields, numbers)}")
     label, x, y, width, height = numbers
@@ -109,6 +111,20 @@ def _parse_label(fields: list[str], classes: int) -> list[float]:
     return numbers
 
 
+def _is_outline(fields: list[str]) -> bool:
+    """A class and three points or more, but not several boxes whose line breaks were lost."""
+    is_several_boxes = len(fields) % 5 == 0 and all(field.isdecimal() for field in fields[::5])
+    return len(fields) >= 7 and len(fields) % 2 == 1 and not is_several_boxes
+
+
+def _box_around(outline: list[float]) -> list[float]:
+    points = np.reshape(outline, (-1, 2))
+    low, high = points.min(axis=0), points.max(axis=0)
+    if not (low.min() >= -0.5 and high.max() <= 1.5):
+        raise ValueError("an outline must be in fractions of the picture, from 0 to 1. Key points are not read")
+    return [*(low + high) / 2, *(high - low)]
+
+
 def _what_instead(fields: list[str], numbers: list[float] | None) -> str:
     line = " ".join(fields)[:80]
     if numbers is None and "," in line:
@@ -116,5 +132,5 @@ def _what_instead(fields: list[str], numbers: list[float] | None) -> str:
     if numbers and len(numbers) == 6:
         return "A sixth is usually a score, which makes this a detection and not a label"
     if numbers and len(numbers) > 6:
-        return f"With {len(numbers)}, this is an outline, key points or several boxes"
+        return f"With {len(numbers)}, this is key points, several boxes, or an outline with a score"
     return f"Found: {line}"

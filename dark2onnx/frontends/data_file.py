@@ -1,12 +1,13 @@
 """Darknet's .data files, which point to a project's class names, picture lists and weights folder."""
 
+import filecmp
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from dark2onnx.base.errors import SourceError
-from dark2onnx.base.files import is_file, read_lines
+from dark2onnx.base.files import is_file, read_lines, real_path
 from dark2onnx.base.written_paths import find_written_path
 
 _KEYS = ("classes", "names", "labels", "valid", "train", "difficult", "backup")
@@ -74,9 +75,22 @@ class DataFile:
                 f"Correct the line, or put it beside {self.path.name}"
             )
         written = PureWindowsPath(self.written[key])  # which takes either kind of slash
-        beside = self.path.parent / written.name
-        # A relative path that leads out of this file's folder may have led into a neighbouring project.
-        return beside if not written.root and not self.holds(found) and is_file(beside) else found
+        if folder or written.root:
+            return found
+        # Darknet took the path from the folder where it ran, which may be this one. But a path that leads out of this
+        # file's folder may also have led into a neighbouring project.
+        from_here = Path(written.as_posix())
+        beside = found if self.holds(found) else self.path.parent / written.name
+        if key == "names" and is_file(beside) and real_path(from_here) != real_path(found):
+            return beside
+        is_below_here = real_path(self.path).is_relative_to(real_path(Path()))
+        for rival in (beside, from_here) if is_below_here else (beside,):
+            if is_file(rival) and not filecmp.cmp(rival, found, shallow=False):
+                raise SourceError(
+                    f"{self.path} says {key}={self.written[key]}, which could be {found} or {rival}, and they differ. "
+                    "Write the whole path of the one that is meant"
+                )
+        return found
 
 
 def read_data_file(path: Path) -> DataFile:

@@ -122,13 +122,20 @@ def test_linked_folders_are_followed_once(tmp_path):
     "line",
     [
         *("0 0,5 0,5 0,1 0,1", "3 .5 .5 .1 .1", "0 320 200 40 40", "0 .5 .5 .1", "0 .5 nan .1 .1", "0.5 .5 .5 .1 .1"),
-        *("0 .5 .5 .1 .1 .9", "0 .1 .1 .2 .1 .2 .2", "inf .5 .5 .1 .1", "0 .5 .5 -.1 .1"),
+        *("0 .5 .5 .1 .1 .9", "0 .1 .1 .2 .1 .2 .2 .9", "inf .5 .5 .1 .1", "0 .5 .5 -.1 .1"),
+        *("0 10 10 20 10 20 20", "0 .5 .5 .2 .2 .4 .4 2 .6 .6 2", "0 .5 .5 .1 .1 " * 3, "0 .1 .1 nan .1 .2 .2"),
     ],
 )
 def test_bad_labels_name_their_line(tmp_path, line):
     (tmp_path / "a.txt").write_text(f"1 .5 .5 .1 .1\n{line}\n")
     with pytest.raises(Dark2OnnxError, match=r"a\.txt, line 2"):
         read_labels(tmp_path / "a.txt", 3)
+
+
+def test_an_outline_counts_as_the_box_around_it(tmp_path):
+    (tmp_path / "a.txt").write_text("1 .25 .5 .75 0 .5 1\n2 .5 .5 .25 .25\n0 0 0 1 0 1 1 0 1")
+    expected = [[1, 0.5, 0.5, 0.5, 1], [2, 0.5, 0.5, 0.25, 0.25], [0, 0.5, 0.5, 1, 1]]
+    assert read_labels(tmp_path / "a.txt", 3).tolist() == expected
 
 
 def test_labels_as_windows_saves_them(tmp_path):

@@ -73,6 +73,26 @@ def test_a_neighbouring_project_never_wins(cfg, tmp_path, monkeypatch):
         dark2onnx.load(cfg)
 
 
+@pytest.mark.parametrize(
+    ("key", "written", "rival", "here"),
+    [
+        ("valid", "night/list", "data/list", "."),
+        ("valid", "night/list", "data/list", "night"),
+        ("valid", "list", "data/list", "."),
+        ("names", "night/list", "data/list", "."),
+    ],
+)
+def test_a_namesake_never_shadows_the_file_that_is_named(tmp_path, monkeypatch, key, written, rival, here):
+    write(tmp_path / written, OWN)
+    write(tmp_path / rival, OWN)
+    data = read_data_file(write(tmp_path / "data" / "obj.data", f"{key}={written}"))
+    monkeypatch.chdir(tmp_path / here)
+    assert getattr(data, key).read_text() == OWN
+    write(tmp_path / rival, OTHER)
+    with pytest.raises(Dark2OnnxError, match=r"could be .*list or .*list, and they differ"):
+        getattr(data, key)
+
+
 def test_a_file_that_was_only_a_guess_is_passed_over_with_a_note(cfg):
     write(cfg.parent / "coco.data", "classes=80\nnames=gone.names")
     names = write(cfg.parent / "coco.names", "a\nb\n")
