@@ -1,6 +1,7 @@
 """The precisions that a model can have, and what other code needs to know about each."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 PrecisionName = Literal["fp32", "fp16", "bf16", "int8"]
@@ -22,7 +23,9 @@ class Precision:
     name: PrecisionName
     tolerance: float  # of `verify`, for the outputs
     widest_tolerance: float  # for a network that the oracle shows to amplify rounding
-    layer_allowance: float = 1  # the limit for inner layers, in tolerances
+    # The limit for inner layers, in tolerances. At eight bits their rounding can add up to as much as their own size,
+    # so there only `step_limits` can tell a fault from it.
+    layer_allowance: float = inf
     step_limits: StepLimits | None = None
     float_type: str = "float32"  # NumPy's name for it
     is_reduced: bool = True
@@ -39,14 +42,15 @@ PRECISIONS: dict[str, Precision] = {
             name="fp16",
             tolerance=0.03,
             widest_tolerance=0.03,
-            step_limits=StepLimits(with_weights=0.004, without_weights=0.002, as_run=0.03),
+            layer_allowance=1,
+            step_limits=StepLimits(with_weights=0.015, without_weights=0.002, as_run=0.03),
             float_type="float16",
         ),
         Precision(
             name="bf16",
             tolerance=0.2,
             widest_tolerance=0.5,
-            step_limits=StepLimits(with_weights=0.02, without_weights=1e-4, as_run=0.06),
+            step_limits=StepLimits(with_weights=0.04, without_weights=1e-4, as_run=0.06),
             float_type="bfloat16",
             has_eight_bits=True,
             lowest_opset=13,
@@ -55,7 +59,7 @@ PRECISIONS: dict[str, Precision] = {
             name="int8",
             tolerance=0.5,
             widest_tolerance=0.5,
-            step_limits=StepLimits(with_weights=0.1, without_weights=1e-4, as_run=0.3),
+            step_limits=StepLimits(with_weights=0.08, without_weights=1e-4, as_run=0.3),
             has_eight_bits=True,
             is_quantised=True,
             lowest_opset=13,

@@ -23,7 +23,7 @@ class Checks:
         precision = subject.info.plan.number_format
         self._subject = subject
         self._tolerance = tolerance
-        self.layer_limit = tolerance * precision.layer_allowance
+        self.layer_limit = tolerance * precision.layer_allowance if tolerance else 0.0
         self.output_errors = dict.fromkeys(subject.info.outputs.values(), 0.0)
         self.inner_errors: dict[str, float] = {}
         self.too_small: set[str] = set()  # the options whose room NMS ran out of

@@ -43,11 +43,17 @@ def stored_weight_errors(subject: Subject) -> dict[str, float]:
     graph = _Graph(subject)
     errors = {}
     writers = {node.output: node for node in subject.network.nodes}
+
+    def is_kept(value: str) -> bool:
+        if value == INPUT or value in subject.tensors:
+            return True
+        return value in writers and writers[value].op == ops.Identity() and is_kept(writers[value].inputs[0])
+
     for layer, value in graph.weighted_layers():
         last = writers[value]
         norm = last.op if isinstance(last.op, ops.BatchNorm) else None
         node = writers.get(last.inputs[0], last) if norm else last
-        if not isinstance(node.op, WEIGHTED_OPS) or node.inputs[0] not in {INPUT, *subject.tensors}:
+        if not isinstance(node.op, WEIGHTED_OPS) or not is_kept(node.inputs[0]):
             continue
         error = _layer_excess(graph, layer, subject.tensors[value], *_folded(node, norm))
         if error is not None:
