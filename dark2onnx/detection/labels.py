@@ -66,7 +66,7 @@ def _label_names(folder: Path) -> dict[str, list[str]]:
 
 
 def read_labels(path: Path, classes: int) -> Array:
-    """Rows of class, centre x, centre y, width and height, as fractions of the picture. An outline counts as its box."""
+    """Rows of class, centre x, centre y, width and height, as fractions of the picture. Outlines become boxes."""
     rows = []
     for number, line in enumerate(read_lines(path, errors="replace"), 1):
         if fields := _fields(line):
