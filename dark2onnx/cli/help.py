@@ -1,6 +1,7 @@
-"""What --help shows, and in which order. Typer draws it."""
+"""What --help and a usage error show. Typer draws the help."""
 
 import inspect
+from collections import Counter
 from typing import Any
 
 import typer
@@ -22,12 +23,19 @@ class Command(TyperCommand):
         """Mistakes are reported as all other bad input is: unbroken, and without the secrets of an address."""
         check_assignments(args, self)
         try:
+            self._refuse_repeats(ctx, args)
             return super().parse_args(ctx, args)
         except _UsageError as error:
             name = getattr(error, "option_name", "")
             hint = hasattr(error, "possibilities") and hint_for(name, self)
             message = f"No such option: {name}. {hint}" if hint else error.format_message()
             raise OptionError(f"{message}\nSee `{ctx.command_path} --help`") from error
+
+    def _refuse_repeats(self, ctx: Any, args: list[str]) -> None:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and not option.multiple:
+                raise OptionError(f"{max(option.opts, key=len)} is given {count} times. Give it once")
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*(str(item.metavar) for item in self.params if item.param_type_name == "argument"), "[OPTIONS]"]
