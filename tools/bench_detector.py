@@ -1,91 +1,145 @@
-"""Detector beside OpenCV 4's DetectionModel on the same jobs, and what a second core gives.
+"""Detector beside OpenCV on the same jobs, and what more threads give. Each line starts with a ratio of times.
 
-python tools/bench_detector.py yolo-fastest-1.1.cfg PHOTO.jpg [MODEL.onnx]
+    python tools/bench_detector.py yolo-fastest-1.1.cfg PHOTO.jpg [--opencv4 PYTHON] [--only resize|opencv|threads]
 
-It needs opencv-python-headless<5, which has the Darknet reader. MODEL.onnx takes the place of the default conversion.
-The last figure is by the clock, so it needs two idle cores.
+Only OpenCV 4 has the Darknet reader, so `DetectionModel` runs in another Python, which needs opencv-python-headless<5.
+The threads' figures are by the clock, so they need idle cores.
 """
 
+import argparse
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
 import dark2onnx
-from dark2onnx.model.file import Model
+from dark2onnx.frontends.torch.rules import LETTERBOX
+from dark2onnx.ir.network import Network
 from dark2onnx.runtime.session import Session
-from dark2onnx.vision.resizing import as_input, prepare
 
-_ROUNDS = 41
-_STREAM_SECONDS = 4
+Seconds = Callable[[], float]  # does a job once, and gives its time
+
+_ROUNDS = 31
+_CALLS = 200
+# Each line that it reads names a picture file, or a frame's .npy file. It answers with the CPU time of one detection.
+_PEER = """import sys, time, cv2, numpy
+cv2.setNumThreads(1)
+cfg, weights, width, height = sys.argv[1:]
+model = cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(cfg, weights))
+model.setInputParams(1 / 255, (int(width), int(height)), swapRB=True)
+frames = {}
+for path in map(str.strip, sys.stdin):
+    if path.endswith(".npy") and path not in frames:
+        frames[path] = numpy.load(path)
+    start = time.process_time()
+    model.detect(frames[path] if path in frames else cv2.imread(path), 0.25, 0.45)
+    print(time.process_time() - start, flush=True)"""
 
 
-def compare(job: str, runs: Mapping[str, Callable[[], object]]) -> None:
-    """CPU time of the first over that of the second, taking turns."""
-
-    def once(run: Callable[[], object]) -> float:
-        start = time.process_time()
-        run()
-        return time.process_time() - start
-
-    times = np.array([[once(run) for run in runs.values()] for _ in range(_ROUNDS + 2)])[2:]
-    medians = ", ".join(f"{name} {ms:.1f} ms" for name, ms in zip(runs, np.median(times, axis=0) * 1000, strict=True))
+def compare(job: str, runs: Mapping[str, Seconds], rounds: int = _ROUNDS) -> None:
+    """The first over the second, taking turns."""
+    times = np.array([[run() for run in runs.values()] for _ in range(rounds + 2)])[2:]
+    medians = ", ".join(f"{name} {ms:.2f} ms" for name, ms in zip(runs, np.median(times, axis=0) * 1000, strict=True))
     print(f"{np.median(times[:, 0] / times[:, 1]):5.2f}  {job}: {medians}")
 
 
-def against_opencv(cfg: Path, detector: dark2onnx.Detector, photo: Path) -> None:
-    cv2 = import_module("cv2")
+def cpu_seconds(function: Callable[..., object], *arguments: object) -> float:
+    start = time.process_time()
+    function(*arguments)
+    return time.process_time() - start
+
+
+def frame_of(photo: Path, size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(Image.open(photo).convert("RGB").resize(size))
+
+
+def resizing(network: Network, photo: Path) -> None:
+    """Each side runs the model between two resizes, as it would in use, so that both find the same cold caches."""
+
+    def ours(detector: dark2onnx.Detector, frame: np.ndarray) -> float:
+        before = detector.timings.prepare
+        detector.detect(frame)
+        return detector.timings.prepare - before
+
+    def blob(detector: dark2onnx.Detector, frame: np.ndarray) -> float:
+        start = time.perf_counter()
+        cv2.dnn.blobFromImage(frame, 1 / 255, detector.info.size)
+        seconds = time.perf_counter() - start
+        detector.detect(frame)
+        return seconds
+
+    for rule, source in {"Darknet's": network, "YOLOv5's": replace(network, resize=LETTERBOX)}.items():
+        for side, kind in ((416, "float"), (416, "uint8"), (640, "float")):
+            model = dark2onnx.convert(source, size=side, input=kind)
+            detector = dark2onnx.Detector(model, provider="cpu", threads=1)
+            for size in ((640, 480), (1920, 1080)):
+                frame = frame_of(photo, size)
+                runs = {"prepare": partial(ours, detector, frame), "blobFromImage": partial(blob, detector, frame)}
+                compare(f"{rule} resize of {size[0]}×{size[1]} to {side}, {kind}", runs, rounds=15)
+
+
+def against_opencv(cfg: Path, network: Network, photo: Path, python: str) -> None:
+    detector = dark2onnx.Detector(network, provider="cpu", threads=1, color="bgr")
+    command = [python, "-c", _PEER, str(cfg), str(cfg.with_suffix(".weights")), *map(str, detector.info.size)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, **pipes) as peer:
+
+        def opencv(path: Path) -> float:
+            print(path, file=peer.stdin, flush=True)
+            return float(peer.stdout.readline())
+
+        large, stored = Path(folder, "large.jpg"), Path(folder, "frame.npy")
+        Image.fromarray(frame_of(photo, (4000, 3000))).save(large, quality=90)
+        np.save(stored, frame_of(photo, (1920, 1080))[..., ::-1].copy())
+        for job, path in {"a photo file": photo, "a 12-megapixel file": large, "a 1080p frame": stored}.items():
+            ours = partial(cpu_seconds, detector.detect, np.load(path) if path == stored else path)
+            compare(job, {"Detector": ours, "DetectionModel": partial(opencv, path)})
+
+
+def sharing(network: Network, photo: Path) -> None:
+    frame = frame_of(photo, (640, 480))
+
+    def calls(detector: dark2onnx.Detector, callers: int) -> float:
+        start = time.perf_counter()
+        with ThreadPoolExecutor(callers) as pool:
+            list(pool.map(detector.detect, [frame] * _CALLS))
+        return (time.perf_counter() - start) / _CALLS
+
+    for provider in ("cpu", "openvino") if find_spec("openvino") else ("cpu",):
+        shared = dark2onnx.Detector(network, provider=provider)
+        alone = dark2onnx.Detector(network, provider=provider, threads=1)
+        for name, other in {"one thread on one core": alone, "one caller on every core": shared}.items():
+            runs = {"four callers": partial(calls, shared, 4), name: partial(calls, other, 1)}
+            compare(f"a shared Detector on {provider}", runs, rounds=3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cfg", type=Path)
+    parser.add_argument("photo", type=Path)
+    parser.add_argument("--opencv4", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--only", choices=["resize", "opencv", "threads"])
+    arguments = parser.parse_args()
     cv2.setNumThreads(1)
-    peer = cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(str(cfg), str(cfg.with_suffix(".weights"))))
-    peer.setInputParams(1 / 255, detector.info.size, swapRB=True)
-
-    def opencv(picture: Any) -> object:
-        pixels = cv2.imread(str(picture)) if isinstance(picture, Path) else picture
-        return peer.detect(pixels, detector.score_threshold, detector.iou_threshold)
-
-    with tempfile.TemporaryDirectory() as folder:
-        large = Path(folder, "large.jpg")
-        Image.open(photo).resize((4000, 3000)).save(large, quality=90)
-        frame = cv2.resize(cv2.imread(str(photo)), (1920, 1080))
-        for job, picture in {"a photo file": photo, "a 12-megapixel file": large, "a 1080p frame": frame}.items():
-            compare(job, {"Detector": partial(detector.detect, picture), "OpenCV": partial(opencv, picture)})
-
-
-def against_the_bare_model(model: Model, detector: dark2onnx.Detector, photo: Path) -> None:
-    info = detector.info
-    frame = np.asarray(Image.open(photo).convert("RGB").resize(info.size))
-    fed = np.ascontiguousarray(as_input(prepare(frame, info.resize, info.size)[0][None], info.plan))
-    bare = partial(Session(model, threads=1).run, {info.plan.input_name: fed})
-    compare("a frame of the network's size", {"Detector": partial(detector.detect, frame), "the model alone": bare})
-
-
-def pictures_a_second(model: Model, photo: Path, threads: int) -> tuple[float, float]:
-    """By the clock, and by CPU time."""
-    detector = dark2onnx.Detector(model, threads=threads)
-    start, cpu_start = time.perf_counter(), time.process_time()
-    for _ in detector.stream([photo] * 100_000):
-        if (seconds := time.perf_counter() - start) > _STREAM_SECONDS:
-            break
-    return detector.timings.pictures / seconds, detector.timings.pictures / (time.process_time() - cpu_start)
-
-
-def main(cfg: Path, photo: Path, converted: Path | None = None) -> None:
-    model = converted or dark2onnx.convert(dark2onnx.load(cfg))
-    detector = dark2onnx.Detector(model, threads=1, color="bgr")
-    print(f"On {Session(model).device_name}, with {detector.provider}")
-    against_opencv(cfg, detector, photo)
-    against_the_bare_model(model, detector, photo)
-    one, two = np.median([[pictures_a_second(model, photo, threads) for threads in (1, 2)] for _ in range(3)], axis=0)
-    print(f"{two[1] / one[1]:5.2f}  pictures a second of CPU time: two threads {two[1]:.0f}, one {one[1]:.0f}")
-    print(f"{two[0] / one[0]:5.2f}  pictures a second by the clock: two threads {two[0]:.0f}, one {one[0]:.0f}")
+    network = dark2onnx.load(arguments.cfg)
+    print(f"On {Session(dark2onnx.convert(network), 'cpu').device_name}, with OpenCV {cv2.__version__}")
+    if arguments.only in (None, "resize"):
+        resizing(network, arguments.photo)
+    if arguments.only in (None, "threads"):
+        sharing(network, arguments.photo)
+    if arguments.only in (None, "opencv"):
+        against_opencv(arguments.cfg, network, arguments.photo, arguments.opencv4)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()

@@ -1,5 +1,6 @@
 """From the model's outputs to detections in the picture's pixels."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from dark2onnx.vision.nms import soft_suppress, suppress
 _TOP_CLASSES = 5
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Found:
     """Boxes with a class and a score each. A classifier's have no boxes."""
 
@@ -127,16 +128,16 @@ class Decoder:
     def _scored(self, given: Boxes, threshold: np.float32) -> Found:
         """From boxes with a score for each class. Only the few that pass get any more work than one maximum."""
         highest = given.scores.max(axis=1)
-        (rows,) = (~(highest <= threshold)).nonzero()  # which keeps NaN
+        _refuse_nan(highest)
+        (rows,) = (highest > threshold).nonzero()
         if not len(rows):
             return Found.nothing()
-        _refuse_nan(highest[rows])
         if given.objectness is not None:
             rows = rows[given.objectness[rows] > threshold]
         scores = given.scores[rows]
         if self._info.nms.best_class_only:
             return Found(given.boxes[rows], highest[rows], scores.argmax(axis=1))
-        row, class_ids = np.divmod(np.flatnonzero(scores > threshold), scores.shape[1])
+        row, class_ids = np.divmod((scores > threshold).ravel().nonzero()[0], scores.shape[1])
         return Found(given.boxes[rows[row]], scores[row, class_ids], class_ids)
 
     def _suppressed(self, found: Found, picture: Size) -> Found:
@@ -190,5 +191,5 @@ def _labelled(given: Boxes, labels: Array, threshold: np.float32) -> Found:
 
 
 def _refuse_nan(values: Array) -> None:
-    if np.isnan(values).any():
+    if values.size and math.isnan(values.item(values.argmax())):  # NaN counts as the largest, and this is quickest
         raise DivergedError("the model gave NaN. Run `dark2onnx verify` on it with this picture")

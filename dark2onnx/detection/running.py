@@ -25,7 +25,7 @@ Outputs = dict[str, Array]  # by role, as a batch of one
 _MOST_BATCH_BYTES = 256 << 20  # where the model resizes its pictures itself, so that they can be of any size
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class View:
     """One look that the network takes at a picture. It holds no pixels of its own until it is drawn into a batch."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
 from time import perf_counter
 from typing import Protocol
@@ -59,7 +60,7 @@ class Whole:
         varies = self.grows or self._feeds_pictures
         return {} if varies else {"width": self.size[0], "height": self.size[1]}
 
-    @property
+    @cached_property
     def _feeds_pictures(self) -> bool:
         return self.info.plan.input == "picture" and self.info.resize.views == "whole"
 
@@ -93,13 +94,17 @@ class Whole:
         candidates = decoder.candidates(views, outputs, picture)
         return decoder.detections(candidates, picture, clips=self.info.resize.clips_boxes)
 
-    def _placement(self, picture: Size) -> Placement:
+    @cached_property
+    def _trim_step(self) -> int | None:
+        """Where the size is dynamic, YOLOv5's detect.py pads a picture only to a multiple of the stride."""
         rule = self.info.resize
-        if self.grows:
-            return place(rule, picture, self._grown(picture))
-        # As YOLOv5's detect.py does, where the model allows it.
         trims = self.info.dynamic_size and rule.fit == "letterbox" and rule.single_scale and not self._feeds_pictures
-        placement = place(rule, picture, self.size, self.info.stride if trims else None)
+        return self.info.stride if trims else None
+
+    def _placement(self, picture: Size) -> Placement:
+        if self.grows:
+            return place(self.info.resize, picture, self._grown(picture))
+        placement = place(self.info.resize, picture, self.size, self._trim_step)
         if max(placement.scale) > _MOST_SHRINKING and not self.notes and can_tile(self.info):
             self.notes.append(
                 f"a picture of {show(picture)} is shrunk {max(placement.scale):.1f} times, which loses small objects. "

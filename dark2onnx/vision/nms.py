@@ -1,12 +1,17 @@
 """Non-maximum suppression. Boxes are rows of x1, y1, x2, y2."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from dark2onnx.base.types import Array, Size
 from dark2onnx.ir.rules import NmsRule
-from dark2onnx.vision.boxes import overlap_of
+from dark2onnx.vision.boxes import is_too_close, overlap_of
 
-_BLOCK = 128  # boxes that are compared with one another at a time
+_FEW = 100  # boxes, up to which plain Python is quicker than NumPy
+_BLOCK = 128  # boxes that are compared with the others at a time
+_MOST_IN_TABLE = 8192  # boxes, whose table of overlaps takes 64 MB
+_CLASSES_FOR_TABLE = 2  # for each box, on average
 _FIRST_TRY = 4096  # boxes, where only the best few detections are wanted
 _LOWEST_SOFT_SCORE = 0.001
 
@@ -22,51 +27,119 @@ def suppress(
 ) -> Array:
     """Greedy NMS within each class: the indices of the boxes that stay, best first, and at most `most` of them.
 
-    Overlap is measured in fractions of `frame`, as Darknet does: its distance penalty depends on that.
+    A box that has several classes is listed once for each, in a row. Overlap is measured in fractions of `frame`, as
+    Darknet does: its distance penalty depends on that.
     """
-    ranked = np.argsort(-scores, kind="stable")
+    ranked = (-scores).argsort(kind="stable")
+    if len(ranked) <= _FEW and (rule.distance_power or 0) >= 0:
+        return _one_by_one(boxes, ranked, labels, frame, rule, iou_threshold)[:most]
     # No box depends on a worse one, so the best few detections follow from the best boxes alone.
     count = len(ranked) if most is None else max(_FIRST_TRY, most)
-    while True:
-        best = ranked[:count]
-        with np.errstate(invalid="ignore", over="ignore"):  # a box may be infinite
-            kept = best[_survivors(boxes[best], labels[best], frame, rule, iou_threshold)]
-        if most is None or len(kept) >= most or count >= len(ranked):
-            return np.asarray(kept[:most])
-        count *= 4
+    with np.errstate(invalid="ignore", over="ignore"):  # a box may be infinite
+        overlaps = _Overlaps(boxes, frame, rule, iou_threshold)
+        while len(kept := _survivors(overlaps, ranked[:count], labels)) < (most or 0) and count < len(ranked):
+            count *= 4
+    return kept[:most]
 
 
-def _survivors(boxes: Array, labels: Array, frame: Size, rule: NmsRule, iou_threshold: float) -> Array:
-    """Which of the boxes, sorted best first, no surviving better box of their class overlaps."""
-    if len(boxes) < 2:
-        return np.ones(len(boxes), bool)
-    by_class = np.argsort(labels, kind="stable")
-    corners, labels = np.ascontiguousarray(boxes[by_class].T), labels[by_class]
-    relative = corners / np.array(frame * 2)[:, None]
+def _one_by_one(boxes: Array, ranked: Array, labels: Array, frame: Size, rule: NmsRule, threshold: float) -> Array:
+    """For the few boxes of a usual picture. NumPy would give up Python's global lock, and wait for it, 45 times."""
+    relative = (boxes / np.array(frame * 2)).tolist()
+    label_of = labels.tolist()
+    winners = defaultdict[int, list[list[float]]](list)  # by class
+    kept = []
+    for index in ranked.tolist():
+        box = relative[index]
+        rivals = winners[label_of[index]]
+        for rival in rivals:
+            if is_too_close(box, rival, rule.distance_power, threshold):
+                break
+        else:
+            rivals.append(box)
+            kept.append(index)
+    return np.array(kept, np.intp)
 
-    def overlapping(better: Array, worse: Array) -> tuple[Array, Array]:
-        # Few pairs touch, and finding those takes only comparisons.
-        first, second = corners.take(better, axis=1)[:, :, None], corners.take(worse, axis=1)
+
+class _Overlaps:
+    """Tells which boxes are too close to one another."""
+
+    def __init__(self, boxes: Array, frame: Size, rule: NmsRule, iou_threshold: float) -> None:
+        self.corners = np.ascontiguousarray(boxes.T)
+        self._relative = self.corners / np.array(frame * 2)[:, None]
+        self._power = rule.distance_power
+        self._threshold = iou_threshold
+
+    def touching(self, some: Array, others: Array) -> tuple[Array, Array]:
+        """Places in `some` and in `others`. Few pairs touch, and finding those takes only comparisons."""
+        first = self.corners.take(some, axis=1)[:, :, None]
+        second = self.corners.take(others, axis=1)
         touch = (first[0] < second[2]) & (first[2] > second[0]) & (first[1] < second[3]) & (first[3] > second[1])
-        rows, columns = np.divmod(np.flatnonzero(touch), len(worse))
+        return np.divmod(np.flatnonzero(touch), len(others))
+
+    def are_close(self, first: Array, second: Array) -> Array:
+        """For each pair."""
+        pairs = (self._relative.take(first, axis=1), self._relative.take(second, axis=1))
+        return overlap_of(*pairs, self._power) > self._threshold
+
+
+def _survivors(overlaps: _Overlaps, ranked: Array, labels: Array) -> Array:
+    """Those of the ranked boxes that no surviving better box of their class overlaps."""
+    is_new = np.append(True, (overlaps.corners[:, 1:] != overlaps.corners[:, :-1]).any(axis=0))
+    (distinct,) = is_new.nonzero()
+    # A table also compares boxes of different classes, which pays only if the classes have boxes in common.
+    if len(distinct) > _MOST_IN_TABLE or len(ranked) < _CLASSES_FOR_TABLE * len(distinct):
+        return _by_class(overlaps, ranked, labels)
+    return _by_table(ranked, (np.cumsum(is_new) - 1)[ranked], labels, _table(overlaps, distinct))
+
+
+def _table(overlaps: _Overlaps, boxes: Array) -> list[int]:
+    """For each box, a bit for each box that is too close to it. Each overlap is computed once."""
+    close = np.zeros((len(boxes), len(boxes)), bool)
+    for start in range(0, len(boxes), _BLOCK):
+        rows, columns = overlaps.touching(boxes[start : start + _BLOCK], boxes[start:])
+        once = rows <= columns
+        rows, columns = start + rows[once], start + columns[once]
+        chosen = overlaps.are_close(boxes[rows], boxes[columns])
+        close[rows[chosen], columns[chosen]] = close[columns[chosen], rows[chosen]] = True
+    return [int.from_bytes(row, "little") for row in np.packbits(close, axis=1, bitorder="little")]
+
+
+def _by_table(ranked: Array, rows: Array, labels: Array, table: list[int]) -> Array:
+    """`rows` has each ranked box's row in the table, which all classes share."""
+    suppressed = defaultdict[int, int](int)  # by class, a bit for each row
+    kept = []
+    for index, row, label in zip(ranked.tolist(), rows.tolist(), labels[ranked].tolist(), strict=True):
+        if not suppressed[label] >> row & 1:
+            suppressed[label] |= table[row]
+            kept.append(index)
+    return np.array(kept)
+
+
+def _by_class(overlaps: _Overlaps, ranked: Array, labels: Array) -> Array:
+    """A block of a class's best boxes is settled, and its winners then thin out the rest of that class."""
+    by_class = np.argsort(labels[ranked], kind="stable")
+    boxes = ranked[by_class]
+    labels = labels[boxes]
+
+    def too_close(better: Array, worse: Array) -> tuple[Array, Array]:
+        rows, columns = overlaps.touching(boxes[better], boxes[worse])
         better, worse = better[rows], worse[columns]
         rivals = (better < worse) & (labels[better] == labels[worse])
         better, worse = better[rivals], worse[rivals]
-        overlap = overlap_of(relative.take(better, axis=1), relative.take(worse, axis=1), rule.distance_power)
-        too_close = overlap > iou_threshold
-        return better[too_close], worse[too_close]
+        chosen = overlaps.are_close(boxes[better], boxes[worse])
+        return better[chosen], worse[chosen]
 
-    alive, start = np.ones(len(labels), bool), 0
+    alive = np.ones(len(labels), bool)
+    start = 0
     while len(block := start + np.flatnonzero(alive[start:])[:_BLOCK]) > 1:
-        settle(alive, *overlapping(block, block))
-        start, end_of_class = block[-1] + 1, np.searchsorted(labels, labels[block[-1]], "right")
+        settle(alive, *too_close(block, block))
+        start = block[-1] + 1
+        end_of_class = np.searchsorted(labels, labels[block[-1]], "right")
         if start < end_of_class:
             winners = block[alive[block] & (labels[block] == labels[start])]
-            _, beaten = overlapping(winners, start + np.flatnonzero(alive[start:end_of_class]))
+            _, beaten = too_close(winners, start + np.flatnonzero(alive[start:end_of_class]))
             alive[beaten] = False
-    survives = np.empty_like(alive)
-    survives[by_class] = alive
-    return survives
+    return np.asarray(ranked[np.sort(by_class[alive])])
 
 
 def settle(alive: Array, better: Array, worse: Array) -> None:
@@ -85,7 +158,9 @@ def soft_suppress(
 ) -> tuple[Array, Array]:
     """Gaussian soft-NMS within each class: the indices and new scores of the boxes above the threshold, best first."""
     corners = boxes.T + np.array([[0], [0], [1], [1]], np.float32)  # its authors count both end pixels of a side
-    scores, kept, kept_scores = scores.copy(), list[int](), []
+    scores = scores.copy()
+    kept: list[int] = []
+    kept_scores = []
     while len(kept) != most and scores.max(initial=0) > np.float32(score_threshold):
         best = int(scores.argmax())
         kept.append(best)

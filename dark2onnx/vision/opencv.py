@@ -78,10 +78,14 @@ def without_alpha(pixels: Array) -> Array:
     return np.asarray(cv2.cvtColor(packed(pixels), cv2.COLOR_RGBA2RGB)) if cv2 else pixels[..., :3]
 
 
-def planes(pixels: Array) -> list[Array]:
-    """Each channel of [H, W, channels] by itself."""
-    if pixels.shape[2] > 1 and pixels.strides[2] < 0:
-        return planes(pixels[..., ::-1])[::-1]
-    if opencv() is None or pixels.shape[2] not in (3, 4) or pixels.strides[2] != pixels.itemsize:
-        return list(pixels.transpose(2, 0, 1))
-    return list(opencv().split(packed(pixels)))
+def planar(pixels: Array) -> Array:
+    """The same [H, W, channels], with each channel's values together in memory."""
+    height, width, channels = pixels.shape
+    if pixels.strides[2] < 0 and channels > 1:
+        return planar(pixels[..., ::-1])[..., ::-1]
+    cv2 = opencv()
+    if cv2 is None or channels not in (3, 4) or pixels.strides[2] != pixels.itemsize:
+        return pixels
+    planes = np.empty((channels, height, width), pixels.dtype)
+    cv2.split(packed(pixels), list(planes))
+    return planes.transpose(1, 2, 0)

@@ -49,12 +49,11 @@ def render(pixels: Array, placement: Placement, rule: ResizeRule, canvas: Array)
 
 def _write(values: Array, canvas: Array) -> None:
     """NumPy is only fast where both arrays have their channels in the same place in memory."""
-    if canvas.strides[2] == canvas.itemsize and values.strides[2] in (values.itemsize, -values.itemsize):
-        pairs = [(opencv.packed(values), canvas)]
+    if canvas.strides[2] == canvas.itemsize and abs(values.strides[2]) == values.itemsize:
+        values = opencv.packed(values)
     else:
-        pairs = list(zip(opencv.planes(values), canvas.transpose(2, 0, 1), strict=True))
-    for source, target in pairs:
-        if canvas.dtype == np.uint8:
-            target[...] = source
-        else:
-            np.divide(source, _WHITE, out=target)
+        values = opencv.planar(values)
+    if canvas.dtype == np.uint8:
+        canvas[...] = values
+    else:
+        np.divide(values, _WHITE, out=canvas)

@@ -1,6 +1,6 @@
 """Bilinear sampling without antialiasing: by OpenCV wherever it gives the exact values, and otherwise by NumPy."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +13,12 @@ _NUMPY_BAND_PIXELS = 12_000
 _LONGEST_WARP = 32_000  # OpenCV counts a side's pixels in 16 bits
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(NamedTuple):
     """Where the samples lie among the pixels of one side."""
 
     first: float
     step: float
-    count: int
+    samples: int
 
     @classmethod
     def of(cls, old: int, new: int, kept: slice, aligned_corners: bool) -> "_Axis":
@@ -29,10 +28,10 @@ class _Axis:
 
     def mirrored(self, length: int) -> "_Axis":
         """The same samples, last first, among the mirrored pixels."""
-        return _Axis(length - 1 - self.first - (self.count - 1) * self.step, self.step, self.count)
+        return _Axis(length - 1 - self.first - (self.samples - 1) * self.step, self.step, self.samples)
 
     def positions(self, length: int) -> Array:
-        return np.asarray((self.first + self.step * np.arange(self.count)).clip(0, length - 1))
+        return np.asarray((self.first + self.step * np.arange(self.samples)).clip(0, length - 1))
 
 
 def resample(pixels: Array, size: Size, kept: tuple[slice, slice], aligned_corners: bool, as_bytes: bool) -> Array:
@@ -50,7 +49,12 @@ def resample(pixels: Array, size: Size, kept: tuple[slice, slice], aligned_corne
         return resample(pixels[..., ::-1], size, kept, aligned_corners, as_bytes)[..., ::-1]
     rows = _Axis.of(height, size[1], kept[0], aligned_corners)
     columns = _Axis.of(width, size[0], kept[1], aligned_corners)
-    if not aligned_corners and (columns.count, rows.count) == size and opencv.opencv() and channels in opencv.CHANNELS:
+    if (
+        not aligned_corners
+        and (columns.samples, rows.samples) == size
+        and opencv.opencv()
+        and channels in opencv.CHANNELS
+    ):
         return opencv.resize(pixels, size)
     return _sample(pixels, rows, columns, as_bytes or not aligned_corners)
 
@@ -73,14 +77,14 @@ def _sample(pixels: Array, rows: _Axis, columns: _Axis, as_bytes: bool) -> Array
 
 
 def _with_opencv(pixels: Array, rows: _Axis, columns: _Axis, as_bytes: bool) -> Array:
-    samples = np.empty((rows.count, columns.count, pixels.shape[2]), np.uint8 if as_bytes else np.float32)
+    samples = np.empty((rows.samples, columns.samples, pixels.shape[2]), np.uint8 if as_bytes else np.float32)
     step = (columns.step, rows.step)
     if as_bytes:
         opencv.warp(pixels, (columns.first, rows.first), step, samples)
         return samples
-    values_per_sample_row = pixels[0].size * max(rows.step, 1 / rows.count)
+    values_per_sample_row = pixels[0].size * max(rows.step, 1 / rows.samples)
     band_rows = max(1, int(_OPENCV_BAND_VALUES / values_per_sample_row))
-    for start in range(0, rows.count, band_rows):
+    for start in range(0, rows.samples, band_rows):
         band = samples[start : start + band_rows]
         first = rows.first + start * rows.step
         top = max(0, int(first))

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from helpers import DATA, assert_close
@@ -25,7 +27,7 @@ def assert_as_the_oracle(boxes, scores, rule, iou_threshold, most=None):
     np.testing.assert_array_equal(got, oracle.suppress(boxes, scores, FRAME, rule, 0.5, iou_threshold, most))
 
 
-@pytest.mark.parametrize(("count", "classes"), [(0, 1), (1, 1), (9, 2), (1200, 1), (400, 3), (40, 30)])
+@pytest.mark.parametrize(("count", "classes"), [(0, 1), (1, 1), (9, 2), (90, 2), (1200, 1), (400, 3), (40, 30)])
 @pytest.mark.parametrize(("power", "iou_threshold"), [(None, 0.45), (None, 0), (None, 1), (0.6, 0.3)])
 def test_nms_equals_the_oracle(count, classes, power, iou_threshold):
     assert_as_the_oracle(*crowd(count, classes), NmsRule(power), iou_threshold)
@@ -40,8 +42,18 @@ def test_a_limit_gives_the_start_of_the_whole_result(monkeypatch, most):
 def test_a_long_chain_and_odd_boxes():
     chain = np.float32([[left, 0, left + 10, 10] for left in range(0, 900, 3)])
     odd = np.float32([[0, 0, np.inf, 9], [-np.inf, 0, np.inf, 9], [5, 5, 5, 5], [5, 5, 5, 5], [9, 9, 0, 0]])
-    boxes = np.concatenate([chain, odd])
-    assert_as_the_oracle(boxes, np.linspace(1, 0.6, len(boxes), dtype=np.float32)[:, None], NmsRule(), 0.45)
+    for boxes in (np.concatenate([chain, odd]), np.concatenate([chain[:20], odd])):
+        scores = np.linspace(1, 0.6, len(boxes), dtype=np.float32)[:, None]
+        for rule, classes in itertools.product((NmsRule(), NmsRule(0.6)), (1, 3)):
+            assert_as_the_oracle(boxes, scores.repeat(classes, axis=1), rule, 0.45)
+
+
+def test_an_overlap_is_computed_once_for_all_classes(monkeypatch):
+    pairs = []
+    monkeypatch.setattr(nms, "overlap_of", lambda *given: pairs.append(given[0].shape[1]) or fast.overlap_of(*given))
+    boxes, scores = crowd(200, 80)
+    assert_as_the_oracle(boxes, scores, NmsRule(), 0.45)
+    assert 0 < sum(pairs) < 1.1 * np.count_nonzero(np.triu(fast.iou(boxes, boxes)))
 
 
 def test_iou_of_every_pair():

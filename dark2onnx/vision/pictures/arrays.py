@@ -49,7 +49,7 @@ def with_channels(pixels: Array, channels: int) -> Array:
 def open_pages(picture: object) -> Pages:
     """From a path, encoded bytes, a binary file object or a Pillow image."""
     if isinstance(picture, str | os.PathLike):
-        return Pages(Path(picture), os.fspath(picture))
+        return Pages(picture if isinstance(picture, Path) else Path(picture), os.fspath(picture))
     if isinstance(picture, Image.Image):
         return Pages(picture, "the Pillow image")
     return Pages(encoded_bytes(picture), "the encoded picture")

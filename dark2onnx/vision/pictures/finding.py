@@ -14,11 +14,19 @@ from dark2onnx.base.files import is_file, is_folder, read_lines, real_path
 from dark2onnx.base.types import PathLike
 from dark2onnx.base.values import as_path
 from dark2onnx.base.written_paths import folder_and_name, local_folders
-from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES, first_bytes, has_picture_suffix, is_picture, needs_plug_in
+from dark2onnx.vision.pictures.formats import (
+    VIDEO_SUFFIXES,
+    first_bytes,
+    has_picture_suffix,
+    is_picture,
+    needs_plug_in,
+    usual_verdict,
+)
 
 LIST_FILE_BYTES = 512 << 20
 _LIST_SUFFIXES = (".txt", ".list", ".lst", ".part")
 _LONGEST_PATH = 4096
+_NUMBERS = re.compile("([0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -92,8 +100,9 @@ def is_list_file(path: Path) -> bool:
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sorting key under which frame-9 comes before frame-10."""
-    pieces = re.split(r"([0-9]+)", name.casefold())
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
+    pieces: list[str | int] = list(_NUMBERS.split(name.casefold()))
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name
 
 
 def _all_in_folder(top: Path, on_video: Callable[[Path], None] | None) -> Iterator[PictureFile]:
@@ -132,20 +141,30 @@ def search_folder(top: Path, on_video: Callable[[Path], None] | None = None) -> 
     for folder, names in walk_folders(top):
         below = folder.relative_to(top)
         search = object()
-        for path in _pictures_among([folder / name for name in names], on_video):
-            yield PictureFile(path, top, below / path.name, search=search)
+        for name in _pictures_among(folder, names, on_video):
+            yield PictureFile(folder / name, top, below / name, search=search)
 
 
-def _pictures_among(files: Sequence[Path], on_video: Callable[[Path], None] | None) -> list[Path]:
+def _pictures_among(folder: Path, names: Sequence[str], on_video: Callable[[Path], None] | None) -> list[str]:
     """A camera's raw or HEIC file is left out where a copy such as a JPEG has the same name."""
     pictures = []
-    for file in files:
-        if is_picture(file):
-            pictures.append(file)
-        elif on_video and file.suffix.lower() in VIDEO_SUFFIXES:
-            on_video(file)
-    copies = {picture.stem for picture in pictures if not needs_plug_in(picture)}
-    return [picture for picture in pictures if not (needs_plug_in(picture) and picture.stem in copies)]
+    unreadable = []
+    for name in names:
+        verdict = usual_verdict(name)
+        if verdict is None:
+            path = folder / name
+            verdict = is_picture(path)
+            if needs_plug_in(path):
+                unreadable.append(path)
+            elif on_video and not verdict and path.suffix.lower() in VIDEO_SUFFIXES:
+                on_video(path)
+        if verdict:
+            pictures.append(name)
+    if not unreadable:
+        return pictures
+    copies = {Path(name).stem for name in set(pictures) - {path.name for path in unreadable}}
+    left_out = {path.name for path in unreadable if path.stem in copies}
+    return [name for name in pictures if name not in left_out]
 
 
 def read_list(path: Path) -> list[PictureFile]:

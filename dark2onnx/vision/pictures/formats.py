@@ -37,11 +37,15 @@ def _readable_formats() -> list[str]:
     return [name for name in Image.ID if name not in _NOT_DECODED]
 
 
+def usual_verdict(name: str) -> bool | None:
+    """Whether a file is a picture, if it has one of the suffixes that most files in a dataset have."""
+    return _USUAL_SUFFIXES.get(name[name.rfind(".") :].lower())
+
+
 def is_picture(path: Path) -> bool:
     """Whether the file has a picture's suffix, or else starts as a picture does."""
-    suffix = path.suffix.lower()
-    if suffix in _USUAL_SUFFIXES:
-        return _USUAL_SUFFIXES[suffix]
+    if (verdict := usual_verdict(path.name)) is not None:
+        return verdict
     if has_picture_suffix(path):
         return True
     start = first_bytes(path, SIGNATURE_BYTES)

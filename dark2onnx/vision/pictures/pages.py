@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import struct
 import threading
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from dark2onnx.vision.pictures.jpeg import Jpeg, decode_unclosed, orientation_in
 
 MOST_PIXELS = 1 << 28
 
+_LARGE_FILE_BYTES = 64 << 20
 _GREY_MODES = ("1", "L", "LA", "La")
 # Their further frames are previews, depth maps or layers of the one picture.
 _ONE_PICTURE_FORMATS = ("MPO", "PSD")
@@ -132,8 +134,17 @@ def _allowed_by_pillow(image: Image.Image) -> Iterator[None]:
 
 
 def _read_file(path: Path) -> bytes:
+    """One thread reads all files, and after each system call it must wait for Python's lock. So it makes few."""
+    try:
+        status = path.stat()
+        if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGE_FILE_BYTES:
+            with io.FileIO(path) as raw:
+                if len(data := raw.read(status.st_size + 1)) == status.st_size:
+                    return data
+    except OSError:
+        pass  # which `reading` explains
     with reading(path) as file:
-        if os.fstat(file.fileno()).st_size > 64 << 20:  # refuse it by its header, if at all
+        if os.fstat(file.fileno()).st_size > _LARGE_FILE_BYTES:  # refuse it by its header, if at all
             try:
                 _checked_pixel_count(_open(file).size)
             except UnidentifiedImageError:
