@@ -59,7 +59,7 @@ class OptionSet:
                 value = item.default
             else:
                 value = item.metadata["declaration"].parse(named(item.name), value)
-                if value != item.default or (item.name in passed and value is not False):
+                if not _is_default(value, item.default) or (item.name in passed and value is not False):
                     given.add(item.name)
             object.__setattr__(self, item.name, value)
         object.__setattr__(self, "_given", frozenset(given))
@@ -79,6 +79,10 @@ class OptionSet:
     def keywords(self, kind: "type[OptionSet] | None" = None) -> dict[str, Any]:
         """The options that were given, by name: all of them, or those that `kind` also declares."""
         return {name: getattr(self, name) for name in (kind or self).declarations() if name in self._given}
+
+
+def _is_default(value: object, default: object) -> bool:
+    return isinstance(value, str | int | float | tuple) and value == default  # an array would compare by element
 
 
 def _with_keywords(help: str) -> str:

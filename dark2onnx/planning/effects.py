@@ -53,7 +53,8 @@ def _check_precision(request: BuildRequest) -> None:
         raise OptionError(f"{gpu.name} has no {precision} convolutions. Use {named('precision', 'fp16')}{other}")
     if precision in ("int8", "auto") and request.calibration is None:
         raise OptionError(
-            f"{named('precision', precision)} needs {named('calibration')}, with pictures like those the model will see"
+            f"{named('precision', precision)} needs {named('calibration')}, with a few dozen pictures like those "
+            "that the model will see"
         )
 
 

@@ -62,12 +62,16 @@ class BuildRequest(RunOptions, Adjustments):
         _SPEED,
     )
     calibration: PathLike | None = option(
-        None, file_path, "A folder or list of pictures like those in use. int8 and auto need them.", _SPEED, "PICTURES"
+        None,
+        file_path,
+        "A folder or list of pictures like those in use. int8 and auto need them.",
+        _SPEED,
+        "PICTURES",
     )
     max_loss: float | None = option(
         None,
         fraction,
-        f"How far a reduced precision may disagree with float32, from 0 to 1. Default: {MAX_LOSS}.",
+        f"How far a reduced precision may disagree with float32 on new pictures. Default: {MAX_LOSS}.",
         _SPEED,
     )
     replay: PathLike | None = option(

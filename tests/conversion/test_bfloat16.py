@@ -77,7 +77,7 @@ def test_a_cpu_without_bfloat16_finds_the_damaging_layers_too(tmp_path, monkeypa
     network = offset_network(tmp_path)
     assert build(network, precision="bf16").findings["float32"].startswith("layers 1, 2,")
     assert build(network, precision="bf16", max_loss=1).findings["float32"] == "only the decoding"
-    with pytest.raises(AccuracyError, match="--max-loss"):
+    with pytest.raises(AccuracyError, match="max_loss"):
         build(network, precision="bf16", max_loss=0)
 
 

@@ -114,7 +114,7 @@ def test_the_most_damaging_layer_returns_to_float(tmp_path):
     options = {"precision": "int8", "calibration": PICTURES}
     assert build(network, **options, max_loss=1).findings["float32"].startswith("layer 4,")
     assert build(network, **options).findings["float32"].startswith("layers 1, 2, 4,")
-    with pytest.raises(AccuracyError, match="--max-loss"):
+    with pytest.raises(AccuracyError, match="max_loss"):
         build(network, **options, max_loss=0)
 
 
@@ -129,11 +129,12 @@ def test_a_list_file_gives_the_same_bytes_as_its_folder(tmp_path):
 
 
 def test_all_candidates_of_a_search_share_one_calibration(tmp_path, monkeypatch):
-    runs, collect = [], Calibration.collect
-    monkeypatch.setattr(Calibration, "collect", lambda self, results: runs.append(1) or collect(self, results))
+    runs = []
+    statistics = Calibration.statistics
+    monkeypatch.setattr(Calibration, "statistics", lambda *arguments: runs.append(1) or statistics(*arguments))
     network = network_of(tmp_path, conv(8, 3) + conv(8) + head())
     conversion = build(network, tune="auto", precision="auto", calibration=PICTURES, provider="cpu")
-    assert "int8" in {candidate.precision for candidate in conversion.candidates} and len(runs) == 4
+    assert "int8" in {candidate.precision for candidate in conversion.candidates} and len(runs) == 1
 
 
 @pytest.mark.parametrize(
@@ -159,5 +160,9 @@ def test_boxes_are_compared_as_detect_gives_them(tmp_path, log_size):
         kernel[:, :2], kernel[:, 2:4], kernel[:, 4:] = 0, kernel[:, 2:4] * 10, 0
 
     network = with_values(tmp_path, conv(4, 3, "linear") + head(), edit)
-    conversion = build(network, precision="bf16", max_loss=0)
-    assert conversion.findings["float32"] == "only the decoding" and "detections" in conversion.findings["checked"]
+    conversion = build(network, precision="bf16")
+    assert (
+        conversion.findings["float32"] == "only the decoding"
+        and conversion.loss == 0
+        and "found" in conversion.findings
+    )

@@ -32,20 +32,6 @@ def network(tmp_path):
     return network_of(tmp_path, LAYERS, width=32, height=32)
 
 
-@pytest.fixture
-def script(monkeypatch):
-    """Sets each model's time to 10 ms, times the factor of its provider and of each kind of operator in it."""
-
-    def use(**factors):
-        def turn(self, threads):
-            kinds = {self._provider, *operators(self._make())}
-            return lambda: 0.01 * float(np.prod([factors.get(kind, 1) for kind in kinds]))
-
-        monkeypatch.setattr(timing.Runnable, "turn", turn)
-
-    return use
-
-
 def saved(conversion, path):
     dark2onnx.save(conversion.model, path)
     return path

@@ -1,124 +1,129 @@
-"""How far a model's answers are from float32's, from 0 to 1: the measure behind --max-loss."""
+"""How far a model's answers are from float32's, from 0 to 1: the measure behind --max-loss.
 
-from collections.abc import Iterable, Mapping
+A count of mismatches among a few dozen detections says little: it is often 0 for a model that loses a tenth. How close
+the matches are says more. So the loss on new pictures is estimated by counting again with every error magnified, by
+more the fewer objects there are.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
+from math import inf, sqrt
 
 import numpy as np
 
-from dark2onnx.base.types import Array, Size
+from dark2onnx.base.types import Array
+from dark2onnx.conversion.precision.inputs import PictureSet
+from dark2onnx.conversion.precision.matching import SAME_BOX_IOU, SCORE_GAP, PictureBoxes
 from dark2onnx.ir.network import INPUT, Network
-from dark2onnx.ir.rules import NmsRule
-from dark2onnx.model.options import IOU_THRESHOLD, SCORE_THRESHOLD
-from dark2onnx.vision import boxes
-from dark2onnx.vision.nms import suppress
+from dark2onnx.model.options import SCORE_THRESHOLD
 
 Values = Mapping[str, Array]
 
-_SCORE_GAP = 0.1
-_SAME_BOX_IOU = 0.5  # as in mAP@0.5
-_DETECTIONS_PER_PICTURE = 100
-_SCORES_INTO_NMS = 5000
-_SAMPLES_PER_PICTURE = 20_000  # of the last maps
+_DOUBT = 4  # errors are magnified by 1 + this / √objects. tools/check_max_loss.py holds it against trained models
+_OBJECTS_A_PICTURE = 4  # the objects in a picture share its light and blur, so further ones add little evidence
+_SAMPLES_A_PICTURE = 20_000  # of the last maps
 
 
 @dataclass(frozen=True)
-class _Boxes:
-    """What a model finds in one picture."""
+class Disagreement:
+    """Another model's answers against float32's."""
 
-    detections: Array  # rows of box, score and class
-    candidates: Array  # the boxes before NMS that score high enough to match a detection
-    scores: Array  # theirs, as [classes, candidates]
+    distances: Array  # of each detection or best class. Above 1 is a mismatch
+    rms_error: float | None = None  # the loss, where there is nothing to count
+    detections: int = 0  # in the pictures as they are
 
-    def count_unmatched(self, detections: Array) -> int:
-        """Of another model's detections. Candidates match too, because of near-equal boxes NMS may keep either."""
-
-        def has_match(row: Array) -> bool:
-            is_alike = np.abs(self.scores[int(row[5])] - row[4]) <= _SCORE_GAP
-            return bool((boxes.iou(row[None, :4], self.candidates[is_alike]) > _SAME_BOX_IOU).any())
-
-        return sum(not has_match(row) for row in detections)
-
-
-def _boxes_in(network: Network, result: Array, images: Array) -> _Boxes:
-    if network.output_kind == "detections":
-        corners, scores = result[:, :4], result[:, 4] * (np.arange(network.classes)[:, None] == result[:, 5])
-    else:
-        corners, scores = boxes.to_corners(result[:4].T), result[4:]
-    can_match = scores.max(axis=0) > SCORE_THRESHOLD - _SCORE_GAP
-    corners, scores = corners[can_match], scores[:, can_match]
-    frame = (images.shape[3], images.shape[2])
-    if network.output_kind == "detections":
-        found = result[result[:, 4] > SCORE_THRESHOLD][:_DETECTIONS_PER_PICTURE]
-    else:
-        found = _suppress(corners, scores, network.nms, frame)
-    detections = np.column_stack([_as_seen(found[:, :4], frame), found[:, 4:]])
-    return _Boxes(detections, _as_seen(corners, frame), scores.astype(np.float16, order="C"))
-
-
-def _as_seen(corners: Array, frame: Size) -> Array:
-    """Cut to the picture, as `detect` gives them, and at least a pixel wide, so that a box always matches itself."""
-    return np.asarray(corners.clip(0, np.tile(frame, 2)) + np.array([-0.5, -0.5, 0.5, 0.5]), np.float32)
-
-
-def _suppress(corners: Array, scores: Array, rule: NmsRule, frame: Size) -> Array:
-    passes = scores > SCORE_THRESHOLD
-    if rule.best_class_only:
-        passes &= scores == scores.max(axis=0)
-    label, box = np.nonzero(passes)
-    if len(box) > _SCORES_INTO_NMS:
-        best = np.argpartition(scores[label, box], -_SCORES_INTO_NMS)[-_SCORES_INTO_NMS:]
-        label, box = label[best], box[best]
-    kept = suppress(corners[box], scores[label, box], label, frame, rule, IOU_THRESHOLD, _DETECTIONS_PER_PICTURE)
-    return np.column_stack([corners[box], scores[label, box], label])[kept].astype(np.float32)
+    def loss(self, magnified: float = 1) -> float:
+        if self.rms_error is not None:
+            return self.rms_error * magnified
+        return float(np.mean(self.distances * magnified > 1))
 
 
 class Agreement:
-    """Holds float32's answers.
+    """Holds float32's answers on a set of pictures.
 
-    For a detector, the loss is the share of both models' detections that have no match in the other: the same class, an
-    IoU above 0.5 and a score within 0.1. For a classifier it is the share of pictures whose best class changes. Where
-    neither applies, or float32 detects nothing, it is the relative RMS error of the network's last maps.
+    For a detector, the loss is the share of both models' detections that have no match in the other. For a classifier
+    it is the share of pictures whose best class changes. Where neither applies, or float32 detects nothing, it is the
+    relative RMS error of the network's last maps.
+
+    Attributes:
+        detections: How many float32 finds in the pictures as they are.
+        evidence: How many independent answers there are to compare: objects, or pictures.
     """
 
-    def __init__(self, network: Network, reference: Iterable[Values]) -> None:
+    def __init__(self, network: Network, pictures: PictureSet, reference: Iterable[Values]) -> None:
         self._network = network
-        self._boxes: list[list[_Boxes]] = []  # by feed and picture
-        maps = []
-        for values in reference:
-            self._boxes.append(self._boxes_of(values))
-            maps.append(self._sampled_maps(values))
-        self._maps = np.concatenate(maps)
-        self.detections = sum(len(picture.detections) for feed in self._boxes for picture in feed)
+        self.pictures = pictures
+        self._maps, self._boxes = self._answers(reference)
+        counts = [item.count for item in self._boxes[: len(pictures.pictures)]]
+        self.detections = sum(counts)
+        self.evidence = sum(min(count, _OBJECTS_A_PICTURE) for count in counts) if counts else len(pictures.pictures)
+        self._counts_classes = network.task == "classify" and bool(pictures.pictures)
 
-    def loss(self, runs: Iterable[Values]) -> float:
+    @property
+    def doubt(self) -> float:
+        """By how much errors are magnified, to allow for how little was seen."""
+        if self.detections or self._counts_classes:
+            return 1 + _DOUBT / sqrt(self.evidence)
+        return 1 + 0.25 / self.pictures.runs  # an RMS error is over thousands of values
+
+    @property
+    def score_ranges(self) -> list[tuple[float, float]]:
+        return [item.score_range for item in self._boxes]
+
+    def compare(self, runs: Iterable[Values]) -> Disagreement:
         """For the values that another model gives on the same feeds."""
-        unmatched, detections, samples = 0, self.detections, []
-        for values, reference in zip(runs, self._boxes, strict=True):
-            samples.append(self._sampled_maps(values))
-            if not np.isfinite(samples[-1]).all():
-                return np.inf
-            for got, want in zip(self._boxes_of(values), reference, strict=True):
-                unmatched += got.count_unmatched(want.detections) + want.count_unmatched(got.detections)
-                detections += len(got.detections)
+        maps, found = self._answers(runs)
+        if not np.isfinite(maps).all():
+            return Disagreement(np.empty(0), inf)
         if self.detections:
-            return unmatched / detections
-        maps = np.concatenate(samples)
-        if self._network.task == "classify":
-            return float(np.mean(maps.argmax(axis=1) != self._maps.argmax(axis=1)))
-        return float(np.linalg.norm(maps - self._maps) / max(float(np.linalg.norm(self._maps)), 1e-30))
+            pairs = [*zip(found, self._boxes, strict=True), *zip(self._boxes, found, strict=True)]
+            distances = np.concatenate([one.distances_to(other) for one, other in pairs])
+            return Disagreement(distances, None, sum(item.count for item in found[: len(self.pictures.pictures)]))
+        if self._counts_classes:
+            return Disagreement(_class_distances(maps, self._maps))
+        error = np.linalg.norm(maps - self._maps) / max(float(np.linalg.norm(self._maps)), 1e-30)
+        return Disagreement(np.empty(0), float(error))
 
-    def describe(self, loss: float) -> str:
-        if self.detections:
-            return f"{loss:.1%} of detections differ from float32's {self.detections}"
-        return f"{loss:.1%} of best classes change" if self._network.task == "classify" else f"{loss:.1%} RMS error"
+    def findings(self, other: Disagreement, precision: str) -> dict[str, str]:
+        """What was counted, in words."""
+        if other.rms_error is not None:
+            reason = ", as float32 detects nothing" if self._boxes else ""
+            return {"loss": f"{other.rms_error:.1%} RMS error in the last maps{reason}"}
+        share = f"{other.loss():.1%}: {np.sum(other.distances > 1)} of {len(other.distances)}"
+        if not self.detections:
+            return {"loss": f"{share} views get another best class"}
+        return {
+            "found": f"{self.detections} detections with float32 and {other.detections} with {precision}, in the "
+            f"pictures as they are. A score that only crosses {SCORE_THRESHOLD} is no loss",
+            "loss": f"{share} detections, of both models in all views, have no box in the other model with their "
+            f"class, an IoU above {SAME_BOX_IOU} and a score within {SCORE_GAP}",
+        }
 
-    def _boxes_of(self, values: Values) -> list[_Boxes]:
-        if self._network.task != "detect":
-            return []
-        return [_boxes_in(self._network, result, values[INPUT]) for result in values[self._network.output]]
+    def _answers(self, runs: Iterable[Values]) -> tuple[Array, list[PictureBoxes]]:
+        """For each view of each picture: its last maps, and a detector's boxes."""
+        maps, found = [], []
+        for row, picture in islice(self._by_picture(runs), self.pictures.runs):
+            maps.append(row)
+            found += [picture] if picture else []
+        return np.stack(maps), found
 
-    def _sampled_maps(self, values: Values) -> Array:
-        maps = np.hstack([values[name].reshape(len(values[name]), -1) for name in self._network.last_maps])
-        if self._network.task == "classify":
-            return maps
-        return maps[:, :: maps.shape[1] // _SAMPLES_PER_PICTURE + 1].copy()
+    def _by_picture(self, runs: Iterable[Values]) -> Iterator[tuple[Array, PictureBoxes | None]]:
+        network = self._network
+        for values in runs:
+            maps = np.hstack([values[name].reshape(len(values[name]), -1) for name in network.last_maps])
+            step = 1 if network.task == "classify" else maps.shape[1] // _SAMPLES_A_PICTURE + 1
+            for row, result in zip(maps, values[network.output], strict=True):
+                frame = values[INPUT].shape[-1], values[INPUT].shape[-2]
+                yield row[::step].copy(), PictureBoxes.of(network, result, frame) if network.task == "detect" else None
+
+
+def _class_distances(got: Array, want: Array) -> Array:
+    """For each picture, the largest share of the best class's lead that another class has made up."""
+    if want.min() >= 0:  # probabilities
+        got = np.log(np.maximum(got, 1e-30))
+        want = np.log(np.maximum(want, 1e-30))
+    best = want.argmax(axis=1, keepdims=True)
+    lead = np.take_along_axis(want, best, 1) - want
+    lead_now = np.take_along_axis(got, best, 1) - got
+    return np.asarray(((lead - lead_now) / np.maximum(lead, 1e-30)).max(axis=1))

@@ -35,7 +35,7 @@ def _is_inside_mish(x: Tensor) -> bool:
 
 
 class Calibration:
-    """Adds outputs to a graph, and collects them from its runs."""
+    """Adds outputs to a graph, and reads them from its runs."""
 
     def __init__(self, graph: gs.Graph, network: Network) -> None:
         emit = Emitter(graph, "calibration")
@@ -47,22 +47,18 @@ class Calibration:
             figures = emit("Concat", *(emit(op, by_channel, axes=[2]) for op in _REDUCTIONS), axis=2)
             graph.outputs.append(typed(figures, [None, None, len(_REDUCTIONS)]))
             self._outputs[name] = figures.name
-        self._runs: list[dict[str, Array]] = []
 
-    def collect(self, results: Values) -> Values:
-        """Keep the figures of one run, and pass its results on."""
-        self._runs.append(self._figures(results))
-        return results
-
-    def statistics(self, synthetic: Iterable[Values] = ()) -> dict[str, Statistics]:
-        """By tensor name.
+    def statistics(self, pictures: Iterable[Values], synthetic: Iterable[Values]) -> dict[str, Statistics]:
+        """By tensor name, from the results of runs.
 
         Ranges from dark or plain pictures alone would clip any livelier one, so each picture's extremes are widened
         to a share of those in the runs on `synthetic` pictures.
         """
-        others, found = list(map(self._figures, synthetic)), {}
+        runs = list(map(self._figures, pictures))
+        others = list(map(self._figures, synthetic))
+        found = {}
         for name in self._outputs:
-            lows, highs, means = np.concatenate([run[name] for run in self._runs]).transpose(2, 0, 1)
+            lows, highs, means = np.concatenate([run[name] for run in runs]).transpose(2, 0, 1)
             for run in others:
                 lows = np.minimum(lows, _SYNTHETIC_SHARE * run[name][..., 0].min(axis=0))
                 highs = np.maximum(highs, _SYNTHETIC_SHARE * run[name][..., 1].max(axis=0))

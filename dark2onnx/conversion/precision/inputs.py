@@ -1,12 +1,14 @@
-"""The inputs on which precisions are calibrated and checked."""
+"""The inputs on which precisions are calibrated, chosen and checked."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, PathLike, Size
 from dark2onnx.conversion.feeds import typical_feed
 from dark2onnx.inspection import summarise
@@ -20,58 +22,106 @@ from dark2onnx.vision.resizing import as_input, prepare
 Feed = Mapping[str, Array]
 Item = TypeVar("Item")
 
-# Large networks get fewer pictures, so that one pass over them stays near this much arithmetic.
-_BFLOPS_A_PASS = 4000
-_FEWEST_PICTURES, _MOST_PICTURES = 32, 128
+# Large networks get fewer pictures and views, so that one pass over a half stays near this much arithmetic.
+_BFLOPS_A_HALF = 2000
+_FEWEST_IN_A_HALF = 32
+_MOST_IN_A_HALF = 128
+_MOST_VIEWS = 8
+_SHIFTS = ((0, 0), (5, 13), (18, 3), (11, 22))  # down and right, in pixels of a side of 416
 _SYNTHETIC_PICTURES = 2  # the first of those that `verify` uses
+_STAND_INS = 8  # synthetic pictures in place of calibration pictures
+
+
+@dataclass(frozen=True)
+class PictureSet:
+    """Pictures at the network's size. With none, it stands for the one random input of a flat network.
+
+    Rounding errors change completely when a picture is mirrored or moved, so each further view is a new draw of them.
+    """
+
+    pictures: Sequence[Array]
+    plan: BuildPlan
+    template: Feed  # gives the states of a recurrent network, and all of a flat input
+    views: int = 1
+
+    @property
+    def runs(self) -> int:
+        return max(len(self.pictures), 1) * self.views
+
+    def plain(self, most: int | None = None) -> "PictureSet":
+        """With no further views, and at most this many pictures, evenly spread."""
+        return replace(self, pictures=_spread(self.pictures, most or len(self.pictures)), views=1)
+
+    def feeds(self) -> Iterator[Feed]:
+        """The pictures as they are come first. The last batch is filled up from the start."""
+        if not self.pictures:
+            yield self.template
+            return
+        batch = self.plan.checked_batch(None)
+        for start in range(0, self.runs, batch):
+            views = [self._view(number % self.runs) for number in range(start, start + batch)]
+            yield {**self.template, self.plan.input_name: as_input(np.stack(views, dtype=np.float32), self.plan)}
+
+    def _view(self, number: int) -> Array:
+        view, index = divmod(number, len(self.pictures))
+        planes = self.pictures[index][..., :: -1 if view % 2 else 1]
+        height, width = planes.shape[1:]
+        down, right = _SHIFTS[view // 2]
+        margins = (0, 0), (-(-down * height // 416), 0), (-(-right * width // 416), 0)
+        return np.pad(planes, margins, "edge")[:, :height, :width]
 
 
 class Inputs:
-    """The calibration pictures, or synthetic ones where there are none. They are held at the network's size."""
+    """The calibration pictures in two halves, or synthetic ones where there are none.
+
+    Attributes:
+        working: For calibrating and for choosing layers.
+        held_back: Only for the final check. It is `working` again if there are not two pictures to share out.
+        count: How many different pictures the halves share.
+        most: How many would be read at most.
+        bflops: Of one picture.
+    """
 
     def __init__(self, network: Network, plan: BuildPlan, calibration: PathLike | None, threads: int | None) -> None:
-        self._network, self._plan, self._batch = network, plan, plan.checked_batch(None)
-        self._threads = threads
-        self.bflops = max(summarise(network).bflops, 1e-3)  # of one picture
-        # Gives the states of a recurrent network, and all of a flat input.
-        self._template = typical_feed(network, plan)
-        self._synthetic: list[Array] = []
-        self._given: list[Array] = []
+        self._network = network
+        self.bflops = max(summarise(network).bflops, 1e-3)
+        half = int(np.clip(_BFLOPS_A_HALF / self.bflops, _FEWEST_IN_A_HALF, _MOST_IN_A_HALF))
+        self.most = 2 * half
+        drawn, given = [], []
         if size := network.size:
-            channels = network.input_shape[0]
-            drawn = (synthetic_picture(seed, size, channels) for seed in range(_SYNTHETIC_PICTURES))
-            self._synthetic = [self._fitted(pixels, size) for pixels in drawn]
-            self._given = [] if calibration is None else self._read(calibration, size)
+            drawn = self._drawn(_SYNTHETIC_PICTURES, size)
+            if calibration is not None:
+                given = self._read(calibration, size, threads)
+            elif plan.precision == "bf16":  # float16 is held to a tolerance, and not to a loss
+                given = self._drawn(_STAND_INS, size)
         elif calibration is not None:
-            raise OptionError("--calibration takes pictures, and this network has a flat input")
+            raise OptionError(f"{named('calibration')} takes pictures, and this network has a flat input")
+        self.count = len(given)
+        self.are_synthetic = calibration is None
+        self.synthetic = PictureSet(drawn, plan, typical_feed(network, plan))
+        self.working = self.held_back = replace(self.synthetic, pictures=given or drawn)
+        if len(given) > 1:
+            views = 1 if network.task == "features" else int(np.clip(half // len(given[::2]), 1, _MOST_VIEWS))
+            self.working = replace(self.synthetic, pictures=given[::2], views=views)
+            self.held_back = replace(self.synthetic, pictures=given[1::2], views=views)
 
-    def describe(self) -> str:
-        if self._given:
-            return f"{len(self._given)} pictures" if self._given[1:] else "1 picture"
-        return f"{len(self._synthetic)} synthetic pictures" if self._synthetic else "a random input"
+    def describe_check(self) -> str:
+        if self.count < 2:
+            return "the calibration picture" if self.count else "a random input"
+        views = f", in {self.held_back.views} views each" if self.held_back.views > 1 else ""
+        kind = "synthetic pictures" if self.are_synthetic else "pictures"
+        return f"{len(self.held_back.pictures)} of {self.count} {kind}, kept out of calibrating and choosing{views}"
 
-    def feeds(self, most: int | None = None) -> Iterator[Feed]:
-        """For all pictures, or for at most this many of them, evenly spread."""
-        pictures = self._given or self._synthetic
-        return self._batches(_spread(pictures, most or len(pictures)))
+    def _drawn(self, count: int, size: Size) -> list[Array]:
+        return [
+            self._fitted(synthetic_picture(seed, size, self._network.input_shape[0]), size) for seed in range(count)
+        ]
 
-    def synthetic_feeds(self) -> Iterator[Feed]:
-        return self._batches(self._synthetic)
-
-    def _batches(self, pictures: Sequence[Array]) -> Iterator[Feed]:
-        if not pictures:
-            yield self._template
-        for start in range(0, len(pictures), self._batch):
-            # The last batch is filled up from the first pictures.
-            batch = [pictures[index % len(pictures)] for index in range(start, start + self._batch)]
-            fed = as_input(np.stack(batch, dtype=np.float32), self._plan)
-            yield {**self._template, self._plan.input_name: fed}
-
-    def _read(self, source: PathLike, size: Size) -> list[Array]:
-        most = int(np.clip(_BFLOPS_A_PASS / self.bflops, _FEWEST_PICTURES, _MOST_PICTURES))
-        files, channels = _spread(list(find_pictures([source])), most), self._network.input_shape[0]
-        frames = read_all(files, channels, lambda pixels: self._fitted(pixels, size), self._threads)
-        return list(islice(frames, most))  # one file may hold many
+    def _read(self, source: PathLike, size: Size, threads: int | None) -> list[Array]:
+        files = _spread(list(find_pictures([source])), self.most)
+        frames = read_all(files, self._network.input_shape[0], lambda pixels: self._fitted(pixels, size), threads)
+        # One file may hold many. A copy of a picture would be no new one in the other half.
+        return list({hash(planes.tobytes()): planes for planes in islice(frames, self.most)}.values())
 
     def _fitted(self, pixels: Array, size: Size) -> Array:
         return prepare(pixels, self._network.resize, size)[0].astype(np.float16)

@@ -11,7 +11,7 @@ from dark2onnx.compiler.export import export
 from dark2onnx.compiler.passes.mish_without_softplus import mish_without_softplus
 from dark2onnx.compiler.surgery import scope_of, tidy
 from dark2onnx.conversion.precision.agreement import Values
-from dark2onnx.conversion.precision.inputs import Feed, Inputs
+from dark2onnx.conversion.precision.inputs import Feed, PictureSet
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.options.running import ProviderName
@@ -24,20 +24,22 @@ Rewrite = Callable[[gs.Graph, Collection[str]], int]  # converts the named nodes
 
 # Ranking the layers runs the network once for each group of them, so large networks get fewer groups and pictures.
 _RANKING_BFLOPS = 2000
-_FEWEST_GROUPS, _MOST_GROUPS = 12, 32
+_FEWEST_GROUPS = 12
+_MOST_GROUPS = 32
 _MOST_RANKING_PICTURES = 16
 
 
 @dataclass(frozen=True)
 class Trials:
-    """A float32 graph, which stays unchanged, and the CPU provider on which its variants run."""
+    """A float32 graph, which stays unchanged, and the provider on which its variants run."""
 
     graph: gs.Graph
     network: Network
     info: ModelInfo
-    inputs: Inputs
+    bflops: float  # of one picture
     provider: ProviderName
     threads: int | None
+    device: int | None = None
 
     def variant(self, rewrite: Rewrite | None = None, chosen: Collection[str] = ()) -> gs.Graph:
         graph = self.graph.copy()
@@ -51,59 +53,36 @@ class Trials:
 
         This uses the variant up.
         """
-        network, options = self.network, self.info.plan
+        network = self.network
+        plan = self.info.plan
         tidy(variant)
         if self.provider == "cpu" and mish_without_softplus(variant):
             tidy(variant)
-        model = export(variant, options)
+        model = export(variant, plan)
         tensors = tensors_by_value(model, network, self.info)
         ends = {value: tensors[value] for value in network.last_maps}
-        session = Session(model, self.provider, threads=self.threads, expose=list(ends.values()))
+        session = Session(model, self.provider, threads=self.threads, device=self.device, expose=list(ends.values()))
 
         def run(feed: Feed) -> Values:
-            images, _ = network_input(network, options, feed[options.input_name])
+            images, _ = network_input(network, plan, feed[plan.input_name])
             results = session.run(feed)
             known = {v: as_value(results[name], name, (len(images), *network.shapes[v])) for v, name in ends.items()}
             return results | compute(network, {INPUT: images, **known}, [network.output, INPUT, *known])
 
         return run
 
-    def values(self, variant: gs.Graph, pictures: int | None = None) -> Iterator[Values]:
+    def values(self, variant: gs.Graph, pictures: PictureSet) -> Iterator[Values]:
         """What `open` gives for each feed."""
-        return map(self.open(variant), self.inputs.feeds(pictures))
+        return map(self.open(variant), pictures.feeds())
 
-    def most_that_pass(
-        self, rewrite: Rewrite, nodes: Sequence[gs.Node], loss: Callable[[set[str]], float], limit: float
-    ) -> tuple[set[str], float]:
-        """Where all nodes together fail: the names of those to convert, and the loss then.
-
-        The most damaging layers are left out first.
-
-        Args:
-            rewrite: Converts nodes, for ranking them.
-            nodes: Those that may be converted.
-            loss: Measures a choice of names.
-            limit: The largest loss that passes.
-        """
-        groups, best = self._least_damaging_first(rewrite, nodes), (set[str](), 0.0)
-        # Usually few layers are at fault, so this steps back by doubling strides before it bisects.
-        passing, failing, stride = 0, len(groups), 1
-        while failing - passing > 1:
-            count = max(failing - stride, (passing + failing) // 2)
-            chosen = set[str]().union(*groups[:count])
-            if (measured := loss(chosen)) <= limit:
-                passing, best = count, (chosen, measured)
-            else:
-                failing, stride = count, 2 * stride
-        return best
-
-    def _least_damaging_first(self, rewrite: Rewrite, nodes: Sequence[gs.Node]) -> list[set[str]]:
+    def least_damaging_first(self, rewrite: Rewrite, nodes: Sequence[gs.Node], pictures: PictureSet) -> list[set[str]]:
+        """The names of the nodes, in groups of neighbouring layers."""
         layers: dict[str, set[str]] = {}
         for node in nodes:
             layers.setdefault(scope_of(node), set()).add(node.name)
-        runs = _RANKING_BFLOPS / self.inputs.bflops
+        runs = _RANKING_BFLOPS / self.bflops
         count = min(len(layers), int(np.clip(runs / 2, _FEWEST_GROUPS, _MOST_GROUPS)))
-        pictures = int(np.clip(runs / count, 1, _MOST_RANKING_PICTURES))
+        pictures = pictures.plain(int(np.clip(runs / count, 1, _MOST_RANKING_PICTURES)))
         groups = [set[str]().union(*map(layers.__getitem__, part)) for part in np.array_split(list(layers), count)]
         reference = [self._smooth_result(values) for values in self.values(self.variant(), pictures)]
 
@@ -120,3 +99,18 @@ class Trials:
         if network.output_kind == "candidates":
             return values[network.output][:, 4:]
         return np.concatenate([values[name].ravel() for name in network.last_maps])
+
+
+def most_that_pass(groups: Sequence[set[str]], passes: Callable[[frozenset[str]], bool]) -> frozenset[str]:
+    """Where all the groups together fail: the longest start of them that passes, which may be empty."""
+    passing = 0
+    failing = len(groups)
+    stride = 1  # usually few layers are at fault, so this steps back by doubling strides before it bisects
+    while failing - passing > 1:
+        count = max(failing - stride, (passing + failing) // 2)
+        if passes(frozenset().union(*groups[:count])):
+            passing = count
+        else:
+            failing = count
+            stride *= 2
+    return frozenset().union(*groups[:passing])

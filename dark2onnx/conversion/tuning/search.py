@@ -12,6 +12,7 @@ from dark2onnx.base.spelling import named
 from dark2onnx.compiler.build import optimise
 from dark2onnx.compiler.passes.catalog import PASSES
 from dark2onnx.conversion.assembly import Assembler, Conversion
+from dark2onnx.conversion.precision.evidence import EvidenceError
 from dark2onnx.conversion.tuning.contest import TOO_QUICK_TO_TUNE, Contest, Entry, preferred
 from dark2onnx.conversion.tuning.layers import choose_forms, time_layers
 from dark2onnx.model.precisions import PRECISIONS, PrecisionName
@@ -32,13 +33,13 @@ def search(assembler: Assembler, request: BuildRequest, progress: Callable[[str]
     """The fastest candidate that passes `verify`, with the table of all."""
     contest, providers = Contest(assembler, request, progress), _providers(request)
     plain = [contest.enter(_entry(request, provider, "fp32")) for provider in providers]
-    if request.precision not in (None, "fp32"):
-        _try_precisions(contest, request, providers)
+    notes = [] if request.precision in (None, "fp32") else _try_precisions(contest, request, providers)
     on_cpu = [entry for entry, provider in zip(plain, providers, strict=True) if entry.can_win and not provider.is_gpu]
     for entry in sorted(on_cpu, key=lambda entry: entry.seconds):
         _try_rewrites(contest, entry)
     contest.play_off()
-    winner, notes = _verified_winner(contest)
+    winner, doubts = _verified_winner(contest)
+    notes += doubts
     if request.tune == "auto" and not provider_named(winner.provider).is_gpu and winner.seconds > TOO_QUICK_TO_TUNE:
         contest.try_fewer_threads(winner)
     tries_all = request.tune == "auto" and request.provider is None and request.device is None
@@ -89,8 +90,8 @@ def _sketches(request: BuildRequest, opset: int, providers: list[Provider]) -> l
     ]
 
 
-def _try_precisions(contest: Contest, request: BuildRequest, providers: list[Provider]) -> None:
-    """Checking a precision takes many runs, so that waits until a sketch of it has shown that it could win."""
+def _try_precisions(contest: Contest, request: BuildRequest, providers: list[Provider]) -> list[str]:
+    """Checking a precision takes many runs, so that waits until a sketch has shown that it could win. Gives notes."""
     sketches = [contest.enter(entry) for entry in _sketches(request, contest.plan.opset, providers)]
     refusals = [sketch.error for sketch in sketches if isinstance(sketch.error, OptionError)]
     if refusals and len(refusals) == len(sketches):
@@ -102,9 +103,15 @@ def _try_precisions(contest: Contest, request: BuildRequest, providers: list[Pro
         too_coarse = {entry.precision for entry in contest.entries if entry.fails_verify and not entry.error}
         if could_win and sketch.precision not in too_coarse:
             entry = contest.enter(Entry(sketch.request, sketch.tuning, sketch.provider))
+            if isinstance(entry.error, EvidenceError):
+                if request.precision != "auto":
+                    raise entry.error
+                contest.entries.remove(entry)
+                return [f"float32 is kept, though {entry.precision} would be faster: {entry.error}"]
             contest.entries.remove(sketch)
             if contest.leader() is entry:
                 contest.passes_verify(entry)  # now, because the leader decides what else is worth trying
+    return []
 
 
 def _try_rewrites(contest: Contest, best: Entry) -> None:

@@ -1,0 +1,114 @@
+"""max_loss is a promise about pictures that convert has not used, on the provider that will run the file."""
+
+import shutil
+
+import numpy as np
+import pytest
+from helpers import PICTURES, conv, head, network_of, with_values
+from PIL import Image
+
+from dark2onnx import AccuracyError, build
+from dark2onnx.conversion.precision.agreement import Agreement
+from dark2onnx.conversion.precision.inputs import PictureSet
+from dark2onnx.model.plan import BuildPlan
+from dark2onnx.runtime.providers.cpu import Cpu
+from dark2onnx.runtime.providers.tensorrt import TensorRt
+from dark2onnx.runtime.providers.tensorrt_rtx import TensorRtRtx
+
+pytestmark = pytest.mark.usefixtures("untimed")
+
+
+def folder_of(tmp_path, *pictures):
+    """Each is a scene's number, or a flat colour."""
+    folder = tmp_path / f"pictures-{len(list(tmp_path.iterdir()))}"
+    folder.mkdir()
+    for index, picture in enumerate(pictures):
+        if isinstance(picture, int):
+            shutil.copy(PICTURES / f"scene-{picture}.jpg", folder / f"{index}.jpg")
+        else:
+            Image.new("RGB", (64, 64), picture).save(folder / f"{index}.png")
+    return folder
+
+
+def test_the_pictures_that_check_a_file_have_no_part_in_it(sample, tmp_path):
+    def weights(*pictures):
+        folder = folder_of(tmp_path, *pictures)
+        return build(sample, precision="int8", calibration=folder, max_loss=1).model.graph.initializer
+
+    usual = weights(1, 2, 3, 4)
+    assert weights(1, "white", 3, "red") == usual != weights(2, 1, 4, 3)
+
+
+@pytest.mark.parametrize(
+    "pictures", [(1,), (1, 1, 1, 1), (3, "gray", "white", "black"), ("gray", "white", "black", "silver")], ids=str
+)
+@pytest.mark.parametrize("precision", ["int8", "bf16"])
+def test_too_few_objects_are_refused_with_the_number_to_add(sample, tmp_path, pictures, precision):
+    options = {"precision": precision, "calibration": folder_of(tmp_path, *pictures)}
+    with pytest.raises(AccuracyError, match=r"too little evidence .* Add \d+ pictures"):
+        build(sample, **options)
+    assert build(sample, **options, max_loss=1).info.plan.precision == precision
+
+
+def test_auto_keeps_float32_on_too_little_evidence(sample, tmp_path, script):
+    script(QuantizeLinear=0.1, Cast=0.2)
+    conversion = build(
+        sample, tune="auto", precision="auto", provider="cpu", calibration=folder_of(tmp_path, 3, "gray")
+    )
+    assert conversion.info.plan.precision == "fp32" and "too little evidence" in conversion.notes[0]
+
+
+def test_a_classifier_needs_two_dozen_pictures(tmp_path):
+    network = network_of(tmp_path, conv(4) + conv(4) + "[avgpool] [softmax]")
+    with pytest.raises(AccuracyError, match="Add 20 pictures"):
+        build(network, precision="int8", calibration=PICTURES)
+    with pytest.raises(AccuracyError, match="synthetic pictures give too little evidence"):
+        build(network, precision="bf16")
+    colours = [f"#{shade:02x}40{255 - shade:02x}" for shade in range(0, 240, 10)]
+    conversion = build(network, precision="bf16", calibration=folder_of(tmp_path, *colours))
+    assert "of 96 views" in conversion.findings["loss"]
+
+
+def test_a_network_whose_scores_never_move_is_held_to_its_maps(tmp_path):
+    def edit(values):
+        values[-70:-56] = -3
+        values[-56:] /= 50
+
+    conversion = build(with_values(tmp_path, conv(4, 3) + head(), edit), precision="int8", calibration=PICTURES)
+    assert "RMS error" in conversion.findings["loss"]
+
+
+def test_the_loss_is_measured_on_the_gpu_where_there_is_one(sample, monkeypatch):
+    """The CPU stands in for it: first as it is, and then with a kernel that is wrong."""
+    options = {"tune": "tensorrt", "precision": "int8", "calibration": PICTURES}
+    for provider in (TensorRt, TensorRtRtx):
+        monkeypatch.setattr(provider, "missing", lambda *_: ["a GPU"])
+    assert "not measured on tensorrt" in build(sample, **options).notes[0]
+
+    def opened(_, request):
+        executor = Cpu().open(request)
+        run = executor.run
+        executor.run = lambda feeds: [output * gain for output in run(feeds)]
+        return executor
+
+    monkeypatch.setattr(TensorRt, "missing", lambda *_: [])
+    monkeypatch.setattr(TensorRt, "device_name", lambda *_: "a stand-in")
+    monkeypatch.setattr(TensorRt, "open", opened)
+    gain = 1
+    conversion = build(sample, **options)
+    assert conversion.notes == [] and conversion.findings["checked"].startswith("on tensorrt")
+    gain = 0.5
+    with pytest.raises(AccuracyError, match=r"may lose .* on new pictures"):
+        build(sample, **options)
+
+
+@pytest.mark.parametrize(("pictures", "expected"), [(6, 1), (100, 0)])
+def test_matches_that_are_only_just_matches_count_against_few_objects(sample, pictures, expected):
+    def answers(score):
+        result = np.array([[50, 50, 20, 20, score, 0, 0]], np.float32)[..., None]
+        maps = dict.fromkeys(sample.last_maps, np.zeros((1, 1)))
+        return [{"images": np.zeros((1, 3, 160, 192)), sample.output: result, **maps}] * pictures
+
+    agreement = Agreement(sample, PictureSet([None] * pictures, BuildPlan(), {}), answers(0.6))
+    result = agreement.compare(answers(0.66))
+    assert (result.loss(), result.loss(agreement.doubt)) == (0, expected)
