@@ -11,11 +11,12 @@ from dark2onnx.base.errors import OptionError
 from dark2onnx.base.types import Array
 from dark2onnx.ir.rules import OBJECTNESS, OutputKind
 
-LayoutName = Literal["default", "nms", "raw", "boxes-confs", "deepstream", "opencv"]
+LayoutName = Literal["default", "nms", "raw", "boxes-confs", "deepstream", "opencv", "yolov5"]
 LayoutKey = tuple[OutputKind, LayoutName]
 Arrays = Mapping[str, Array]
-# candidates: [B, 4 + C, N]. ranked: [B, K, 6], compared as a set. best_class: [B, N, 6], in order. plain: as it is.
-Measure = Literal["candidates", "ranked", "best_class", "plain"]
+# candidates: [B, 4 + C, N]. rows: [B, N, 4 + more]. ranked: [B, K, 6], compared as a set.
+# best_class: [B, N, 6], in order. plain: as it is.
+Measure = Literal["candidates", "rows", "ranked", "best_class", "plain"]
 
 TRUNCATED = "truncated"
 # The values of that output besides 0, which means that nothing is left out, and the option that was too small.
@@ -56,6 +57,7 @@ class Layout:
     suppresses: bool = False  # NMS is in the graph
     picks_class: bool = False  # by comparing scores, so the least rounding can change the outcome
     by_head: bool = False  # it gives each head's candidates apart, with their objectness
+    keeps_factors: bool = False  # it gives objectness and class probabilities, and not their product
     drops_batch_of_one: bool = False
     for_opencv: bool = False  # only OpenCV reads it, so its graph may give up speed elsewhere to suit old versions
     suits_ultralytics: bool = False
@@ -86,6 +88,11 @@ def _read_ranked(outputs: Arrays, index: int) -> Boxes:
 
 def _read_boxes_confs(outputs: Arrays, index: int) -> Boxes:
     return Boxes(outputs["boxes"][index, :, 0], outputs["confs"][index], relative=True)
+
+
+def _read_yolov5(outputs: Arrays, index: int) -> Boxes:
+    rows = outputs["output0"][index]
+    return Boxes(rows[:, :4], rows[:, 5:] * rows[:, 4:5], centred=True)
 
 
 def _read_opencv(outputs: Arrays, index: int) -> Boxes:
@@ -155,6 +162,20 @@ _TABLE = (
         by_head=True,
         drops_batch_of_one=True,
         for_opencv=True,
+    ),
+    Layout(
+        "candidates",
+        "yolov5",
+        (
+            Output(
+                "output0",
+                "[B, N, 5+C]",
+                "centre x, centre y, w, h in {unit}, objectness, then a probability per class; needs NMS",
+                "rows",
+            ),
+        ),
+        _read_yolov5,
+        keeps_factors=True,
     ),
     Layout("candidates", "raw", passes_on="raw_outputs"),
     Layout(

@@ -6,6 +6,7 @@ An output's *role* is its default name. `--output-names` can give it another.
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.spelling import named
 from dark2onnx.ir.network import Network
+from dark2onnx.model.factors import score_factors
 from dark2onnx.model.layouts import TRUNCATED, Layout, find_layout
 from dark2onnx.model.plan import BuildPlan
 
@@ -17,6 +18,8 @@ def layout_of(network: Network, plan: BuildPlan) -> Layout:
 def layout_values(network: Network, plan: BuildPlan) -> list[str]:
     """The network's values that the layout's own outputs are made from."""
     layout = layout_of(network, plan)
+    if layout.keeps_factors:
+        return [value for factors in score_factors(network) for value in factors if value]
     values = [network.output, *network.side_outputs.values()] if layout.outputs else []
     if layout.by_head:
         values += [*network.candidates_by_head(), *(str(head.objectness) for head in network.heads)]
@@ -31,6 +34,8 @@ def check_options(network: Network, plan: BuildPlan) -> None:
         raise OptionError(f"{chosen_layout} has no place for the attention maps that choose this network's crops")
     if layout.by_head and (network.side_outputs or not all(head.objectness for head in network.heads)):
         raise OptionError(f"{chosen_layout} needs [yolo] or [region] heads without a tree")
+    if layout.keeps_factors:
+        score_factors(network)
     if plan.opset < (lowest := plan.number_format.lowest_opset):
         raise OptionError(
             f"{named('precision', plan.precision)} needs operators that ONNX has from {named('opset', lowest)} on"

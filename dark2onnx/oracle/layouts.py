@@ -8,6 +8,7 @@ import numpy as np
 from dark2onnx.base.types import Array, Size
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import OBJECTNESS
+from dark2onnx.model.factors import score_factors
 from dark2onnx.model.layouts import PAST_CANDIDATES, PAST_ROWS, TRUNCATED, LayoutKey
 from dark2onnx.model.nms import Nms
 from dark2onnx.model.plan import BuildPlan
@@ -44,7 +45,7 @@ def model_outputs(
         return outputs
     frame, names, items = frame_of(values, placement), layout_values(network, options), []
     with np.errstate(all="ignore"):
-        for index in range(len(values[network.output])):
+        for index in range(len(values[names[0]])):
             own = {name: values[name][index] for name in names}
             items.append(REFERENCES[layout.key](_Picture(network, options, own, frame, placement)))
     laid_out = {role: np.stack([item[role] for item in items]).astype(np.float32) for role in items[0]}
@@ -121,6 +122,15 @@ def _opencv(picture: _Picture) -> Outputs:
     return outputs
 
 
+def _yolov5(picture: _Picture) -> Outputs:
+    heads = []
+    for factors in score_factors(picture.network):
+        objectness = picture.values[factors.objectness].T
+        probabilities = picture.values[factors.probabilities].T if factors.probabilities else np.ones_like(objectness)
+        heads.append(np.hstack([picture.by_box(factors.boxes)[0], objectness, probabilities]))
+    return {"output0": np.vstack(heads)}
+
+
 def _detections(picture: _Picture) -> Array:
     rows = picture.values[picture.network.output]
     if picture.placement is None:
@@ -134,6 +144,7 @@ REFERENCES: dict[LayoutKey, Callable[[_Picture], Outputs]] = {
     ("candidates", "deepstream"): _deepstream,
     ("candidates", "boxes-confs"): _boxes_confs,
     ("candidates", "opencv"): _opencv,
+    ("candidates", "yolov5"): _yolov5,
     ("detections", "default"): lambda picture: {"output0": _detections(picture)},
     ("detections", "deepstream"): lambda picture: {"output": _detections(picture)},
 }

@@ -69,6 +69,7 @@ def best_class_error(got: Array, want: Array, frame: Size) -> float:
 
 MEASURES: dict[Measure, Callable[[Array, Array, Size], float]] = {
     "candidates": candidates_error,
+    "rows": lambda got, want, frame: candidates_error(got.swapaxes(1, -1), want.swapaxes(1, -1), frame),
     "ranked": detections_error,
     "best_class": best_class_error,
     "plain": lambda got, want, frame: error(got, want),

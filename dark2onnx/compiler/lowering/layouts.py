@@ -7,9 +7,10 @@ from dark2onnx.compiler.emitter import Emitter
 from dark2onnx.compiler.lowering.inputs import Frame
 from dark2onnx.compiler.lowering.nms import lower_nms
 from dark2onnx.compiler.lowering.shapes import dims, to_float
-from dark2onnx.compiler.surgery import Tensor, typed
+from dark2onnx.compiler.surgery import Tensor, is_static, typed
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import OBJECTNESS
+from dark2onnx.model.factors import score_factors
 from dark2onnx.model.layouts import TRUNCATED, LayoutKey
 from dark2onnx.model.nms import Nms
 from dark2onnx.model.plan import BuildPlan
@@ -33,12 +34,15 @@ class Tail:
 
     def split(self, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Centres, sizes and scores."""
+        centres, sizes, scores = self.emit.several("Split", 3, candidates, [2, 2, self.network.classes], axis=1)
+        return (*self.in_frame(centres, sizes), scores)
+
+    def in_frame(self, centres: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        if self.frame is None:
+            return centres, sizes
         emit = self.emit
-        centres, sizes, scores = emit.several("Split", 3, candidates, [2, 2, self.network.classes], axis=1)
-        if self.frame:
-            origin, scale = (emit("Reshape", pair, [1, 2, 1]) for pair in (self.frame.origin, self.frame.scale))
-            centres, sizes = emit("Mul", emit("Sub", centres, origin), scale), emit("Mul", sizes, scale)
-        return centres, sizes, scores
+        origin, scale = (emit("Reshape", pair, [1, 2, 1]) for pair in (self.frame.origin, self.frame.scale))
+        return emit("Mul", emit("Sub", centres, origin), scale), emit("Mul", sizes, scale)
 
     def corners_and_scores(self) -> tuple[Tensor, Tensor]:
         emit, (batch, _, count) = self.emit, self.result.shape
@@ -109,6 +113,26 @@ def _opencv(tail: Tail) -> Outputs:
     return outputs
 
 
+def _yolov5(tail: Tail) -> Outputs:
+    emit, entries, heads = tail.emit, 5 + tail.network.classes, []
+    for factors in score_factors(tail.network):
+        boxes, objectness = tail.tensors[factors.boxes], tail.tensors[factors.objectness]
+        if factors.probabilities:
+            probabilities = tail.tensors[factors.probabilities]
+        else:
+            probabilities = emit("Add", emit("Mul", objectness, 0.0), 1.0)
+        heads.append(
+            typed(emit("Concat", boxes, objectness, probabilities, axis=1), [boxes.shape[0], entries, boxes.shape[2]])
+        )
+    counts = [head.shape[2] for head in heads]
+    batch, count = heads[0].shape[0], sum(counts) if is_static(counts) else None
+    columns = typed(emit("Concat", *heads, axis=2), [batch, entries, count]) if heads[1:] else heads[0]
+    if tail.frame:
+        centres, sizes, scores = emit.several("Split", 3, columns, [2, 2, entries - 4], axis=1)
+        columns = emit("Concat", *tail.in_frame(centres, sizes), scores, axis=1)
+    return {"output0": typed(tail.by_box(columns), [batch, count, entries])}
+
+
 def _detections(tail: Tail) -> Tensor:
     emit, frame = tail.emit, tail.frame
     if frame is None:
@@ -125,6 +149,7 @@ BUILDERS: dict[LayoutKey, Callable[[Tail], Outputs]] = {
     ("candidates", "deepstream"): _deepstream,
     ("candidates", "boxes-confs"): _boxes_confs,
     ("candidates", "opencv"): _opencv,
+    ("candidates", "yolov5"): _yolov5,
     ("detections", "default"): lambda tail: {"output0": _detections(tail)},
     ("detections", "deepstream"): lambda tail: {"output": _detections(tail)},
 }
