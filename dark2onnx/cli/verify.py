@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from dark2onnx.base import shell
+from dark2onnx.base.spelling import flags_for
 from dark2onnx.cli import output as out
 from dark2onnx.cli import parameters as p
 from dark2onnx.model.options.source import ReadingOptions, SourceOptions
@@ -27,11 +29,16 @@ def command(
 ) -> None:
     """Check that a model computes what its source does."""
     from dark2onnx.model.file import read_model
+    from dark2onnx.verification.audit.remedy import SOURCE
     from dark2onnx.verification.verifier import load_as_converted, verify
 
     proto = read_model(model)
     network = load_as_converted(proto, *p.split_source_files(files, SourceOptions(**reading.keywords())))
     report = verify(proto, network, **replace(options, image=image or ()).keywords())
+    if report.remedy:
+        written = model.with_name(f"{model.stem}-right.onnx")
+        source = shell.join([*files, *flags_for(reading.keywords()), "-o", written])
+        report = replace(report, remedy=report.remedy.replace(SOURCE, source, 1))
     if json:
         print(out.to_json(asdict(report)))
     else:
@@ -66,6 +73,12 @@ def print_report(report: "Report") -> None:
         out.say(
             "No single layer is past the tolerance: the cause is the decoding, the layout, or small errors adding up."
         )
+    for cause in report.causes:
+        out.fact("cause", cause)
+    if report.cost:
+        out.fact("cost", report.cost)
+    if report.remedy:
+        out.emit(f"For a right file in the same layout: {out.printable(report.remedy)}\n")
 
 
 def _describe(error: float) -> str:

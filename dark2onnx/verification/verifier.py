@@ -23,10 +23,10 @@ from dark2onnx.model.options.source import Adjustments, ReadingOptions, SourceOp
 from dark2onnx.model.signature import check_options, output_names
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import layers
+from dark2onnx.verification.audit.auditor import audit
 from dark2onnx.verification.checks import Checks
 from dark2onnx.verification.decoding import decoding_errors
 from dark2onnx.verification.feeds import make_feeds
-from dark2onnx.verification.foreign import recognise
 from dark2onnx.verification.options import VerifyOptions
 from dark2onnx.verification.reduced import check_steps
 from dark2onnx.verification.report import Report
@@ -53,10 +53,12 @@ def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
     """
     proto = read_model(model)
     check_type("network", network, Network, "dark2onnx.load")
-    info = info_of(proto) if is_ours(proto) else recognise(proto, network)
     pictures = list(expand(options.image))
     if pictures and network.size is None:
         raise OptionError(f"{named('image')} has no effect on a network with a flat input")
+    if not is_ours(proto):
+        return audit(proto, network, pictures, options)
+    info = info_of(proto)
     run = partial(_run_checks, proto, info, _as_converted(network, info), pictures, options)
     precision = info.plan.number_format
     report, checks = run(precision.tolerance if options.tolerance is None else options.tolerance)
@@ -88,7 +90,7 @@ def _run_checks(
     opener: Callable[..., Session] = partial(Session, exact=True, **options.keywords(RunOptions))
     session = opener(model)
     provider = session.provider
-    notes = [*session.notes, *_notes(model, info, network)]
+    notes = [*session.notes, *_notes(info, network)]
     subject = Subject(model, info, network, partial(opener, provider=provider))
     checks = Checks(subject, tolerance)
     for inputs in chain([first_feed], feeds):
@@ -136,9 +138,7 @@ def _run_checks(
     return report, checks
 
 
-def _notes(model: onnx.ModelProto, info: ModelInfo, network: Network) -> list[str]:
-    if not is_ours(model):
-        return [f"the model has no dark2onnx metadata: read as the {info.layout.name} layout"]
+def _notes(info: ModelInfo, network: Network) -> list[str]:
     differing = [key for key, value in info.source.hashes.items() if network.source.hashes.get(key) != value]
     if info.weights_checksum and "weights" in differing:  # which says whether the values differ too
         differing.remove("weights")

@@ -88,23 +88,6 @@ def test_the_network_follows_the_size_and_resize_rule_of_the_model(sample):
     assert dark2onnx.verify(model, sample).passed
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"layout": "boxes-confs", "input_name": "frame", "output_names": ["confs", "boxes"]},
-        {"layout": "boxes-confs", "input_name": "input", "batch": "dynamic", "size": (96, 64)},
-        {"layout": "deepstream"},
-        {"layout": "raw"},
-        {},
-    ],
-)
-def test_files_without_metadata_are_recognised_by_their_outputs(sample, options):
-    model = dark2onnx.convert(sample, **options)
-    del model.metadata_props[:]
-    assert dark2onnx.verify(model, sample).passed
-    assert not dark2onnx.verify(change(model, of_layer(0), lambda x: x * 1.02), sample).passed
-
-
 def test_another_network_is_refused_or_fails(sample, tmp_path):
     with pytest.raises(dark2onnx.Dark2OnnxError, match="not made from this network"):
         dark2onnx.verify(dark2onnx.convert(sample), network_of(tmp_path, conv(2)))

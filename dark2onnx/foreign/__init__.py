@@ -1,0 +1,1 @@
+"""Files that other converters wrote: how to feed them, and how to read their outputs."""

@@ -1,0 +1,115 @@
+"""`verify` for a file without dark2onnx metadata: the verdict."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import onnx
+
+from dark2onnx.base.errors import ModelError
+from dark2onnx.foreign.layouts import unknown_layout
+from dark2onnx.ir.network import Network
+from dark2onnx.model.options.running import RunOptions
+from dark2onnx.model.precisions import PRECISIONS
+from dark2onnx.runtime.session import Session
+from dark2onnx.verification.audit.cost import Cost
+from dark2onnx.verification.audit.diagnosis import Diagnosis, diagnose
+from dark2onnx.verification.audit.limits import RoundingLimits, limits_for
+from dark2onnx.verification.audit.outputs import MapMatch
+from dark2onnx.verification.audit.remedy import remedy
+from dark2onnx.verification.audit.running import FileRunner
+from dark2onnx.verification.options import VerifyOptions
+from dark2onnx.verification.report import Difference, Report
+from dark2onnx.vision.pictures.arrays import Picture
+
+_MOST_ADDED_UP = 10  # tolerances, for the outputs of a file in which no step is further off than its rounding
+
+
+def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture], options: VerifyOptions) -> Report:
+    limits = limits_for(model)
+    if limits is None:
+        raise ModelError(
+            "this model has no dark2onnx metadata and computes in INT8 or bfloat16, whose rounding can hide a fault. "
+            "Verify the float file that it was made from, and compare the two with `dark2onnx eval`"
+        )
+    precision = PRECISIONS[limits.precision]
+    open_session = partial(Session, exact=True, **options.keywords(RunOptions))
+    runner = FileRunner(model, network, open_session, precision.is_reduced)
+    network, cost = runner.network, Cost(runner.network)
+    errors: dict[str, float] = {}
+    inputs, worst = 0, None
+    for comparison in runner.comparisons(pictures):
+        inputs += 1
+        errors = {name: max(error, errors.get(name, 0)) for name, error in comparison.match.errors.items()}
+        if pictures:
+            cost.add(comparison.match, comparison.own)
+        if worst is None or comparison.error > worst.error:
+            worst = comparison
+    assert worst
+    varied = {name: comparison.error for name, comparison in runner.variations(worst)}
+    diagnosis = diagnose(model, runner, worst, limits)
+
+    tolerance = precision.tolerance if options.tolerance is None else options.tolerance
+    error = max([worst.error, *varied.values()])
+    notes = [*runner.notes, _reading_note(runner, diagnosis)]
+    if options.tolerance is None and not diagnosis.findings and tolerance < error <= _MOST_ADDED_UP * tolerance:
+        tolerance = float(f"{1.05 * error:.2g}")
+        notes.append(
+            f"each layer by itself is within {limits.precision} rounding, so the tolerance was widened to its sum"
+        )
+    passed = error <= tolerance and _is_harmless(diagnosis, limits, tolerance, options.tolerance is not None)
+    if not passed:
+        _refuse_a_guess(diagnosis)
+    faults = [
+        f"the model is right at first, but at {name} its error is {varied_error:.1e}"
+        for name, varied_error in varied.items()
+        if worst.error <= tolerance < varied_error and not diagnosis.findings
+    ]
+    first = None if passed else next(iter(diagnosis.findings), None)
+    return Report(
+        passed=passed,
+        tolerance=tolerance,
+        provider=runner.provider,
+        inputs=inputs + len(varied),
+        errors=errors,
+        layers_compared=diagnosis.convolutions,
+        layer_error=diagnosis.layer_error,
+        decoding_error=diagnosis.decoding_error,
+        first_difference=Difference.of(network.layers[first.layer], first.error) if first else None,
+        faults=faults,
+        causes=[] if passed else diagnosis.causes(network),
+        cost=cost.describe(),
+        remedy=None if passed else remedy(model, network, runner.input, diagnosis.match, limits.precision),
+        notes=notes,
+    )
+
+
+def _is_harmless(diagnosis: Diagnosis, limits: RoundingLimits, tolerance: float, is_given: bool) -> bool:
+    """Outputs within the tolerance prove little where scores are near zero, or where float16's tolerance is wide."""
+    precision = PRECISIONS[limits.precision]
+    if not diagnosis.findings:
+        return True
+    # An optimiser may scale one layer's weights and undo that in the next, but nothing else has an innocent reason.
+    is_certain = diagnosis.is_explained and any(finding.weights_gap is None for finding in diagnosis.findings)
+    if not is_given and (is_certain or precision.is_reduced):
+        return False
+    return max(diagnosis.last_error, diagnosis.decoding_error or 0) <= tolerance * precision.layer_allowance
+
+
+def _refuse_a_guess(diagnosis: Diagnosis) -> None:
+    """Outputs that differ are only wrong if they are meant as they were read."""
+    if diagnosis.is_in_body or diagnosis.confirms_layout or diagnosis.is_explained:
+        return
+    if isinstance(diagnosis.match, MapMatch) and diagnosis.match.layout is None and not diagnosis.convolutions:
+        return
+    agreement = (
+        f"its {diagnosis.convolutions} convolutions agree with the source, but " if diagnosis.convolutions else ""
+    )
+    raise unknown_layout(diagnosis.outputs, f"{agreement}its outputs do not hold what any known layout does")
+
+
+def _reading_note(runner: FileRunner, diagnosis: Diagnosis) -> str:
+    match = diagnosis.match
+    layout = match.layout if isinstance(match, MapMatch) else match.reading.layout
+    reading = f": read as the {layout.name} layout" if layout else ""
+    scale = ", with pixels from 0 to 255" if runner.input.white != 1 else ""
+    return f"the model has no dark2onnx metadata{reading}{scale}"

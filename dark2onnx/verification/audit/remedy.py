@@ -1,0 +1,54 @@
+"""The `convert` line that gives a right file with the inputs and outputs of another converter's."""
+
+import numpy as np
+import onnx
+
+from dark2onnx.base import shell
+from dark2onnx.base.errors import OptionError
+from dark2onnx.base.spelling import flags_for
+from dark2onnx.foreign.inputs import ForeignInput
+from dark2onnx.ir.network import Network
+from dark2onnx.model.plan import BuildPlan
+from dark2onnx.model.precisions import PrecisionName
+from dark2onnx.model.signature import check_options, output_names
+from dark2onnx.verification.audit.outputs import BoxMatch, Match
+
+SOURCE = "SOURCE"  # stands for the source's files, of which a Network does not keep the paths
+_LOWEST_OPSET = 11
+
+
+def remedy(
+    model: onnx.ModelProto, network: Network, fed: ForeignInput, match: Match, precision: PrecisionName
+) -> str | None:
+    """None where `convert` cannot write that layout or that input."""
+    layout = match.reading.layout if isinstance(match, BoxMatch) else match.layout
+    name = layout.ours if layout else "default"
+    is_bytes = fed.tensor.dtype == np.uint8
+    takes_same_input = fed.has_batch_axis and fed.channels_last == is_bytes == (fed.white != 1)
+    if name is None or not takes_same_input or (isinstance(match, BoxMatch) and not match.reading.has_batch_axis):
+        return None
+    plan = BuildPlan(layout=name)
+    try:
+        check_options(network, plan)
+    except OptionError:
+        return None
+    roles = list(output_names(network, plan))
+    in_file_order = [value.name for value in model.graph.output if value.name in match.names]
+    names = in_file_order if match.names == roles else match.names
+    options = {
+        "layout": name if name != "default" else None,
+        "size": "dynamic" if None in fed.sides else network.size,
+        "batch": None if fed.batch == 1 else fed.batch or "dynamic",
+        "input": "uint8" if is_bytes else None,
+        "input_name": fed.tensor.name if fed.tensor.name != plan.input_name else None,
+        "output_names": tuple(names) if names != roles else None,
+        "precision": precision if precision != plan.precision else None,
+        "opset": _opset(model) if _opset(model) < plan.opset else None,
+    }
+    given = {option: value for option, value in options.items() if value is not None}
+    return shell.join(["dark2onnx", "convert", SOURCE, *flags_for(given)])
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    """Whatever runs the file may know no later one."""
+    return max([_LOWEST_OPSET, *(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))])
