@@ -30,6 +30,14 @@ POOL = "[maxpool] size={} stride={} "
 SPP = conv(4) + POOL.format(5, 1) + "[route] layers=0 " + POOL + "[route] layers=-1,1"
 GROUP = "[route] layers=0 groups={} group_id={} "
 WIDE = conv(64) + conv(64, 3) + conv(8)
+WEIGHTED = "weights_type=per_channel weights_normalization=softmax"
+REPVGG = (
+    conv(4)
+    + conv(4, 3, "linear", NORM + " {2}")
+    + "[route] layers=0"
+    + conv(4, "{0}", "{1}", "{2}")
+    + "[shortcut] from={3}"
+)
 SIBLINGS = conv(8) + conv(4, 1, "mish") + "[route] layers=0" + conv(6, 1, "{}") + "[route] layers=1,3"
 
 
@@ -44,6 +52,28 @@ SIBLINGS = conv(8) + conv(4, 1, "mish") + "[route] layers=0" + conv(6, 1, "{}") 
             {},
             conv(4, 3, more=NORM) + "[connected] output=4 " + NORM,
             conv(4, 1, "linear") + "[batchnorm] [route] layers=0,1",
+        ),
+        (
+            "fold_channel_constants",
+            {"batch": "dynamic"},
+            conv(4) + conv(4, 3, "linear") + "[shortcut] from=0 " + WEIGHTED,
+            conv(4) + conv(4, 3) + "[shortcut] from=0 " + WEIGHTED,
+        ),
+        (
+            "merge_parallel_convs",
+            {},
+            REPVGG.format(1, "linear", "groups=2 stride=2", "1"),
+            REPVGG.format(1, "leaky", "", "1"),
+        ),
+        (
+            "merge_parallel_convs",
+            {"size": "dynamic"},
+            REPVGG.format(5, "linear", "groups=2 dilation=2", "1,0"),
+            conv(4)
+            + conv(4, 3, "linear")
+            + "[route] layers=0"
+            + conv(4, 3, "linear", "dilation=2")
+            + "[shortcut] from=1",
         ),
         ("chain_pools", {}, SPP.format(9, 1), SPP.format(4, 1)),
         (

@@ -26,6 +26,8 @@ PASSES = (
     PassListing("drop_identities", "portable"),
     PassListing("fold_constants", "needed"),
     PassListing("fold_batch_norm", "needed"),
+    PassListing("fold_channel_constants", "portable"),
+    PassListing("merge_parallel_convs", "portable"),
     PassListing("chain_pools", "portable"),
     PassListing("order_head_filters", "portable"),
     PassListing("merge_heads", "portable"),
