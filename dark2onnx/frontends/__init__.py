@@ -32,7 +32,7 @@ def load(source: PathLike, options: SourceOptions) -> Network:
     """Read a model, and return it as a Network.
 
     Args:
-        source: A Darknet cfg, a YOLOv5 .pt or .wts file, or a CornerNet checkpoint.
+        source: A Darknet cfg, a .pt file of YOLOv5, YOLOv7 or a relative, a .wts file, or a CornerNet checkpoint.
     """
     path = as_path("source", source)
     return adjust(with_names(read_source(path, options), path, options.names), Adjustments(resize=options.resize))
@@ -47,8 +47,8 @@ def read_source(
         source: As for `load`.
         options: Their `names` and `resize` are not applied.
         needs_weights: Or else a cfg may come without any.
-        was_converted: The files are read again for a model that was made from them with these options. If that took
-            them for Darknet's, nobody is asked now whether a PyTorch port wrote them.
+        was_converted: The files are read again for a model that was made from them with these options. They are read
+            as they were then: what would be a question now becomes a note.
     """
     parsed = parse_size(options.size)
     size = None if parsed == "dynamic" else parsed
@@ -58,7 +58,7 @@ def read_source(
     if weights and weights.suffix.lower() == ".cfg" and source.suffix.lower() != ".cfg":
         raise OptionError(f"{source} is not a cfg. The cfg comes first, then the weights")
     if checkpoint := _read_if_torch(source):
-        network = _load_whole_model(checkpoint, size, options)
+        network = _load_whole_model(checkpoint, size, options, was_converted)
     else:
         _require_cfg(source)
         _refuse_options(options, f"{source} is a cfg, which names its activations", "activation")
@@ -102,21 +102,23 @@ def _require_cfg(source: Path) -> None:
         raise SourceError(f"{source} is not {expected}" + (f": it is {impostor}" if impostor else ""))
 
 
-def _load_whole_model(checkpoint: Checkpoint, size: Size | None, options: SourceOptions) -> Network:
+def _load_whole_model(
+    checkpoint: Checkpoint, size: Size | None, options: SourceOptions, was_converted: bool
+) -> Network:
     path = checkpoint.path
     if has_port_keys(checkpoint):
         raise OptionError(f"{path} holds only the weights of a cfg. The cfg comes first, then the weights")
     if options.weights is not None:
         raise OptionError(f"{path} is a whole model, and takes no weights file")
     _refuse_options(options, f"{path} is a whole model, and not a cfg", "fork", "allow_extra_weights")
-    if checkpoint.root:
-        _refuse_options(options, f"{path} records its activations", "activation")
-        return yolov5.load_pickled(checkpoint, checkpoint.root, size)
     if has_cornernet_keys(checkpoint):
-        _refuse_options(options, f"{path} is a CornerNet", "activation")
-        return load_cornernet(checkpoint, size)
+        _refuse_options(options, f"{path} is a CornerNet", "activation", "one_class")
+        return load_cornernet(checkpoint, size, options.epsilon)
+    if checkpoint.root:
+        _refuse_options(options, f"{path} stores its modules, which record it", "activation", "epsilon")
+        return yolov5.load_pickled(checkpoint, checkpoint.root, size, options, was_converted)
     if yolov5.has_yolov5_keys(checkpoint):
-        return yolov5.load_state_dict(checkpoint, size, options.activation)
+        return yolov5.load_state_dict(checkpoint, size, options, was_converted)
     raise SourceError(
         f"{path} is not a YOLOv5, a CornerNet or the weights of a cfg, whose keys start with model., hg. and "
         f"module_list. Its first key is {next(iter(checkpoint.tensors), 'missing')[:100]}"
@@ -144,6 +146,6 @@ def adjust(network: Network, changes: Adjustments) -> Network:
         network = with_names_from(network, Path(changes.names))
     if fit := changes.resize:
         if network.size is None:
-            raise OptionError("--resize does not apply: this network has a flat input, and takes no pictures")
+            raise OptionError(f"{named('resize')} does not apply: this network has a flat input, and takes no pictures")
         network = replace(network, resize=replace(network.resize, fit=fit), source=replace(network.source, resize=fit))
     return network

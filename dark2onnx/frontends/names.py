@@ -5,6 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 from dark2onnx.base.errors import OptionError, SourceError
 from dark2onnx.base.files import is_file, read_lines
+from dark2onnx.base.spelling import named
 from dark2onnx.frontends.beside import namesake, only_one_beside
 from dark2onnx.frontends.data_file import DataFile, read_data_file
 from dark2onnx.ir.network import Network
@@ -13,7 +14,7 @@ from dark2onnx.ir.network import Network
 def with_names_from(network: Network, path: Path) -> Network:
     """The network with the names of a .names or .data file."""
     if not network.classes:
-        raise OptionError("--names does not apply: this network is neither a detector nor a classifier")
+        raise OptionError(f"{named('names')} does not apply: this network is neither a detector nor a classifier")
     path, declared = _resolve(path)
     # Darknet's own ImageNet classifiers take their 1,000 names from a list of 21,842.
     may_be_longer = network.task == "classify" and declared in (None, network.classes)
@@ -27,7 +28,7 @@ def read_names(path: Path, classes: int, may_be_longer: bool = False) -> tuple[s
     if len(lines) < classes or (len(lines) > classes and not may_be_longer):
         raise SourceError(
             f"{path} has {_count(lines)}, but the network has {classes} classes. "
-            "Give the file it was trained with as --names, with one name on each line"
+            f"Give the file it was trained with as {named('names')}, with one name on each line"
         )
     return tuple(line or f"class_{index}" for index, line in enumerate(lines[:classes]))
 
@@ -77,7 +78,7 @@ def _names_file_of(data: DataFile) -> Path:
     if not data.holds(found) and is_file(beside) and _name_lines(beside) != _name_lines(found):
         raise SourceError(
             f"{data.path} points to {found}, but {beside} lies beside it and has other names. "
-            "Correct its names= line, or give the right file as --names"
+            f"Correct its names= line, or give the right file as {named('names')}"
         )
     return found
 

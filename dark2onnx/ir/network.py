@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import ceil, log2
 
 from dark2onnx.base.errors import OptionError, ShapeError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 from dark2onnx.ir.ops import Binary, Op, Shape, check_elements, require, show
 from dark2onnx.ir.rules import HeadForm, NmsRule, OutputKind, ResizeRule, Task
@@ -177,10 +178,10 @@ class Network:
 
     def with_dynamic_size(self) -> "Network":
         if self.size is None or self.states:
-            raise OptionError("--size dynamic needs a network with a picture input and no recurrent state")
+            raise OptionError(f"{named('size', 'dynamic')} needs a network with a picture input and no recurrent state")
         width, height = self.size
         try:
             self.resized((width + 2 * self.stride, height + 4 * self.stride))
         except ShapeError as error:
-            raise OptionError(f"--size dynamic is not possible: {error}") from error
+            raise OptionError(f"{named('size', 'dynamic')} is not possible: {error}") from error
         return replace(self, dynamic_size=True)

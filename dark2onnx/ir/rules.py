@@ -9,6 +9,8 @@ Fit = Literal["stretch", "letterbox", "crop", "pad"]
 Views = Literal["whole", "mirrored", "saccade"]
 # candidates: [4 + classes, N] of centre, size and scores. detections: [K, 6] of corners, score and class, best first.
 OutputKind = Literal["candidates", "detections", "values"]
+# The score of a detector with one class: the objectness alone, or its product with the class probability.
+OneClass = Literal["objectness", "product"]
 # How a head's map becomes boxes and scores. docs/model.md has the formulas.
 HeadForm = Literal["exp", "squared", "squared-no-sigmoid", "softmax", "gaussian", "other"]
 
@@ -26,12 +28,15 @@ class ResizeRule:
     single_scale: bool = False  # both sides take one factor and are rounded, in place of being cut to whole pixels
     clips_boxes: bool = False
     input_grows: bool = False  # a dynamic size follows the picture's
+    pad_multiple: int | None = None  # a dynamic size is padded to a multiple of this, or else of the stride
     views: Views = "whole"  # the network may also see the mirrored picture, or crops
     crops_first: bool = False  # "crop" cuts the centred square out of the picture, then stretches it to the input
 
     def __post_init__(self) -> None:
         if not 0 <= self.fill <= 1:
             raise ValueError("fill must be between 0 and 1")
+        if self.pad_multiple is not None and not 0 < self.pad_multiple <= 1024:
+            raise ValueError("pad_multiple must be from 1 to 1024")
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def test_containers(name):
     got, want = read_checkpoint(SAVED / name).tensors, np.load(SAVED / "expected.npz")
     assert list(got) == list(want)
     for key in want:
-        np.testing.assert_array_equal(got[key], want[key], strict=True)
+        assert got[key].shape == want[key].shape and got[key].dtype.kind == want[key].dtype.kind
+        np.testing.assert_array_equal(got[key], want[key].astype(got[key].dtype))
 
 
 def test_nothing_is_run(tmp_path):

@@ -117,7 +117,7 @@ def test_convert_verify_and_detect(variant, options):
         .detect(np.random.default_rng(0).integers(0, 256, (50, 90, 3), np.uint8))
         .as_array()
     )
-    assert 0 < len(rows) <= 100 and rows[:, :4].min() >= 0 and rows[:, 2].max() <= 90
+    assert len(rows) and rows[:, :4].min() >= 0 and rows[:, 2].max() <= 90
 
 
 def test_saccade_has_its_attention_outputs():

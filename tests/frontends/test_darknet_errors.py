@@ -146,7 +146,7 @@ def test_unsound_layers_are_refused_by_name(tmp_path, layers, message):
 
 
 def test_a_size_that_does_not_line_up_gets_the_nearest_that_do():
-    assert "--size 192x160 or --size 208x176" in refusal(SAMPLE, size=(200, 170))
+    assert 'size="192x160" or size="208x176"' in refusal(SAMPLE, size=(200, 170))
 
 
 def test_input_past_a_limit_is_refused(tmp_path):
@@ -237,9 +237,9 @@ def test_a_long_header_under_version_zero(cfg, extra):
 
 
 def test_source_options_that_would_have_no_effect_are_refused(cfg, capsys):
-    assert "--activation does not apply" in refusal(cfg, activation="relu")
+    assert "activation does not apply" in refusal(cfg, activation="relu")
     cfg.with_suffix(".weights").unlink()
     assert "--allow-extra-weights does not apply" in cli(capsys, "inspect", cfg, "--allow-extra-weights")[2]
-    assert "--resize does not apply" in refusal(
+    assert "resize does not apply" in refusal(
         write_model(cfg.parent, "[net]\ninputs=4\n[connected]\n"), resize="letterbox"
     )

@@ -32,7 +32,7 @@ def output(path, **options):
 )
 def test_what_no_author_can_have_meant_stops_until_a_fork_is_named(tmp_path, layers, message):
     path = write_model(tmp_path, cfg_text(layers))
-    with pytest.raises(Dark2OnnxError, match=f"(?s){message}.*--fork"):
+    with pytest.raises(Dark2OnnxError, match=f"(?s){message}.*fork="):
         dark2onnx.load(path)
     checked(dark2onnx.load(path, fork="alexeyab"))
 
@@ -54,7 +54,7 @@ def test_each_fork_reads_a_commented_activation_its_own_way(tmp_path):
 )
 def test_a_dispute_is_settled_by_the_header_or_else_asked_about(tmp_path, layers):
     path = write_model(tmp_path, cfg_text(layers), header=OLD_HEADER)
-    with pytest.raises(Dark2OnnxError, match=r"(?s)alexeyab .*pjreddie .*--fork"):
+    with pytest.raises(Dark2OnnxError, match=r"(?s)alexeyab .*pjreddie .*fork="):
         dark2onnx.load(path)
     alexeyab = output(path, fork="alexeyab")
     assert not np.allclose(alexeyab, output(path, fork="pjreddie"))
@@ -73,7 +73,7 @@ def test_a_dispute_is_settled_by_the_header_or_else_asked_about(tmp_path, layers
 def test_pjreddie_is_recognised_without_asking(tmp_path, layers):
     path = write_model(tmp_path, cfg_text(layers), "pjreddie", OLD_HEADER)
     assert_close(output(path), output(path, fork="pjreddie"), 0)
-    assert "pjreddie" in dark2onnx.load(path).notes[0]
+    assert "pjreddie" in dark2onnx.load(path).readings[0]
 
 
 def test_keys_of_both_forks_are_named(tmp_path):
@@ -97,7 +97,7 @@ def test_hank_ai_refuses_what_that_fork_refuses(tmp_path, layers, message):
 
 def test_raw_shortcut_weights_are_hank_ai_s_alone(tmp_path):
     path = write_model(tmp_path, cfg_text(conv(2) + conv(2) + "[shortcut] from=0 weights_type=per_feature"), "hank-ai")
-    with pytest.raises(Dark2OnnxError, match="--fork hank-ai"):
+    with pytest.raises(Dark2OnnxError, match='fork="hank-ai"'):
         dark2onnx.load(path)
     own, other = np.frombuffer(path.with_suffix(".weights").read_bytes()[-8:], "<f4")
     values = dark2onnx.evaluate(dark2onnx.load(path, fork="hank-ai"), X)

@@ -26,7 +26,7 @@ def refusal(*arguments, **options):
 
 
 def offered(*arguments):
-    return re.findall(r"--fork (\w+)", refusal(*arguments))
+    return re.findall(r'fork="(\w+)"', refusal(*arguments))
 
 
 @pytest.mark.parametrize(("case", "fork"), [(V3, "ultralytics"), (SCALED, "wongkinyiu"), (YOLOR, "wongkinyiu")])
@@ -51,7 +51,7 @@ def test_a_state_dict_can_hold_what_darknet_trained():
 
 def test_the_cfg_or_the_checkpoint_can_tell(tmp_path):
     network = dark2onnx.load(YOLOR / "model.cfg")
-    assert "wongkinyiu" in network.notes[0]
+    assert "wongkinyiu" in network.readings[0]
     assert_equals_upstream(network, YOLOR)
     key = b"best_fitness_ap50"
     marked = with_pickle(SCALED / "model.pt", tmp_path / "m.pt", lambda data: data[:-1] + b"U\x11" + key + b"Ns.")
@@ -90,7 +90,7 @@ def test_silu_brings_the_squared_boxes_with_it(tmp_path):
     cfg = write_model(tmp_path, cfg_text(conv(4, 1, "silu") + HEAD))
     assert_close(dark2onnx.evaluate(dark2onnx.load(cfg), X)["output0"], want)
     advice = refusal(write_model(tmp_path, cfg_text(conv(4, 1, "silu") + HEAD + "max_delta=5")))
-    assert "--fork wongkinyiu" in advice and "swish" not in advice
+    assert 'fork="wongkinyiu"' in advice and "swish" not in advice
 
 
 def test_a_weights_file_that_cannot_hold_the_model_asks_for_the_pt(tmp_path):
@@ -123,7 +123,7 @@ def test_the_rarer_sections_follow_their_definitions(tmp_path):
     ("layers", "message"),
     [
         (HEAD + "new_coords=1", "stops at 'new_coords'"),
-        (conv(4, 1, "silu") + HEAD, "needs --fork wongkinyiu"),
+        (conv(4, 1, "silu") + HEAD, 'needs fork="wongkinyiu"'),
         ("[reorg]" + HEAD, "has no [reorg]"),
         (conv(4, "3,5") + HEAD, "several sizes"),
     ],
@@ -140,8 +140,14 @@ def test_files_that_do_not_belong_together_give_one_error():
 
 
 @pytest.mark.parametrize(
-    "options", [{"tune": "cpu", "cpu_block": 8, "batch": 2}, {"layout": "nms", "input": "picture"}, {"layout": "raw"}]
+    "options",
+    [
+        {"tune": "cpu", "cpu_block": 8, "batch": 2},
+        {"layout": "nms", "input": "picture", "max_detections": 10},
+        {"layout": "raw", "batch": "dynamic"},
+    ],
 )
-def test_implicit_layers_need_nothing_special_downstream(options):
+def test_implicit_layers_are_folded_away(options):
     model = checked(dark2onnx.load(YOLOR / "model.cfg"), **options)
+    assert not [node.name for node in model.graph.node if re.search("implicit|_channels", node.name)]
     assert len(dark2onnx.Detector(model).detect(PICTURES / "scene-1.jpg").as_array())

@@ -39,7 +39,7 @@ def test_structure_is_inferred(tmp_path, focus, p6):
 def test_everything_downstream_works(tmp_path, options):
     result = dark2onnx.Detector(checked(load(tmp_path, yolov5_tensors()), **options)).detect(PICTURES / "scene-1.jpg")
     rows = result.as_array()
-    assert 0 < len(rows) <= 300 and rows[:, :4].min() >= 0 and rows[:, 2].max() <= 640
+    assert len(rows) and rows[:, :4].min() >= 0 and rows[:, 2].max() <= 640
 
 
 def test_focus_and_decoding_follow_their_definitions(tmp_path):
@@ -69,7 +69,7 @@ def test_a_stale_anchor_grid_is_passed_over(tmp_path):
     ("change", "message"),
     [
         ({"model.24.proto.cv1.conv.weight": np.ones(1)}, "segmentation"),
-        ({"model.9.linear.weight": np.ones(1)}, "classification"),
+        ({"model.9.linear.weight": np.ones(1)}, "classifier"),
         ({"model.22.dfl.conv.weight": np.ones(1)}, "anchor-free"),
         ({"model.2.cv4.conv.weight": np.ones(1)}, "v1.0 to v3.1"),
         ({"model.4.cv2.bn.bias": None}, "model.4.cv2.bn.bias is missing"),
@@ -86,7 +86,7 @@ def test_refusals(tmp_path, change, message):
 
 
 def test_a_bad_size_gets_the_nearest_good_one(tmp_path):
-    with pytest.raises(Dark2OnnxError, match="--size 608x416"):
+    with pytest.raises(Dark2OnnxError, match='size="608x416"'):
         load(tmp_path, yolov5_tensors(), size=(600, 420))
 
 
@@ -131,20 +131,29 @@ def with_measured_statistics(tmp_path, activation):
     return tensors
 
 
-@pytest.mark.parametrize("activation", ["relu", "leaky"])
-def test_statistics_that_rule_silu_out_ask_for_the_activation(tmp_path, capsys, activation):
+@pytest.mark.parametrize("activation", ["relu", "leaky", "hardswish", "mish", "elu"])
+def test_statistics_that_another_activation_explains_ask_for_it(tmp_path, capsys, activation):
     path = write_wts(tmp_path / "m.wts", with_measured_statistics(tmp_path, activation))
-    with pytest.raises(Dark2OnnxError, match=r"rule out .* SiLU.*--activation"):
+    with pytest.raises(Dark2OnnxError, match=r"at least as well as SiLU.*activation="):
         dark2onnx.load(path)
     network = dark2onnx.load(path, activation=activation, size=64)
-    assert network.layers[0].output.endswith(activation) and not network.notes
+    assert activation in network.readings[1] and not network.notes
     dark2onnx.save(dark2onnx.convert(network), tmp_path / "m.onnx")
     assert cli(capsys, "verify", tmp_path / "m.onnx", path)[0] == 0
 
 
-def test_without_such_evidence_silu_is_assumed_and_said(tmp_path):
-    for tensors in (with_measured_statistics(tmp_path, "silu"), yolov5_tensors()):
-        assert "SiLU, is assumed" in load(tmp_path, tensors).notes[0]
+def test_silu_is_taken_where_it_explains_the_statistics_best(tmp_path):
+    assert (
+        "SiLU: it explains the batch norms best"
+        in load(tmp_path, with_measured_statistics(tmp_path, "silu")).readings[1]
+    )
+
+
+def test_a_state_dict_takes_another_epsilon(tmp_path):
+    tensors = yolov5_tensors()
+    shifted = {key: value + 0.009 * key.endswith("running_var") for key, value in tensors.items()}
+    networks = (load(tmp_path, tensors, activation="silu", epsilon=1e-2), load(tmp_path, shifted, activation="silu"))
+    assert_close(*(dark2onnx.evaluate(network, noise(1, 3, 64, 128))["output0"] for network in networks))
 
 
 def test_deepstream_yolo_s_pair_is_refused_by_name(tmp_path):

@@ -13,6 +13,7 @@ import dark2onnx
 from dark2onnx import Dark2OnnxError
 from dark2onnx.frontends.torch.checkpoint import Module, read_checkpoint
 from dark2onnx.frontends.yolov5.loader import load_pickled
+from dark2onnx.model.options.source import ReadingOptions
 
 FOLDER = DATA / "pytorch"
 STOCK = FOLDER / "v7.0-stock"
@@ -48,15 +49,16 @@ def test_a_changed_structure_works_at_any_size_and_batch():
         (b"\nSiLU\n", b"\nGELU\n", r"model\.0\.act .*GELU"),
         (b"\nBottleneck\n", b"\nC3\n", "lacks the part 'cv3'"),
         (b"\nC3\n", b"\nGhostBottleneck\n", "lacks the part 'conv'"),
-        (b"\nDetect\n", b"\nIDetect\n", r"IDetect\) is not YOLOv5's Detect"),
+        (b"\nDetect\n", b"\nIDetect\n", "lacks the part 'ia'"),
+        (b"\nDetect\n", b"\nDecoupled\n", r"modified model: model\.24 \(models\.yolo\.Decoupled\) is not a head"),
         (b"\nDetect\n", b"\nSegment\n", "segmentation"),
-        (b"\nDetectionModel\n", b"\nClassificationModel\n", "classification"),
         (b"zeros", b"other", "padding_mode=other"),
     ],
 )
 def test_what_is_not_known_is_refused_by_name(tmp_path, old, new, message):
-    with pytest.raises(Dark2OnnxError, match=message):
+    with pytest.raises(Dark2OnnxError, match=message) as caught:
         dark2onnx.load(with_pickle(STOCK / "model.pt", tmp_path / "m.pt", lambda data: data.replace(old, new)))
+    assert "CornerNet" not in str(caught.value)
 
 
 def test_surplus_parts_are_refused_by_name():
@@ -69,13 +71,13 @@ def test_surplus_parts_are_refused_by_name():
     ):
         layers["4"] = changed
         with pytest.raises(Dark2OnnxError, match=r"model\.4 \(models\.common\.C3\) has the part 'gate'"):
-            load_pickled(checkpoint, checkpoint.root, None)
+            load_pickled(checkpoint, checkpoint.root, None, ReadingOptions(), False)
 
 
 def test_the_default_size_is_the_one_it_was_trained_at():
     checkpoint = read_checkpoint(STOCK / "model.pt")
     sizes = [
-        load_pickled(replace(checkpoint, beside=beside), checkpoint.root, None).size
+        load_pickled(replace(checkpoint, beside=beside), checkpoint.root, None, ReadingOptions(), False).size
         for beside in ({}, {"opt": {"imgsz": 400}})
     ]
     assert sizes == [(640, 640), (416, 416)]
@@ -88,7 +90,16 @@ def test_its_own_names_yield_only_to_the_option(tmp_path):
     assert dark2onnx.load(path, names=tmp_path / "model.names").names == ("a", "b", "c")
 
 
-@pytest.mark.parametrize("option", [{"activation": "relu"}, {"fork": "ultralytics"}, {"allow_extra_weights": True}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"activation": "relu"},
+        {"epsilon": 1e-5},
+        {"one_class": "product"},
+        {"fork": "ultralytics"},
+        {"allow_extra_weights": True},
+    ],
+)
 def test_options_for_other_sources_are_refused(option):
     with pytest.raises(Dark2OnnxError, match="does not apply"):
         dark2onnx.load(STOCK / "model.pt", **option)

@@ -1,6 +1,6 @@
 """From the model's input to the network's float images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -44,6 +44,11 @@ def lower_input(emit: Emitter, network: Network, plan: BuildPlan, batch: Dim) ->
 def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: list[int]) -> tuple[Tensor, Frame]:
     """Sizes here are [height, width]."""
     old = dims(emit, fed, 1, 2)
+    if rule.fit == "crop" and rule.crops_first:  # only classifiers do, which have no boxes to map back
+        side = emit("Min", old, emit("Gather", old, [1, 0]))
+        start = emit("Div", emit("Sub", old, side), 2)
+        planes = emit("Slice", planes, start, emit("Add", start, side), [2, 3])
+        rule = replace(rule, fit="stretch")
     new = emit.tensor(canvas) if rule.fit == "stretch" else _size_keeping_aspect(emit, old, rule, canvas)
     sizes = emit("Concat", dims(emit, fed, 0, 3), new, axis=0)
     sampling = "align_corners" if rule.aligned_corners else "half_pixel"

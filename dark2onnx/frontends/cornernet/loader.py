@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
-from dark2onnx.frontends.cornernet.blocks import WIDTH, Blocks
+from dark2onnx.frontends.cornernet.blocks import EPSILON, WIDTH, Blocks
 from dark2onnx.frontends.torch.checkpoint import Checkpoint
 from dark2onnx.frontends.torch.state_dict import StateDict, without_wrapper
+from dark2onnx.frontends.unrecorded import with_epsilon
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value
 from dark2onnx.ir.network import Network
@@ -65,12 +67,15 @@ def has_cornernet_keys(checkpoint: Checkpoint) -> bool:
     return any(key.startswith("hg.") for key in without_wrapper(checkpoint.tensors))
 
 
-def load_cornernet(checkpoint: Checkpoint, size: Size | None) -> Network:
-    path, stored = checkpoint.path, without_wrapper(checkpoint.tensors)
+def load_cornernet(checkpoint: Checkpoint, size: Size | None, epsilon: float | None) -> Network:
+    stored = without_wrapper(checkpoint.tensors)
     variant = SQUEEZE if any(key.endswith(".conv_1x1.weight") for key in stored) else CORNERNET
     variant = SACCADE if any(key.startswith("att_modules.") for key in stored) else variant
-    tensors = StateDict(path, stored, f"a stock {variant.name}", checkpoint.shapeless)
-    return replace(build_cornernet(tensors, variant, size), weights_bytes=path.stat().st_size)
+    tensors = StateDict(checkpoint.path, stored, f"a stock {variant.name}", checkpoint.shapeless)
+    network = build_cornernet(tensors, variant, size)
+    reading = f"a stock {variant.name}, by its keys, with the batch-norm epsilon {epsilon or EPSILON:g}"
+    network = replace(network, weights_bytes=checkpoint.path.stat().st_size, readings=(reading,))
+    return with_epsilon(network, epsilon) if epsilon else network
 
 
 def build_cornernet(tensors: StateDict, variant: Variant, size: Size | None) -> Network:
@@ -126,7 +131,9 @@ def _checked_size(variant: Variant, size: Size | None) -> Size:
     step = variant.stride << (len(variant.widths) - 1)
     if any(-side % step >= variant.stride for side in (width, height)):
         nearest = "x".join(str(max(1, round(side / step)) * step - 1) for side in (width, height))
-        raise OptionError(f"{variant.name} needs sides of one less than a multiple of {step}: try --size {nearest}")
+        raise OptionError(
+            f"{variant.name} needs sides of one less than a multiple of {step}: try {named('size', nearest)}"
+        )
     return width, height
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from difflib import get_close_matches
 
+from dark2onnx.base.spelling import named
 from dark2onnx.frontends.darknet.cfg import quote, without_comment
 from dark2onnx.frontends.darknet.context import Context
 from dark2onnx.ir import ops
@@ -90,7 +91,9 @@ def _report_unknown(context: Context, name: str) -> None:
     heads = [section for section in context.assembly.sections if section.name == "yolo"]
     if bare.lower() == "silu" and any("new_coords" not in head.entries for head in heads):
         # Renaming the activation would leave the boxes decoded as Darknet decodes them.
-        edit = " It is from ScaledYOLOv4 and YOLOR, which also decode boxes in another way: pass --fork wongkinyiu"
+        edit = (
+            f" It is from ScaledYOLOv4 and YOLOR, which also decode boxes otherwise: pass {named('fork', 'wongkinyiu')}"
+        )
     if context.fork.strict_text:
         options.fault("activation", f"{context.fork.name} has no activation '{quote(name)}'.{edit}")
     elif bare not in ACTIVATIONS:

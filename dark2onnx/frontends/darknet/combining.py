@@ -3,6 +3,7 @@
 import numpy as np
 
 from dark2onnx.base.errors import ShapeError, SourceError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.activations import read_activation
 from dark2onnx.frontends.darknet.context import Context, Output
@@ -77,7 +78,7 @@ def _input_weights(context: Context, inputs: int, channels: int) -> Array | None
     if rule == "none" and not context.fork.shortcut_takes_raw_weights:
         raise SourceError(
             "alexeyab refuses weights_type without weights_normalization, and hank-ai uses the weights as stored. "
-            "Add the normalisation that it was trained with, or pass --fork hank-ai"
+            f"Add the normalisation that it was trained with, or pass {named('fork', 'hank-ai')}"
         )
     shape = (inputs, channels if kind == "per_channel" else 1)
     weights = filled(1, *shape) if options.flag("dontload") else context.weights.take(*shape)
@@ -125,7 +126,7 @@ def shortcut_terms(context: Context, outputs: list[Output]) -> list[Value]:
         if _sides(source) != _sides(x):
             raise MisalignedError(
                 f"it adds maps of different sizes, {show(_sides(source)[::-1])} and {show(_sides(x)[::-1])}, "
-                "which only --fork pjreddie can"
+                f"which only {named('fork', 'pjreddie')} can"
             )
         terms.append(_with_channels(_like(source, x), x.shape[0]))
     return terms

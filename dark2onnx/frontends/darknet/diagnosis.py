@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from dark2onnx.base.errors import LimitError
+from dark2onnx.base.spelling import named
 from dark2onnx.frontends.darknet.cfg import Entry, Section, show_lines
 from dark2onnx.frontends.darknet.plan import Cfg, Plan, build
 from dark2onnx.frontends.darknet.reader import Findings, Reader
@@ -44,7 +45,9 @@ def explain_misfit(plan: Plan, network: Network, file: WeightsFile) -> str:
         where = f"It ends in {layer_holding(network, int(stored)) if stored >= 0 else 'its header'}"
     causes = list(_causes(plan, network, file, stored))
     if not causes and surplus > 0:
-        causes = ["If the cfg is on purpose only the start of the trained network, pass --allow-extra-weights"]
+        causes = [
+            f"If the cfg is on purpose only the start of the trained network, pass {named('allow_extra_weights', True)}"
+        ]
     causes = causes or ["The file is cut short, or was trained with another cfg"]
     return ".\n".join([sizes, where, *causes]) + "."
 
@@ -128,6 +131,6 @@ def suggest_sizes(plan: Plan) -> str:
         if _try(replace(plan.cfg, size=(5 * step, 3 * step)), plan):
             below = [max(step, side // step * step) for side in size]
             above = [-(-side // step) * step for side in size]
-            offers = " or ".join(dict.fromkeys(f"--size {width}x{height}" for width, height in (below, above)))
+            offers = " or ".join(dict.fromkeys(named("size", f"{width}x{height}") for width, height in (below, above)))
             return f"Its maps line up where width and height are multiples of {step}: try {offers}."
     return ""

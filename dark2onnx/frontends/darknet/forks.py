@@ -64,6 +64,7 @@ _WONGKINYIU_SECTIONS = _words(
 @dataclass(frozen=True)
 class Fork:
     name: str
+    title: str
     missing_sections: frozenset[str]
     ignored_keys: Mapping[str, frozenset[str]]
     missing_activations: frozenset[str] = frozenset()
@@ -90,16 +91,18 @@ class Fork:
     port_nms: NmsRule = BEST_CLASS_NMS  # a Darknet reads its rule from the cfg
 
 
-ALEXEYAB = Fork("alexeyab", _PJREDDIE_SECTIONS, _PJREDDIE_KEYS)
+ALEXEYAB = Fork("alexeyab", "AlexeyAB's Darknet", _PJREDDIE_SECTIONS, _PJREDDIE_KEYS)
 HANK_AI = replace(
     ALEXEYAB,
     name="hank-ai",
+    title="hank-ai's Darknet",
     missing_sections=_PJREDDIE_SECTIONS | _DROPPED_BY_HANK_AI,
     strict_text=True,
     shortcut_takes_raw_weights=True,
 )
 PJREDDIE = Fork(
     "pjreddie",
+    "pjreddie's Darknet",
     _ALEXEYAB_SECTIONS,
     _ALEXEYAB_KEYS,
     _ALEXEYAB_ACTIVATIONS,
@@ -117,6 +120,7 @@ PJREDDIE = Fork(
 )
 ULTRALYTICS = Fork(
     "ultralytics",
+    "ultralytics/yolov3",
     _WONGKINYIU_SECTIONS,
     _IGNORED_BY_PORTS,
     _words("silu logistic"),
@@ -127,6 +131,7 @@ ULTRALYTICS = Fork(
 WONGKINYIU = replace(
     ULTRALYTICS,
     name="wongkinyiu",
+    title="WongKinYiu's ports (wongkinyiu)",
     missing_sections=frozenset(),
     missing_activations=frozenset(),
     squares_boxes=True,

@@ -1,23 +1,36 @@
 """From a cfg and its weights to a network: settles the fork, checks the fit, then reads the values."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from dark2onnx.base.errors import DivergedError, SourceError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, Size
+from dark2onnx.frontends import unrecorded
 from dark2onnx.frontends.darknet import diagnosis, forks, ports
 from dark2onnx.frontends.darknet.cfg import CfgError, Fault, fingerprint, one_per_line, read_cfg, show_lines
 from dark2onnx.frontends.darknet.plan import Cfg, Plan, build
 from dark2onnx.frontends.darknet.state_dict_weights import StateDictStream, has_early_keys, has_port_keys
 from dark2onnx.frontends.darknet.weights import WeightsFile, WeightStream
 from dark2onnx.frontends.torch.checkpoint import Checkpoint
+from dark2onnx.ir import ops
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.source import Source
 from dark2onnx.model.options.source import ReadingOptions
 
-_HOW_TO_CHOOSE = "pass --fork alexeyab, pjreddie or hank-ai to compute what that Darknet computes."
+_TORCH_EPSILON = 1e-5  # PyTorch's default, which ultralytics/yolov3 kept until March 2020
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A cfg as one fork builds it."""
+
+    plan: Plan
+    evidence: str  # for that fork
+    digest: str | None = None  # of the weights
+    notes: tuple[str, ...] = ()
 
 
 def load_darknet(
@@ -26,29 +39,64 @@ def load_darknet(
     """Without `weights`, the network holds placeholders and is only good for inspection."""
     cfg = Cfg(path, read_cfg(path), size)
     if isinstance(weights, Checkpoint):
-        plan, digest, notes = _with_state_dict(cfg, weights, options)
+        reading = _with_state_dict(cfg, weights, options)
     elif weights:
-        plan, digest, notes = _with_weights_file(cfg, WeightsFile.open(weights), options, was_converted)
+        reading = _with_weights_file(cfg, WeightsFile.open(weights), options, was_converted)
+    elif options.fork:
+        reading = _Reading(build(cfg, forks.FORKS[options.fork]), _as_named("fork"))
     else:
-        plan = build(cfg, forks.FORKS[options.fork]) if options.fork else _settle_fork(cfg, None, False)
-        digest, notes = None, []
-    network = _accept(plan, fork_given=options.fork is not None)
-    hashes = {"cfg": fingerprint(cfg.sections)} | ({"weights": digest} if digest else {})
-    source = Source("darknet", hashes, options.fork, options.allow_extra_weights)
-    return replace(network, source=source, notes=(*_cfg_notes(plan, options.fork is not None), *notes))
+        reading = _settle_fork(cfg, None, False)
+    fork = reading.plan.fork
+    network = _accept(reading.plan, fork_given=options.fork is not None)
+    hashes = {"cfg": fingerprint(cfg.sections)} | ({"weights": reading.digest} if reading.digest else {})
+    network = replace(
+        network,
+        source=Source("darknet", hashes, options.fork, options.allow_extra_weights),
+        readings=(f"{fork.title}: {reading.evidence}",),
+        notes=(*_cfg_notes(reading.plan), *reading.notes),
+    )
+    is_from_torch = isinstance(weights, Checkpoint) or (weights is not None and fork.is_port)
+    sign = unrecorded.sign_of_ignored_class(network) if is_from_torch else None
+    network = _with_epsilon(network, fork, options.epsilon, is_early=bool(sign) and not was_converted)
+    return unrecorded.with_one_class_score(network, options, sign, was_converted)
 
 
-def _with_weights_file(
-    cfg: Cfg, file: WeightsFile, options: ReadingOptions, was_converted: bool
-) -> tuple[Plan, str, list[str]]:
-    """The plan with its values, their hash, and notes."""
+def _as_named(option: str) -> str:
+    return f"{named(option)} says so"
+
+
+def _how_to_choose() -> str:
+    return f"pass {named('fork', 'alexeyab')}, pjreddie or hank-ai to compute what that Darknet computes."
+
+
+def _with_epsilon(network: Network, fork: forks.Fork, given: float | None, is_early: bool) -> Network:
+    """`is_early`: the weights show code that ignored a single class, as ultralytics/yolov3 did until March 2020."""
+    if given:
+        network = unrecorded.with_epsilon(network, given)
+        reading = f"{given:g}: {_as_named('epsilon')}"
+    elif fork != forks.ULTRALYTICS or not any(isinstance(node.op, ops.BatchNorm) for node in network.nodes):
+        return network
+    elif is_early:
+        network = unrecorded.with_epsilon(network, _TORCH_EPSILON)
+        reading = f"{_TORCH_EPSILON:g}: the code that ignored a single class is from before March 2020"
+    else:
+        earlier = named("epsilon", _TORCH_EPSILON)
+        reading = f"{fork.epsilon:g}, as in that code since March 2020. For an earlier model, pass {earlier}"
+    return replace(network, readings=(*network.readings, f"the batch-norm epsilon is {reading}"))
+
+
+def _with_weights_file(cfg: Cfg, file: WeightsFile, options: ReadingOptions, was_converted: bool) -> _Reading:
     allow_extra = options.allow_extra_weights
     if options.fork:
-        plan = build(cfg, forks.FORKS[options.fork])
-    elif port := ports.port_of_weights_file(cfg, file, allow_extra, was_converted):
-        plan = build(cfg, port)
+        origin = ports.Origin(forks.FORKS[options.fork], _as_named("fork"))
     else:
-        plan = _settle_fork(cfg, file, allow_extra)
+        origin = ports.origin_of_weights_file(cfg, file, allow_extra, was_converted)
+    if origin.fork:
+        reading = _Reading(build(cfg, origin.fork), origin.evidence)
+    else:
+        reading = _settle_fork(cfg, file, allow_extra)
+        reading = replace(reading, evidence=f"{origin.evidence}, and {reading.evidence}")
+    plan = reading.plan
     if plan.fork.is_port and (lost := ports.lost_in_weights_file(cfg.sections)):
         raise SourceError(
             f"{file.path} cannot hold all of this model: the PyTorch ports write only convolutions to a .weights file, "
@@ -60,33 +108,45 @@ def _with_weights_file(
     values, digest = file.read(plan.fork, plan.floats)
     _check_finite(values, network, file)
     notes = []
+    if origin.doubt:
+        notes.append(f"{origin.doubt}. If so, convert it again with {named('fork')}")
     if plan.fork is forks.PJREDDIE and not options.fork and file.version == forks.ALEXEYAB_HEADER:
-        notes.append("yet AlexeyAB's wrote the weights (version 0.2.5). If it trained them, pass --fork alexeyab")
+        notes.append(
+            "the cfg is read as pjreddie's, yet AlexeyAB's Darknet wrote the weights (version 0.2.5). "
+            f"If it trained them, pass {named('fork', 'alexeyab')}"
+        )
     if surplus := diagnosis.surplus_bytes(plan, file):
         notes.append(f"the last {surplus:,} bytes of the weights file are not used")
     with np.errstate(all="ignore"):
-        return build(cfg, plan.fork, WeightStream(values, file.transposed)), digest, notes
+        plan = build(cfg, plan.fork, WeightStream(values, file.transposed))
+    return _Reading(plan, reading.evidence, digest, tuple(notes))
 
 
-def _with_state_dict(cfg: Cfg, checkpoint: Checkpoint, options: ReadingOptions) -> tuple[Plan, str, list[str]]:
+def _with_state_dict(cfg: Cfg, checkpoint: Checkpoint, options: ReadingOptions) -> _Reading:
     if not has_port_keys(checkpoint):
         raise SourceError(
             f"{checkpoint.path} does not hold the weights of a cfg, whose keys start with module_list. "
-            "If it is a YOLOv5 or a CornerNet, give it alone, without the cfg"
+            "If it is a whole model, give it alone, without the cfg"
         )
-    fork = forks.FORKS[options.fork] if options.fork else ports.port_of_state_dict(cfg, checkpoint)
-    if has_early_keys(checkpoint):  # from before the ports left PyTorch's default
-        fork = replace(fork, epsilon=1e-5)
+    if options.fork:
+        fork = forks.FORKS[options.fork]
+        evidence = _as_named("fork")
+    else:
+        fork, evidence = ports.origin_of_state_dict(cfg, checkpoint)
+    if has_early_keys(checkpoint):
+        fork = replace(fork, epsilon=_TORCH_EPSILON)
+        evidence += f". Its keys are from when the batch-norm epsilon was {_TORCH_EPSILON:g}"
     _accept(build(cfg, fork), fork_given=options.fork is not None)
     stream = StateDictStream(checkpoint)
     with np.errstate(all="ignore"):
         plan = build(cfg, fork, stream)
     unused = stream.tensors.unused()
     digest = stream.tensors.finish("(?s).*" if options.allow_extra_weights else "")["weights"]
-    return plan, digest, [f"{len(unused):,} tensors of the weights file are not used"] if unused else []
+    notes = (f"{len(unused):,} tensors of the weights file are not used",) if unused else ()
+    return _Reading(plan, evidence, digest, notes)
 
 
-def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> Plan:
+def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> _Reading:
     """Among the Darknets: by what only one knows, then by what only one can load, then by the weights header."""
     against_alexeyab = next(forks.signs_against(forks.ALEXEYAB, cfg.sections), None)
     against_pjreddie = next(forks.signs_against(forks.PJREDDIE, cfg.sections), None)
@@ -95,13 +155,16 @@ def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> Plan:
             Fault(against_alexeyab.line, f"only pjreddie knows {against_alexeyab.message}"),
             Fault(against_pjreddie.line, f"only alexeyab and hank-ai know {against_pjreddie.message}"),
         ]
-        raise CfgError(cfg.path, mixed, f"The cfg mixes two forks. Remove what is not meant, or {_HOW_TO_CHOOSE}")
-    if against_alexeyab or against_pjreddie:
-        return build(cfg, forks.PJREDDIE if against_alexeyab else forks.ALEXEYAB)
+        raise CfgError(cfg.path, mixed, f"The cfg mixes two forks. Remove what is not meant, or {_how_to_choose()}")
+    if sign := against_alexeyab or against_pjreddie:
+        fork = forks.PJREDDIE if against_alexeyab else forks.ALEXEYAB
+        other = "AlexeyAB's" if against_alexeyab else "pjreddie's"
+        return _Reading(build(cfg, fork), f"line {sign.line} has {sign.message}, which {other} fork does not know")
     plans = [build(cfg, fork) for fork in (forks.ALEXEYAB, forks.PJREDDIE)]
     sound = [plan for plan in plans if plan.network]
     if plans[0].misaligned and cfg.size and build(replace(cfg, size=None), forks.ALEXEYAB).network:
-        return plans[0]  # only --size broke it: resampling shortcuts cannot be what the author meant
+        # Only the size broke it: resampling shortcuts cannot be what the author meant.
+        return _Reading(plans[0], "it builds the cfg at its own size")
     if file:
         exact = [plan for plan in sound if diagnosis.fits(plan, file, allow_extra=False)]
         loadable = exact or [plan for plan in sound if diagnosis.fits(plan, file, allow_extra)]
@@ -112,13 +175,22 @@ def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> Plan:
         if loadable[0].floats != loadable[1].floats and file:
             disputes.append(Fault(cfg.sections[0].line, "alexeyab and pjreddie read different amounts of the weights"))
         if disputes and not loadable[0].findings.misread:
-            raise CfgError(cfg.path, disputes, f"Nothing in the files tells which fork trained them: {_HOW_TO_CHOOSE}")
-    return (loadable or sound or plans)[0]
+            raise CfgError(
+                cfg.path, disputes, f"Nothing in the files tells which fork trained them: {_how_to_choose()}"
+            )
+    if len(loadable) < 2:
+        evidence = "no other Darknet loads these files"
+    elif file and file.version == forks.ALEXEYAB_HEADER:
+        evidence = "pjreddie's fork never writes their version, 0.2.5"
+    else:
+        evidence = f"nothing points to {named('fork', 'pjreddie')}, which would letterbox pictures"
+    return _Reading((loadable or sound or plans)[0], evidence)
 
 
 def _accept(plan: Plan, fork_given: bool) -> Network:
     findings = plan.findings
-    faults, doubts = findings.faults, []
+    faults = findings.faults
+    doubts: list[Fault] = []
     if not fork_given:
         # Whatever else is wrong from a misread line's section on may only follow from it.
         faults, doubts = (list(filter(findings.precedes_misread, found)) for found in (faults, findings.doubts))
@@ -127,7 +199,8 @@ def _accept(plan: Plan, fork_given: bool) -> Network:
         return plan.network
     advice = [diagnosis.suggest_sizes(plan)] if plan.misaligned and faults else []
     if doubts and not faults:
-        choice = f"pass --fork {plan.fork.name} to compute what it computes." if plan.fork.is_port else _HOW_TO_CHOOSE
+        is_port = plan.fork.is_port
+        choice = f"pass {named('fork', plan.fork.name)} to compute what it computes." if is_port else _how_to_choose()
         advice.append(f"Edit the cfg to say what is meant, or {choice}")
     overruled = findings.misread if fork_given else []  # which may be the cause
     raise CfgError(plan.cfg.path, [*faults, *doubts, *overruled], "\n".join(filter(None, advice)))
@@ -144,12 +217,9 @@ def _check_finite(values: Array, network: Network, file: WeightsFile) -> None:
             )
 
 
-def _cfg_notes(plan: Plan, fork_given: bool) -> list[str]:
+def _cfg_notes(plan: Plan) -> list[str]:
     """Among them the doubts that a named fork overruled."""
     lines: dict[str, list[int]] = {}
     for note in (*one_per_line([*plan.findings.misread, *plan.findings.doubts]), *plan.findings.notes):
         lines.setdefault(note.message, []).append(note.line)
-    notes = [f"{show_lines(numbers)}: {message}" for message, numbers in lines.items()]
-    if plan.fork.name != forks.ALEXEYAB.name and not fork_given:
-        notes.append(f"read as --fork {plan.fork.name} reads it, because the files do not suit AlexeyAB's Darknet")
-    return notes
+    return [f"{show_lines(numbers)}: {message}" for message, numbers in lines.items()]

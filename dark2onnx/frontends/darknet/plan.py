@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dark2onnx.base.errors import LimitError, OptionError, ShapeError, SourceError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 from dark2onnx.frontends.darknet import combining
 from dark2onnx.frontends.darknet.cfg import Fault, Section, quote
@@ -69,7 +70,7 @@ def _input_shape(net: Reader, size: Size | None) -> Shape:
     channels, height, width = (net.integer(key, 0, minimum=0) for key in ("channels", "height", "width"))
     if not (channels and (size or (height and width))) and (inputs := net.integer("inputs", 0, minimum=0)):
         if size:
-            raise OptionError("--size does not apply: this cfg has a flat input (inputs=)")
+            raise OptionError(f"{named('size')} does not apply: this cfg has a flat input (inputs=)")
         return (inputs,)
     width, height = size or (width, height)
     if not (channels and height and width):

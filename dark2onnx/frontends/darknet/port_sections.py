@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from dark2onnx.base.spelling import named
 from dark2onnx.frontends.darknet import combining, elementwise, heads, spatial, weighted
 from dark2onnx.frontends.darknet.activations import ACTIVATIONS, Activation
 from dark2onnx.frontends.darknet.cfg import quote
@@ -26,7 +27,7 @@ def _read_activation(context: Context) -> Activation:
     if not name:
         options.fault("activation", f"{fork.name} needs activation= in each convolution")
     elif name == "silu":
-        options.fault("activation", f"{fork.name} has no activation=silu. It needs --fork wongkinyiu")
+        options.fault("activation", f"{fork.name} has no activation=silu. It needs {named('fork', 'wongkinyiu')}")
     else:
         options.doubt("activation", f"{fork.name} has no activation '{quote(name)}' and applies none")
     return ACTIVATIONS["linear"]

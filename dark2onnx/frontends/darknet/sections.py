@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from difflib import get_close_matches
 
+from dark2onnx.base.spelling import named
 from dark2onnx.frontends.darknet import combining, elementwise, heads, recurrent, spatial, weighted
 from dark2onnx.frontends.darknet.cfg import quote
 from dark2onnx.frontends.darknet.context import Context
@@ -72,7 +73,7 @@ def sections_of(fork: Fork) -> dict[str, Callable[[Context], Value | None]]:
 
 def why_unknown(name: str, fork: Fork) -> str:
     if owners := [other.name for other in FORKS.values() if name in sections_of(other)]:
-        return f"{fork.name} has no [{name}]. It needs --fork {' or '.join(owners)}"
+        return f"{fork.name} has no [{name}]. It needs {' or '.join(named('fork', owner) for owner in owners)}"
     if name in _PYTORCH_SECTIONS:
         return f"[{name}] is from a PyTorch dialect of cfg, and is not supported. {_PYTORCH_SECTIONS[name]}"
     if name == "net":

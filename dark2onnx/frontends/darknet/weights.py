@@ -14,7 +14,7 @@ from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array
-from dark2onnx.frontends.darknet.forks import ALEXEYAB_HEADER, Fork
+from dark2onnx.frontends.darknet.forks import Fork
 
 # What an array is to its layer. The offset is a batch norm's bias, and its statistics are scale, mean and variance.
 Role = Literal["weights", "bias", "offset", "statistics", "shortcut", "implicit"]
@@ -46,11 +46,6 @@ class WeightsFile:
             start, size = file.read(256), path.stat().st_size
         major, minor, revision, seen = struct.unpack_from("<3iQ", start.ljust(USUAL_HEADER_BYTES, b"\0"))
         return cls(path, size, (major, minor, revision), seen, identify_impostor(start))
-
-    @property
-    def has_port_header(self) -> bool:
-        """The PyTorch ports write AlexeyAB's version and count no pictures. A Darknet that trained has counted some."""
-        return self.version == ALEXEYAB_HEADER and self.seen == 0
 
     @property
     def transposed(self) -> bool:

@@ -1,10 +1,9 @@
 """The network in a checkpoint: its tensors by key and, where the whole model was pickled, its tree of modules."""
 
-import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, BinaryIO
@@ -16,16 +15,15 @@ from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.torch.containers import LEGACY_START, Container, is_tensor, open_legacy, open_zip
-from dark2onnx.frontends.torch.inert_pickle import Record
+from dark2onnx.frontends.torch.search import describe, find_network, is_module
 
 MOST_PARTS = 100_000  # modules and tensors, counted once for each place where they are used
 MOST_DEPTH = 64
 _LONGEST_KEY = 1000
 _CONTENT_BYTES = 2 * limits.MODEL_BYTES  # room for training heads and doubles
-# Where training scripts put the network, best first.
-_NETWORK_KEYS = ("ema", "state_dict", "model", "model_state_dict")
+_COMPILED = "_orig_mod"  # the child in which torch.compile keeps a module
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, EOFError, OverflowError, SyntaxError, TokenError)
-_BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError, RuntimeError)
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +55,7 @@ class Checkpoint:
     root: Module | None = None  # None for a bare state dict
     beside: Mapping[Any, Any] = field(default_factory=dict)  # what the training script saved with the network
     shapeless: bool = False  # the tensors are flat, as in a .wts file
+    key: str = ""  # under which the file holds the network
 
 
 def starts_as_checkpoint(start: bytes) -> bool:
@@ -75,26 +74,40 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _read(file: BinaryIO, path: Path) -> Checkpoint:
-    start, size = file.read(len(LEGACY_START)), path.stat().st_size
+    size = path.stat().st_size
+    start = file.read(len(LEGACY_START))
     file.seek(0)
     if not starts_as_checkpoint(start):
         raise SourceError("not a PyTorch checkpoint or an .npz file")
     archive = None if start == LEGACY_START else zipfile.ZipFile(file)
     if max(size, sum(member.file_size for member in archive.infolist()) if archive else 0) > _CONTENT_BYTES:
         raise LimitError("past the limit of 4 GB for a checkpoint")
+    if archive and {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise SourceError("this archive is compressed in a way that neither PyTorch nor NumPy writes. Unpack it first")
     if archive and all(name.endswith(".npy") for name in archive.namelist()):
-        return Checkpoint(path, {name.removesuffix(".npy"): _read_npy(archive, name) for name in archive.namelist()})
+        arrays = {name.removesuffix(".npy"): _read_npy(archive, name) for name in archive.namelist()}
+        return Checkpoint(path, plain_tensors(arrays))
     container = open_zip(archive) if archive else open_legacy(file, size)
-    network, reader = _network_in(container.content), _TensorReader(container)
+    key, network = find_network(container.content)
+    reader = _TensorReader(container)
     beside = container.content if isinstance(container.content, dict) else {}
-    if _is_module(network):
+    if is_module(network):
         root = reader.read_module(network, "", 0)
-        return Checkpoint(path, reader.tensors, root, beside)
+        return Checkpoint(path, reader.tensors, root, beside, key=key)
     if not isinstance(network, dict):
-        raise SourceError(f"it holds {_describe(network)}, and neither a model nor a state dict")
-    for key, value in network.items():
-        reader.read_tensor(value, str(key))
-    return Checkpoint(path, reader.tensors, None, beside)
+        raise SourceError(f"it holds {describe(network)}, and neither a model nor a state dict")
+    reader.read_tensors(network, "")
+    return Checkpoint(path, reader.tensors, None, beside, key=key)
+
+
+def plain_tensors(stored: dict[str, Array]) -> dict[str, Array]:
+    """The tensors as they would be without torch.compile, and with pruning made permanent. This empties `stored`."""
+    for key in [key for key in stored if key.endswith("_orig")]:
+        name = key.removesuffix("_orig")
+        if f"{name}_mask" in stored and stored[f"{name}_mask"].shape == stored[key].shape:
+            with np.errstate(all="ignore"):
+                stored[name] = stored.pop(key) * stored.pop(f"{name}_mask")
+    return {key.replace(f"{_COMPILED}.", ""): stored.pop(key) for key in list(stored)}
 
 
 def _read_npy(archive: zipfile.ZipFile, name: str) -> Array:
@@ -104,27 +117,13 @@ def _read_npy(archive: zipfile.ZipFile, name: str) -> Array:
         raise SourceError(f"{name[:100]} is not a plain array of numbers, or is cut short") from error
 
 
-def _network_in(content: Any) -> Any:
-    if not isinstance(content, dict):
-        return content
-    network = next((content[key] for key in _NETWORK_KEYS if content.get(key) is not None), content)
-    # For some weeks before v5.0, YOLOv5 saved the average together with its count of updates.
-    return network[0] if isinstance(network, tuple) else network
-
-
-def _is_module(value: Any) -> bool:
-    return isinstance(value, Record) and isinstance(value.state, dict) and "_modules" in value.state
-
-
-def _describe(value: Any) -> str:
-    return value.name if isinstance(value, Record) else f"a value of type {type(value).__name__}"
-
-
 class _TensorReader:
     """Collects tensors under the keys that `state_dict()` would give them."""
 
     def __init__(self, container: Container) -> None:
-        self._container, self._parts = container, 0
+        self._container = container
+        self._parts = 0
+        self._values = 0
         self.tensors: dict[str, Array] = {}
 
     def _count(self, parts: int) -> None:
@@ -132,29 +131,40 @@ class _TensorReader:
         if self._parts > MOST_PARTS:
             raise LimitError(f"past the limit of {MOST_PARTS:,} modules and tensors")
 
-    def read_tensor(self, value: Any, key: str) -> None:
+    def _read_tensor(self, value: Any, key: str) -> Array:
         self._count(1)
         if not is_tensor(value):
-            raise SourceError(f"it does not hold a state dict: {key[:100]} is {_describe(value)}, not a tensor")
-        self.tensors[key] = self._container.array(value, key)
+            raise SourceError(f"it does not hold a state dict: {key[:100]} is {describe(value)}, not a tensor")
+        array = self._container.array(value, key)
+        self._values += array.size
+        if self._values > _CONTENT_BYTES // 2:
+            raise LimitError("its tensors are past the limit of 4 GB for a checkpoint")
+        return array
+
+    def read_tensors(self, stored: Mapping[Any, Any], prefix: str) -> tuple[str, ...]:
+        """Gives their names."""
+        arrays = plain_tensors({str(name): self._read_tensor(stored[name], f"{prefix}{name}") for name in stored})
+        self.tensors |= {prefix + name: array for name, array in arrays.items()}
+        return tuple(arrays)
 
     def read_module(self, record: Any, key: str, depth: int) -> Module:
         if depth > MOST_DEPTH or len(key) > _LONGEST_KEY:
             raise LimitError(f"its modules contain themselves, or are past the limit of {MOST_DEPTH} levels")
-        if not _is_module(record):
-            raise SourceError(f"{key[:100]} is {_describe(record)}, not a module")
-        state, prefix = record.state, f"{key}." if key else ""
-        tensors = self._present(state["_parameters"]) | self._present(state["_buffers"])
-        for name, tensor in tensors.items():
-            self.read_tensor(tensor, prefix + name)
-        children = {
-            name: self.read_module(child, prefix + name, depth + 1)
-            for name, child in self._present(state["_modules"]).items()
-        }
+        if not is_module(record):
+            raise SourceError(f"{key[:100]} is {describe(record)}, not a module")
+        state = record.state
+        stored_children = self._present(state["_modules"])
+        if list(stored_children) == [_COMPILED]:
+            inner = self.read_module(stored_children[_COMPILED], key, depth + 1)
+            names = {"names": state["names"]} if "names" in state else {}  # PyTorch 2.0 set them on the wrapper
+            return replace(inner, attributes={**inner.attributes, **names}) if names else inner
+        prefix = f"{key}." if key else ""
+        tensors = self.read_tensors(self._present(state["_parameters"]) | self._present(state["_buffers"]), prefix)
+        children = {name: self.read_module(child, prefix + name, depth + 1) for name, child in stored_children.items()}
         # The one attribute that networks need and that is a tensor outside the state dict.
         if is_tensor(state.get("stride")):
             state["stride"] = self._container.array(state["stride"], f"{prefix}stride")
-        return Module(record.name, key, state, children, tuple(tensors))
+        return Module(record.name, key, state, children, tensors)
 
     def _present(self, parts: dict[Any, Any]) -> dict[str, Any]:
         """A part that a module lacks, such as a bias, is stored as None."""

@@ -2,11 +2,11 @@
 
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from io import BytesIO
 from math import prod
 from typing import Any, BinaryIO
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,6 +20,7 @@ _STORAGE_TYPES = {
     "torch.FloatStorage": "<f4",
     "torch.DoubleStorage": "<f8",
     "torch.HalfStorage": "<f2",
+    "torch.BFloat16Storage": "<u2",  # NumPy has no such type
     "torch.LongStorage": "<i8",
     "torch.IntStorage": "<i4",
     "torch.ShortStorage": "<i2",
@@ -55,6 +56,7 @@ class Container:
 
     content: Any
     read_storage: Callable[[str], bytes]
+    _in_use: WeakValueDictionary[str, Array] = field(default_factory=WeakValueDictionary)
 
     def array(self, tensor: Record, name: str) -> Array:
         """A view of a tensor's storage. `name` is for messages."""
@@ -63,19 +65,32 @@ class Container:
         if tensor.name not in _TENSORS or not isinstance(tensor.arguments[0], Storage):
             raise SourceError(f"{name[:100]} is not a plain tensor")
         storage, offset, shape, strides = tensor.arguments[:4]
-        dtype = storage.dtype
-        try:
-            data = self.read_storage(storage.key)
-        except KeyError as error:
-            raise SourceError(f"the data of {name[:100]} is missing") from error
+        values = self._values(storage, name)
         if not len(shape) == len(strides) <= 8 or not all(_is_size(number) for number in (offset, *shape, *strides)):
             raise SourceError(f"{name[:100]} has an impossible offset, shape or stride")
         if not prod(shape):
-            return np.empty(shape, dtype)
+            return np.empty(shape, values.dtype)
         last = offset + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
-        if len(data) != storage.count * dtype.itemsize or last >= storage.count or prod(shape) > storage.count:
+        if len(values) != storage.count or last >= storage.count or prod(shape) > storage.count:
             raise SourceError(f"{name[:100]} reaches outside its storage: the file is cut short or damaged")
-        return np.ndarray(shape, dtype, data, offset * dtype.itemsize, [stride * dtype.itemsize for stride in strides])
+        byte_strides = [stride * values.itemsize for stride in strides]
+        return np.ndarray(shape, values.dtype, values, offset * values.itemsize, byte_strides)
+
+    def _values(self, storage: Storage, name: str) -> Array:
+        """Floats become float32 at once, so that the weights are in memory only once."""
+        values = self._in_use.get(storage.key)
+        if values is None:
+            try:
+                values = np.frombuffer(self.read_storage(storage.key), storage.dtype)
+            except KeyError as error:
+                raise SourceError(f"the data of {name[:100]} is missing") from error
+            if storage.kind == "torch.BFloat16Storage":
+                values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+            elif values.dtype.kind == "f":
+                with np.errstate(all="ignore"):
+                    values = values.astype(np.float32, copy=False)
+            self._in_use[storage.key] = values
+        return values
 
 
 def _is_size(number: object) -> bool:
@@ -93,6 +108,9 @@ def _resolve(fields: Any) -> Any:
 
 
 def open_zip(archive: zipfile.ZipFile) -> Container:
+    for member in archive.infolist():
+        if member.CRC == 0:  # as after torch.serialization.set_crc32_options(False)
+            member.CRC = None  # type: ignore[assignment]  # which zipfile does not check
     names = set(archive.namelist())
     root = min((name.removesuffix("data.pkl") for name in names if name.endswith("/data.pkl")), key=len, default=None)
     if root is None:
@@ -104,7 +122,7 @@ def open_zip(archive: zipfile.ZipFile) -> Container:
     if archive.getinfo(f"{root}data.pkl").file_size > _PICKLE_BYTES:
         raise LimitError(f"its pickle is past the limit of {_PICKLE_BYTES >> 20} MiB")
     content = read_pickle(BytesIO(archive.read(f"{root}data.pkl")), _resolve)
-    return Container(content, cache(lambda key: archive.read(f"{root}data/{key}")))
+    return Container(content, lambda key: archive.read(f"{root}data/{key}"))
 
 
 def open_legacy(file: BinaryIO, size: int) -> Container:
@@ -120,7 +138,8 @@ def open_legacy(file: BinaryIO, size: int) -> Container:
     _, _, system, content, keys = (read_pickle(head, resolve) for _ in range(5))
     if system["little_endian"] is not True:
         raise SourceError(_BIG_ENDIAN)
-    places, position = {}, head.tell()
+    places = {}
+    position = head.tell()
     for key in keys:
         if not isinstance(key, str):
             raise TypeError("a storage is not named by text")
@@ -136,4 +155,4 @@ def open_legacy(file: BinaryIO, size: int) -> Container:
         file.seek(start)
         return file.read(length)
 
-    return Container(content, cache(read_storage))
+    return Container(content, read_storage)

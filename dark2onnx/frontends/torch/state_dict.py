@@ -38,8 +38,11 @@ class StateDict:
     """
 
     def __init__(self, path: Path, tensors: Mapping[str, Array], reader: str, shapeless: bool = False) -> None:
-        self.path, self.keys = path, tensors.keys()
-        self._tensors, self._reader, self._shapeless = tensors, reader, shapeless
+        self.path = path
+        self.keys = tensors.keys()
+        self._tensors = tensors
+        self._reader = reader
+        self._shapeless = shapeless
         self._digest = hashlib.sha256()
         self.used: set[str] = set()
         self.values_taken = 0

@@ -10,7 +10,7 @@ from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array
-from dark2onnx.frontends.torch.checkpoint import Checkpoint
+from dark2onnx.frontends.torch.checkpoint import Checkpoint, plain_tensors
 
 _WORD = 9  # eight digits and a space
 
@@ -47,7 +47,7 @@ def read_wts(path: Path) -> Checkpoint:
             tensors[key] = values
     if len(tensors) != int(promised):
         raise SourceError(f"{path}: line 1 promises {int(promised)} entries, but the file ends after {len(tensors)}")
-    return Checkpoint(path, tensors, shapeless=True)
+    return Checkpoint(path, plain_tensors(tensors), shapeless=True)
 
 
 def _parse(line: bytes) -> tuple[str, Array]:

@@ -1,1 +1,1 @@
-"""YOLOv5, and YOLOv3 as Ultralytics pickles it: from a .pt file, a state dict or a .wts file."""
+"""YOLOv5 and the YOLOs that grew out of its code, such as YOLOv7: from a .pt file, a state dict or a .wts file."""

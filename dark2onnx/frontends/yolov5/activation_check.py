@@ -1,11 +1,11 @@
-"""Whether trained batch norms rule out SiLU, in a file that does not record the activation.
+"""Which activation explains the trained batch norms, in a file that does not record it.
 
-The values that leave a batch norm have its bias and scale, and about a Laplace distribution: their tails are heavier
-than a Gaussian's. Where a 1×1 convolution reads them after the activation, the mean that its own batch norm recorded
-can therefore be predicted for each candidate.
+The values that leave a batch norm have its bias and scale. Where a 1×1 convolution reads them after the activation, the
+mean that its own batch norm recorded can therefore be predicted, for each activation and shape of distribution.
 """
 
 from collections.abc import Callable, Iterator
+from math import gamma, sqrt
 
 import numpy as np
 
@@ -19,34 +19,58 @@ _CANDIDATES: dict[str, Callable[[Array], Array]] = {
     "relu": lambda v: np.maximum(v, 0),
     "hardswish": lambda v: v * np.clip(v / 6 + 0.5, 0, 1),
     "mish": lambda v: v * np.tanh(np.logaddexp(0, v)),
+    "elu": lambda v: np.maximum(v, np.expm1(np.minimum(v, 0))),
 }
-_POINTS = np.linspace(-6, 6, 49)
-_DENSITY = np.exp(-np.sqrt(2) * np.abs(_POINTS)) / np.exp(-np.sqrt(2) * np.abs(_POINTS)).sum()
+_POINTS = np.linspace(-10, 10, 201)
+# Exponents of the generalised normal distribution: Gaussian, Laplace, and the heavy tails that brief training leaves.
+_TAILS = (2, 1, 0.55)
 _GOOD_MISS = 0.15
-# A candidate rules SiLU out if it misses by less than this share of SiLU's miss. The smooth ones are so like SiLU
-# that the shape of the distribution alone can favour them.
-_CLEARLY_BETTER = {"leaky": 0.8, "relu": 0.8, "hardswish": 0.4, "mish": 0.4}
+_TIE = 1.15  # misses within this factor of each other are told apart by the heavy tails alone
 
 
-def measure_misses(network: Network) -> dict[str, float]:
-    """How far each candidate's predictions miss, in standard deviations, best first. Empty without batch norms."""
-    misses: dict[str, list[float]] = {name: [] for name in _CANDIDATES}
-    for before, conv, after in _norm_pairs(network):
-        variance = np.maximum(before.variance.astype(np.float64), 0)
-        spread = before.scale * np.sqrt(variance / (variance + before.epsilon))
-        values = before.bias[:, None] + spread[:, None] * _POINTS
-        means = np.stack([activation(values) @ _DENSITY for activation in _CANDIDATES.values()])
-        errors = (means @ conv.weights[:, :, 0, 0].T - after.mean) / np.sqrt(after.variance + after.epsilon)
-        for name, error in zip(_CANDIDATES, errors, strict=True):
-            misses[name].append(float(np.abs(error).mean()))
-    medians = {name: float(np.median(found)) for name, found in misses.items() if found}
-    return dict(sorted(medians.items(), key=lambda item: item[1]))
+class ActivationCheck:
+    """How far each activation's predictions miss, in standard deviations."""
+
+    def __init__(self, network: Network) -> None:
+        by_pair = [_misses(*pair) for pair in _norm_pairs(network)]
+        by_activation = np.median(by_pair, axis=0) if by_pair else ()
+        self._misses = dict(zip(_CANDIDATES, by_activation, strict=False))  # one for each of _TAILS
+
+    @property
+    def best(self) -> str | None:
+        """None without batch norms, or where no activation explains them."""
+        least = min((misses.min() for misses in self._misses.values()), default=_GOOD_MISS)
+        close = [name for name, misses in self._misses.items() if misses.min() <= _TIE * least]
+        return min(close, key=lambda name: self._misses[name][-1]) if least < _GOOD_MISS else None
+
+    def reading(self) -> str:
+        if self.best == "silu":
+            return f"the activation is SiLU: it explains the batch norms best ({self._figures()})"
+        return "the activation is the stock one, SiLU: none explains the batch norms, as in an untrained model"
+
+    def doubt(self) -> str | None:
+        """Why the user must be asked."""
+        if not self._misses:
+            return "it is fused, so there are no batch norms to show it"
+        if self.best in ("silu", None):
+            return None
+        return f"{self.best} explains its batch norms at least as well as SiLU ({self._figures()})"
+
+    def _figures(self) -> str:
+        ranked = sorted(self._misses.items(), key=lambda item: item[1].min())
+        return "misses in standard deviations: " + ", ".join(f"{name} {miss.min():.3f}" for name, miss in ranked)
 
 
-def rule_out_silu(misses: dict[str, float]) -> bool:
-    return bool(misses) and any(
-        misses[name] < min(_GOOD_MISS, share * misses["silu"]) for name, share in _CLEARLY_BETTER.items()
-    )
+def _misses(before: ops.BatchNorm, conv: ops.Conv, after: ops.BatchNorm) -> Array:
+    """As [activations, tails]."""
+    densities = np.stack([np.exp(-(np.abs(_POINTS / sqrt(gamma(1 / t) / gamma(3 / t))) ** t)) for t in _TAILS], axis=1)
+    variance = np.maximum(before.variance.astype(np.float64), 0)
+    spread = before.scale * np.sqrt(variance / (variance + before.epsilon))
+    values = before.bias[:, None] + spread[:, None] * _POINTS
+    means = np.stack([activation(values) @ densities / densities.sum(axis=0) for activation in _CANDIDATES.values()])
+    predicted = means.transpose(0, 2, 1) @ conv.weights[:, :, 0, 0].T
+    errors = (predicted - after.mean) / np.sqrt(after.variance + after.epsilon)
+    return np.asarray(np.abs(errors).mean(axis=2))
 
 
 def _norm_pairs(network: Network) -> Iterator[tuple[ops.BatchNorm, ops.Conv, ops.BatchNorm]]:

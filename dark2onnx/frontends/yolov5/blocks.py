@@ -1,12 +1,11 @@
 """YOLOv5's own blocks. Each only says how its children are wired: sizes and activations are the children's."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from dark2onnx.frontends.torch.focus import four_samplings
-from dark2onnx.frontends.yolov5.part import Block, Part, class_of
+from dark2onnx.frontends.yolov5.part import Block, Merge, Part, class_of
 from dark2onnx.frontends.yolov5.torch_layers import TORCH_LAYERS, conv_transpose, read_conv
 from dark2onnx.frontends.yolov5.transformer import transformer_block
 from dark2onnx.ir import ops
@@ -14,13 +13,13 @@ from dark2onnx.ir.builder import Value, concat
 from dark2onnx.ir.ops import require, show
 
 
-def _after_conv(part: Part, y: Value) -> Value:
+def after_conv(part: Part, y: Value, activation: str = "act") -> Value:
     is_fused = not part.has("bn") and part["conv"].key("bias") in part.tensors.keys
-    return part["act"](y if is_fused else part["bn"](y))
+    return part[activation](y if is_fused else part["bn"](y))
 
 
 def conv(part: Part, x: Value) -> Value:
-    return _after_conv(part, part["conv"](x))
+    return after_conv(part, part["conv"](x))
 
 
 def focus(part: Part, x: Value) -> Value:
@@ -34,40 +33,46 @@ def focus(part: Part, x: Value) -> Value:
     filters, _, rows, columns = small.weights.shape
     by_offset = small.weights.reshape(filters, 2, 2, -1, rows, columns)  # the column offset varies slowest
     weights = by_offset.transpose(0, 3, 4, 2, 5, 1).reshape(filters, -1, 2 * rows, 2 * columns)
-    (down, across), (top, left, bottom, right) = small.strides, small.pads
-    strides, pads = (2 * down, 2 * across), (2 * top, 2 * left, 2 * bottom, 2 * right)
+    down, across = small.strides
+    top, left, bottom, right = small.pads
+    strides = (2 * down, 2 * across)
+    pads = (2 * top, 2 * left, 2 * bottom, 2 * right)
     with block.building():
-        return _after_conv(block, x.then(replace(small, weights=weights, strides=strides, pads=pads)))
+        return after_conv(block, x.then(replace(small, weights=weights, strides=strides, pads=pads)))
 
 
-def _add(a: Value, b: Value) -> Value:
+def add(a: Value, b: Value) -> Value:
     require(a.shape == b.shape, f"it adds {show(a.shape)} and {show(b.shape)}")
     return a + b
 
 
-def bottleneck(part: Part, x: Value) -> Value:
-    y = part["cv2"](part["cv1"](x))
-    return _add(x, y) if part.flag("add") else y
+def residual(part: Part, x: Value, *children: str) -> Value:
+    y = part.chain(x, *children)
+    return add(x, y) if part.flag("add") else y
+
+
+def ghost_bottleneck(part: Part, x: Value) -> Value:
+    return add(part["conv"](x), part["shortcut"](x))
 
 
 def c3(part: Part, x: Value) -> Value:
-    return part["cv3"](concat([part["m"](part["cv1"](x)), part["cv2"](x)]))
+    if part.has("cv4") and part.has("bn"):  # before v4.0
+        return bottleneck_csp(part, x)
+    return part["cv3"](concat([part.chain(x, "cv1", "m"), part["cv2"](x)]))
 
 
 def c3_transformer(part: Part, x: Value) -> Value:
     if class_of(part["m"].module) != "TransformerBlock":
-        raise part.error("has no TransformerBlock, so its code was changed")
+        raise part.modified("has no TransformerBlock")
     return c3(part, x)
 
 
 def bottleneck_csp(part: Part, x: Value) -> Value:
-    joined = concat([part["cv3"](part["m"](part["cv1"](x))), part["cv2"](x)])
-    return part["cv4"](part["act"](part["bn"](joined)))
+    return part.chain(concat([part.chain(x, "cv1", "m", "cv3"), part["cv2"](x)]), "bn", "act", "cv4")
 
 
-def spp(part: Part, x: Value) -> Value:
-    inner = part["cv1"](x)
-    return part["cv2"](concat([inner, *(pool(inner) for pool in part["m"].children())]))
+def pyramid(part: Part, x: Value) -> Value:
+    return concat([x, *(pool(x) for pool in part["m"].children())])
 
 
 def sppf(part: Part, x: Value) -> Value:
@@ -86,14 +91,14 @@ def mix_conv(part: Part, x: Value) -> Value:
     """Upstream dropped the residual when it changed the activation from LeakyReLU to SiLU, between v6.0 and v6.1."""
     activation = class_of(part["act"].module)
     if activation not in ("nn.LeakyReLU", "nn.SiLU"):
-        raise part.error("has a changed activation, so nothing tells whether it adds its input")
+        raise part.modified("has another activation, so nothing tells whether it adds its input")
     y = part["act"](part["bn"](concat([branch(x) for branch in part["m"].children()])))
-    return _add(x, y) if activation == "nn.LeakyReLU" else y
+    return add(x, y) if activation == "nn.LeakyReLU" else y
 
 
 def frelu(part: Part, x: Value) -> Value:
     """The larger of x and a depthwise convolution of it."""
-    return _add(x, (part["bn"](part["conv"](x)) - x).unary("relu"))
+    return add(x, (part["bn"](part["conv"](x)) - x).unary("relu"))
 
 
 def _acon(part: Part, x: Value, beta: Value) -> Value:
@@ -112,7 +117,7 @@ def meta_acon(part: Part, x: Value) -> Value:
 
 
 def join(part: Part, inputs: list[Value]) -> Value:
-    if part.size("d") != 1:
+    if part.size("d", minimum=0) != 1:
         raise part.error("joins along another axis than the channels, which is not supported")
     return concat(inputs)
 
@@ -123,7 +128,7 @@ def weighted_sum(part: Part, inputs: list[Value]) -> Value:
         weights = 1 + np.tanh(part.take("w", len(others)) / 2)  # twice the sigmoid
         others = [other * float(weight) for other, weight in zip(others, weights, strict=True)]
     for other in others:
-        total = _add(total, other)
+        total = add(total, other)
     return total
 
 
@@ -132,8 +137,8 @@ BLOCKS: dict[str, Block] = TORCH_LAYERS | {
     "DWConv": conv,
     "DWConvTranspose2d": conv_transpose,
     "Focus": focus,
-    "Bottleneck": bottleneck,
-    "CrossConv": bottleneck,
+    "Bottleneck": lambda part, x: residual(part, x, "cv1", "cv2"),
+    "CrossConv": lambda part, x: residual(part, x, "cv1", "cv2"),
     "BottleneckCSP": bottleneck_csp,
     "C3": c3,
     "C3x": c3,
@@ -141,10 +146,10 @@ BLOCKS: dict[str, Block] = TORCH_LAYERS | {
     "C3SPP": c3,
     "C3TR": c3_transformer,
     "TransformerBlock": transformer_block,
-    "SPP": spp,
+    "SPP": lambda part, x: part["cv2"](pyramid(part, part["cv1"](x))),
     "SPPF": sppf,
     "GhostConv": ghost_conv,
-    "GhostBottleneck": lambda part, x: _add(part["conv"](x), part["shortcut"](x)),
+    "GhostBottleneck": ghost_bottleneck,
     "MixConv2d": mix_conv,
     "Contract": lambda part, x: x.then(ops.SpaceToDepth(part.size("gain"))),
     "Expand": lambda part, x: x.then(ops.SpaceToDepth(part.size("gain"), reverse=True)),
@@ -156,5 +161,4 @@ BLOCKS: dict[str, Block] = TORCH_LAYERS | {
     **dict.fromkeys(("Hardswish", "HardSwish"), TORCH_LAYERS["nn.Hardswish"]),
     **dict.fromkeys(("Mish", "MemoryEfficientMish"), TORCH_LAYERS["nn.Mish"]),
 }
-# The blocks that read several layers.
-MERGES: dict[str, Callable[[Part, list[Value]], Value]] = {"Concat": join, "Sum": weighted_sum}
+MERGES: dict[str, Merge] = {"Concat": join, "Sum": weighted_sum}

@@ -1,4 +1,4 @@
-"""Loads a YOLOv5 from its pickled modules, or as a stock one from its tensors alone."""
+"""Loads a YOLOv5 or a relative from its pickled modules, or a stock YOLOv5 from its tensors alone."""
 
 import re
 from dataclasses import replace
@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
+from dark2onnx.frontends import unrecorded
 from dark2onnx.frontends.torch.checkpoint import Checkpoint, Module
 from dark2onnx.frontends.torch.state_dict import StateDict
-from dark2onnx.frontends.yolov5.activation_check import measure_misses, rule_out_silu
-from dark2onnx.frontends.yolov5.blocks import BLOCKS
+from dark2onnx.frontends.yolov5.activation_check import ActivationCheck
+from dark2onnx.frontends.yolov5.heads import HEADS
 from dark2onnx.frontends.yolov5.network import build_network
 from dark2onnx.frontends.yolov5.part import Part, class_of
+from dark2onnx.frontends.yolov5.relatives import BLOCKS
+from dark2onnx.frontends.yolov5.repositories import YOLOV5, Repository, identify
 from dark2onnx.frontends.yolov5.stock import StockYolov5
 from dark2onnx.ir.network import Network
-from dark2onnx.model.options.source import ActivationName
+from dark2onnx.model.options.source import ReadingOptions
 
 # What torch.hub and training on several GPUs put around the model, and the child that holds it.
 _WRAPPERS = {
@@ -26,12 +30,10 @@ _WRAPPERS = {
     "nn.DataParallel": "module",
     "nn.DistributedDataParallel": "module",
 }
-_WRAPPED_KEY = re.compile(r"^((model|module)\.)*(?=model\.\d)")
+_WRAPPED_KEY = re.compile(r"^([a-z_]+\.)*(?=model\.\d)")
 _NOT_COVERED = {
-    "SegmentationModel": "a segmentation model",
-    "Segment": "a segmentation model",
-    "ClassificationModel": "a classification model",
-    "Classify": "a classification model",
+    **dict.fromkeys(("SegmentationModel", "Segment", "ISegment", "MT"), "a segmentation model"),
+    "IKeypoint": "a pose model",
     "DFL": "an anchor-free model (YOLOv5u, YOLOv8 or later)",
     "Ensemble": "an ensemble of several models",
 }
@@ -43,50 +45,64 @@ def has_yolov5_keys(checkpoint: Checkpoint) -> bool:
     return any(_WRAPPED_KEY.match(key) for key in checkpoint.tensors)
 
 
-def load_state_dict(checkpoint: Checkpoint, size: Size | None, activation: ActivationName | None) -> Network:
+def load_state_dict(checkpoint: Checkpoint, size: Size | None, options: ReadingOptions, was_converted: bool) -> Network:
     """A stock YOLOv5 from a .wts file or a bare state dict."""
     stored = {_WRAPPED_KEY.sub("", key): array for key, array in checkpoint.tensors.items()}
     tensors = StateDict(checkpoint.path, stored, "a stock YOLOv5", checkpoint.shapeless)
-    stock = StockYolov5(tensors, activation or "silu")
+    if len(stored) < len(checkpoint.tensors):
+        raise tensors.error("it holds several networks, whose keys differ only in how they start. Save one by itself")
+    stock = StockYolov5(tensors, options.activation or "silu")
     layers = Part(stock.root, tensors, BLOCKS)["model"].children()
-    network = _build(layers, stock.channels, None, size)
-    notes = () if activation else (_check_silu(network, tensors),)
-    source = replace(network.source, activation=activation)
-    return replace(network, description=stock.description, source=source, notes=(*network.notes, *notes))
+    network = _build(layers, YOLOV5, stock.channels, None, size)
+    epsilon = "1e-3"
+    if options.epsilon:
+        network = unrecorded.with_epsilon(network, options.epsilon)
+        epsilon = f"{options.epsilon:g}, as {named('epsilon')} says"
+    network = replace(
+        network,
+        description=stock.description,
+        source=replace(network.source, activation=options.activation),
+        readings=(f"a stock YOLOv5, by its keys and their sizes, with the batch-norm epsilon {epsilon}",),
+    )
+    if options.activation:
+        reading = f"the activation is {options.activation}: {named('activation')} says so"
+        network = replace(network, readings=(*network.readings, reading))
+    else:
+        network = _with_silu_checked(network, tensors, was_converted)
+    return unrecorded.with_one_class_score(network, options, unrecorded.sign_of_ignored_class(network), was_converted)
 
 
-def _check_silu(network: Network, tensors: StateDict) -> str:
-    """Stops, or gives the note on what was assumed."""
-    misses = measure_misses(network)
-    if rule_out_silu(misses):
-        fits = ", ".join(f"{name} {miss:.2f}" for name, miss in misses.items())
-        raise tensors.error(
-            "this file does not record the activation, and its batch norms rule out the stock one, SiLU "
-            f"(their means are missed by these standard deviations: {fits}). "
-            "Name the one it was trained with as --activation, or convert the .pt file, which records it"
-        )
-    return "the file does not record the activation, so the stock one, SiLU, is assumed. --activation names another"
+def _with_silu_checked(network: Network, tensors: StateDict, was_converted: bool) -> Network:
+    check = ActivationCheck(network)
+    doubt = check.doubt()
+    if doubt is None:
+        return replace(network, readings=(*network.readings, check.reading()))
+    if was_converted:
+        note = f"the source's activation is taken for SiLU, but {doubt}. If it is another, convert it again"
+        return replace(network, notes=(*network.notes, note))
+    raise tensors.error(
+        f"this file does not record the activation, and {doubt}. Name the one it was trained with, such as the stock "
+        f"{named('activation', 'silu')}, or convert the .pt file, which records it"
+    )
 
 
-def load_pickled(checkpoint: Checkpoint, root: Module, size: Size | None) -> Network:
+def load_pickled(
+    checkpoint: Checkpoint, root: Module, size: Size | None, options: ReadingOptions, was_converted: bool
+) -> Network:
     """Any structure of known blocks, from the modules that training saved."""
-    tensors = StateDict(checkpoint.path, checkpoint.tensors, "its module")
-    for module in root.walk():
-        if module.kind in _NOT_COVERED:
-            raise tensors.error(f"it has {module.name}, so it is {_NOT_COVERED[module.kind]}, which is not covered")
-    model = Part(root, tensors, BLOCKS)
-    while class_of(model.module) in _WRAPPERS:
-        model = model[_WRAPPERS[class_of(model.module)]]
-    if class_of(model.module) not in ("Model", "DetectionModel"):
-        raise model.error("is not a YOLOv5 detector. For CornerNet, save the model's state_dict() alone")
-    with model.building():
-        layers = model["model"].children()
-    if layers and class_of(layers[-1].module) == "NMS":  # v3.1 to v5.0 could append it
-        layers.pop()
-    if not layers or class_of(layers[-1].module) != "Detect":
-        raise (layers[-1] if layers else model).error("is not YOLOv5's Detect, in which the model must end")
-    network = _build(layers, _input_channels(layers[0]), _trained_side(checkpoint), size)
-    network = replace(network, description=_describe(checkpoint, model.module))
+    model, layers = _find_layers(Part(root, StateDict(checkpoint.path, checkpoint.tensors, "its module"), BLOCKS))
+    repository, evidence = identify(model.module)
+    network = _build(layers, repository, _input_channels(layers), _trained_side(checkpoint), size)
+    average = ", averaged weights (ema)" if "ema" in checkpoint.key else ""
+    place = f" under '{checkpoint.key}'" if checkpoint.key else ""
+    network = replace(
+        network,
+        description=f"{repository.name}, from its stored modules{average}",
+        readings=(f"{repository.name}, from the modules stored{place}: {evidence}",),
+    )
+    sign = f"{repository.name} scores by objectness alone" if repository.ignores_single_class else None
+    sign = sign or unrecorded.sign_of_ignored_class(network)
+    network = unrecorded.with_one_class_score(network, options, sign, was_converted)
     names = _stored_names(model.get("names"))
     if len(names) == network.classes:
         return replace(network, names=tuple(names), names_file=str(checkpoint.path))
@@ -94,25 +110,62 @@ def load_pickled(checkpoint: Checkpoint, root: Module, size: Size | None) -> Net
     return replace(network, notes=(*network.notes, note)) if names else network
 
 
-def _build(layers: list[Part], channels: int, trained_side: int | None, size: Size | None) -> Network:
-    """First at a size that must suit it, so that a fault of the file is never blamed on --size, or the reverse."""
+def _holds_layers(module: Module) -> bool:
+    """A YOLO's layers name their sources in `f`, whatever the class around them is called."""
+    return any("f" in child.attributes for child in module.children.values())
+
+
+def _find_layers(root: Part) -> tuple[Part, list[Part]]:
+    """The model inside its wrappers, and its layers."""
+    for module in root.module.walk():
+        if kind := _NOT_COVERED.get(module.kind):
+            raise root.tensors.error(f"it has {module.name}, so it is {kind}, which is not covered")
+    if not any(map(_holds_layers, root.module.walk())):
+        raise root.error("is not a YOLOv5, a YOLOv7 or a relative of theirs. Export it with the code that trained it")
+    model = root
+    while class_of(model.module) in _WRAPPERS:
+        model = model[_WRAPPERS[class_of(model.module)]]
+    holders = [name for name, child in model.module.children.items() if _holds_layers(child)]
+    if not holders and not _holds_layers(model.module):
+        raise model.modified("wraps the model in code that dark2onnx does not know")
+    with model.building():
+        layers = (model[holders[0]] if holders else model).children()
+    if layers[1:] and class_of(layers[-1].module) == "NMS":  # v3.1 to v5.0 could append it
+        layers.pop()
+    if class_of(layers[-1].module) not in HEADS:
+        raise layers[-1].modified("is not a head that dark2onnx knows")
+    return model, layers
+
+
+def _build(
+    layers: list[Part], repository: Repository, channels: int, trained_side: int | None, size: Size | None
+) -> Network:
+    """First at a size that must suit it, so that a fault of the file is never blamed on the size, or the reverse."""
+    if class_of(layers[-1].module) == "Classify":
+        side = trained_side or 224
+        network = build_network(layers, (channels, side, side), repository)
+        return network.resized(size) if size else network
     strides = layers[-1].get("stride")
     coarsest = max(strides.ravel().tolist(), default=32) if isinstance(strides, np.ndarray) else 32
     step = int(coarsest) if coarsest in (64, 128, 256) else 32
     side = -(-trained_side // step) * step if trained_side else 640 if step == 32 else 1280
-    network = build_network(layers, (channels, side, side))
+    network = build_network(layers, (channels, side, side), repository)
     if size and any(length % network.stride for length in size):
         nearest = "x".join(str(max(1, round(length / network.stride)) * network.stride) for length in size)
-        raise OptionError(f"this YOLOv5 needs sides that are multiples of {network.stride}: try --size {nearest}")
+        raise OptionError(
+            f"this {repository.name} needs sides that are multiples of {network.stride}: try {named('size', nearest)}"
+        )
     return network.resized(size) if size else network
 
 
-def _input_channels(first: Part) -> int:
-    conv = next((module for module in first.module.walk() if class_of(module) == "nn.Conv2d"), None)
+def _input_channels(layers: list[Part]) -> int:
+    first = class_of(layers[0].module)
+    modules = (module for layer in layers[: 2 if first == "ReOrg" else 1] for module in layer.module.walk())
+    conv = next((module for module in modules if class_of(module) == "nn.Conv2d"), None)
     if conv is None:
         return 3
-    channels = Part(conv, first.tensors, BLOCKS).size("in_channels")
-    return max(1, channels // 4) if class_of(first.module) == "Focus" else channels
+    channels = Part(conv, layers[0].tensors, BLOCKS).size("in_channels")
+    return max(1, channels // 4) if first in ("Focus", "ReOrg") else channels
 
 
 def _trained_side(checkpoint: Checkpoint) -> int | None:
@@ -137,10 +190,3 @@ def _as_name(value: object) -> str:
         return str(value)
     text = value[:_LONGEST_NAME].encode(errors="replace").decode() if isinstance(value, str) else ""
     return " ".join(text.splitlines())
-
-
-def _describe(checkpoint: Checkpoint, model: Module) -> str:
-    kinds = {module.kind for module in model.walk()}
-    is_v5 = any(kind.startswith(("C3", "BottleneckCSP")) for kind in kinds)
-    average = ", averaged weights (ema)" if checkpoint.beside.get("ema") is not None else ""
-    return f"{'YOLOv5' if is_v5 else 'Ultralytics YOLO'}, from its stored modules{average}"

@@ -1,5 +1,6 @@
 """One module while it is built: its checked attributes, tensors and children."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import isfinite
@@ -8,11 +9,15 @@ from typing import Any
 from dark2onnx.base.errors import ShapeError, SourceError
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.torch.checkpoint import Module
+from dark2onnx.frontends.torch.inert_pickle import Record
 from dark2onnx.frontends.torch.state_dict import StateDict, is_bookkeeping
 from dark2onnx.ir.builder import Value
 
 Block = Callable[["Part", Value], Value]
+Merge = Callable[["Part", list[Value]], Value]  # a block that reads several layers
 _LARGEST_SIZE = 1 << 20
+# The files in which the repositories define their blocks. A packaged copy puts its own name before them.
+_STOCK_CLASS = re.compile(r"(.*\.)?(models\.(common|experimental|yolo)|utils\.activations|mish_cuda)\.\w+")
 
 
 class Part:
@@ -25,18 +30,34 @@ class Part:
     """
 
     def __init__(self, module: Module, tensors: StateDict, blocks: Mapping[str, Block]) -> None:
-        self.module, self.tensors, self._blocks = module, tensors, blocks
+        self.module = module
+        self.tensors = tensors
+        self._blocks = blocks
         self._unused_children = dict.fromkeys(module.children)
 
+    def _place(self) -> str:
+        return f"{self.module.key or 'the model'} ({self.module.name})"
+
     def error(self, message: str) -> SourceError:
-        return self.tensors.error(f"{self.module.key or 'the model'} ({self.module.name}) {message}")
+        return self.tensors.error(f"{self._place()} {message}")
+
+    def modified(self, finding: str) -> SourceError:
+        return self.tensors.error(
+            f"this is a modified model: {self._place()} {finding}. Export it with the code that trained it"
+        )
 
     def __call__(self, x: Value) -> Value:
         block = self._blocks.get(class_of(self.module))
         if block is None:
-            raise self.error("is not a block that dark2onnx knows. Export this model with the code that trained it")
+            raise self.modified("is not a block that dark2onnx knows")
         with self.building():
             return block(self, x)
+
+    def chain(self, x: Value, *children: str) -> Value:
+        """`x` through these children, in order."""
+        for child in children:
+            x = self[child](x)
+        return x
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -48,22 +69,33 @@ class Part:
         own = [name for name in self.module.tensors if not is_bookkeeping(name)]
         unused = [*self._unused_children, *(name for name in own if self.key(name) not in self.tensors.used)]
         if unused:
-            raise self.error(
-                f"has the part '{unused[0]}', which the stock {self.module.kind} lacks, so its code was changed. "
-                "Export this model with the code that trained it"
-            )
+            raise self.modified(f"has the part '{unused[0]}', which the stock {self.module.kind} lacks")
 
     def has(self, child: str) -> bool:
         return child in self.module.children
 
     def __getitem__(self, child: str) -> "Part":
         if not self.has(child):
-            raise self.error(f"lacks the part '{child}', which the stock {self.module.kind} has")
+            raise self.modified(f"lacks the part '{child}', which the stock {self.module.kind} has")
         self._unused_children.pop(child, None)
         return Part(self.module.children[child], self.tensors, self._blocks)
 
     def children(self) -> list["Part"]:
         return [self[name] for name in self.module.children]
+
+    def skip(self, *children: str) -> None:
+        """Pass over those of these children that it has: they only train, or are left over from fusing."""
+        for child in filter(self.has, children):
+            for module in self[child].module.walk():
+                self.tensors.used.update(f"{module.key}.{name}" for name in module.tensors)
+
+    @property
+    def is_fused(self) -> bool:
+        """Fusing replaces `forward` with another method, which is pickled as getattr(module, "fuseforward")."""
+        match self.get("forward"):
+            case Record(arguments=[_, str(method)]):
+                return "fuse" in method
+        return False
 
     def key(self, tensor: str) -> str:
         return f"{self.module.key}.{tensor}"
@@ -118,8 +150,6 @@ def _is_size(value: object, minimum: int) -> bool:
 
 def class_of(module: Module) -> str:
     """`nn.Conv2d` for PyTorch's classes and `C3` for YOLOv5's. Any other keeps its full name, and so is unknown."""
-    origin = module.name.rpartition(".")[0].removeprefix("yolov5.").removeprefix("yolov3.")
     if module.name.startswith("torch.nn."):
         return f"nn.{module.kind}"
-    is_stock = origin in ("models.common", "models.experimental", "models.yolo", "utils.activations")
-    return module.kind if is_stock else f"?{module.name}"
+    return module.kind if _STOCK_CLASS.fullmatch(module.name) else f"?{module.name}"

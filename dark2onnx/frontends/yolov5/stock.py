@@ -22,7 +22,8 @@ _ACTIVATIONS: dict[ActivationName, tuple[str, dict[str, float]]] = {
 }
 _RELATIVES = {
     r"model\.\d+\.proto\..*": "a YOLOv5 segmentation model, which dark2onnx does not cover",
-    r"model\.\d+\.linear\.weight": "a YOLOv5 classification model, which dark2onnx does not cover",
+    r"model\.\d+\.linear\.weight": "a YOLOv5 classifier. Convert the .pt file that training saved",
+    r".*\.(implicit|rbr_\w+\..*|cv7\..*)": "a YOLOv7 or a relative. Convert the .pt file that training saved",
     r".*\.dfl\.conv\.weight": "an anchor-free model (YOLOv5u or YOLOv8), which dark2onnx does not cover",
     r"model\.2\.cv4\.conv\.weight": "YOLOv5 v1.0 to v3.1, whose activations vary. Convert its .pt file",
 }
@@ -65,7 +66,7 @@ def _count_levels(tensors: StateDict) -> int:
         raise tensors.error("not a YOLOv5 detector: the key model.24.anchors (model.33.anchors for P6) is missing")
     if owners[0] not in _LEVELS_BY_DETECT_LAYER:
         raise tensors.error(
-            f"not a stock YOLOv5: it has model.{owners[0]}.anchors, and Detect must be layer 24 or 33. "
+            f"this is a modified YOLOv5, or a relative: it has model.{owners[0]}.anchors, and not layer 24 or 33. "
             "Convert the .pt file that training saved, which records the structure"
         )
     return _LEVELS_BY_DETECT_LAYER[owners[0]]
@@ -75,8 +76,10 @@ class StockYolov5:
     """Works out the release, channels and repeats from the keys and their sizes."""
 
     def __init__(self, tensors: StateDict, activation: ActivationName) -> None:
-        self._tensors, self._activation = tensors, _activation_module(activation)
-        self._levels, self._has_focus = _count_levels(tensors), "model.0.conv.conv.weight" in tensors.keys
+        self._tensors = tensors
+        self._activation = _activation_module(activation)
+        self._levels = _count_levels(tensors)
+        self._has_focus = "model.0.conv.conv.weight" in tensors.keys
         self._layers: list[Module] = []
         skips = self._backbone()
         self.description = self._describe()

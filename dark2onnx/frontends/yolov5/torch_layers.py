@@ -100,6 +100,12 @@ def average_pool(part: Part, x: Value) -> Value:
     return x.then(ops.Pool("mean", size, (down, across), (pad, pad, pad, pad)))
 
 
+def global_pool(part: Part, x: Value) -> Value:
+    if part.size("output_size") != 1:
+        raise part.error("is only supported with output_size=1")
+    return x.then(ops.Reduce("mean", (1, 2)))
+
+
 def zero_pad(part: Part, x: Value) -> Value:
     left, right, top, bottom = part.sizes("padding", 4, minimum=0)
     return x.then(ops.Pad(((0, 0), (top, bottom), (left, right))))
@@ -107,12 +113,6 @@ def zero_pad(part: Part, x: Value) -> Value:
 
 def batch_norm(part: Part, x: Value) -> Value:
     return x.then(part.tensors.batch_norm(part.module.key, x.shape[0], part.number("eps")))
-
-
-def sequential(part: Part, x: Value) -> Value:
-    for child in part.children():
-        x = child(x)
-    return x
 
 
 def prelu(part: Part, x: Value) -> Value:
@@ -133,10 +133,11 @@ TORCH_LAYERS: dict[str, Block] = {
     "nn.SyncBatchNorm": batch_norm,
     "nn.MaxPool2d": max_pool,
     "nn.AvgPool2d": average_pool,
+    "nn.AdaptiveAvgPool2d": global_pool,
     "nn.ZeroPad2d": zero_pad,
     "nn.Upsample": upsample,
     "nn.UpsamplingNearest2d": upsample,
-    "nn.Sequential": sequential,
+    "nn.Sequential": lambda part, x: part.chain(x, *part.module.children),
     "nn.Identity": lambda _, x: x,
     "nn.Dropout": lambda _, x: x,
     "nn.Dropout2d": lambda _, x: x,

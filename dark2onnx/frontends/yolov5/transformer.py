@@ -26,7 +26,7 @@ def transformer_block(part: Part, x: Value) -> Value:
 
 def _require_class(part: Part, *classes: str) -> None:
     if class_of(part.module) not in classes:
-        raise part.error(f"stands where the stock block has {classes[0]}, so its code was changed")
+        raise part.modified(f"stands where the stock block has {classes[0]}")
 
 
 def _project(x: Value, weights: Array, bias: Array | None) -> Value:
@@ -43,7 +43,7 @@ def _linear(part: Part, x: Value) -> Value:
 def _attention(part: Part, inputs: list[Value]) -> Value:
     _require_class(part, "nn.MultiheadAttention")
     if part.get("batch_first") or part.get("add_zero_attn"):
-        raise part.error("has batch_first or add_zero_attn, which the stock block lacks")
+        raise part.modified("has batch_first or add_zero_attn, which the stock block lacks")
     with part.building():
         channels, heads = inputs[0].shape[0], part.size("num_heads")
         require(heads <= _MOST_HEADS and channels % heads == 0, f"it cannot split {channels} channels {heads} ways")

@@ -1,17 +1,25 @@
 """The options that say how to read a source."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
+from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import OptionSet, option
 from dark2onnx.base.types import PathLike, SizeOption
 from dark2onnx.base.values import as_path, file_path, input_size, one_of, switch
-from dark2onnx.ir.rules import Fit
+from dark2onnx.ir.rules import Fit, OneClass
 
 ForkName = Literal["alexeyab", "pjreddie", "hank-ai", "ultralytics", "wongkinyiu"]
 ActivationName = Literal["silu", "leaky", "relu", "relu6", "hardswish", "mish", "elu"]
 
 _GROUP = "Reading the source"
+
+
+def _small_number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 1e-12 <= float(value) <= 0.1:
+        raise OptionError(f"{name} must be a number from 1e-12 to 0.1, such as 1e-5, not {value!r}")
+    return float(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +41,17 @@ class ReadingOptions(OptionSet):
         None, one_of(ForkName), "The Darknet or PyTorch port that trained a cfg. Default: told by the files.", _GROUP
     )
     activation: ActivationName | None = option(
-        None, one_of(ActivationName), "What a YOLOv5 .wts or state dict was trained with. Default: silu.", _GROUP
+        None, one_of(ActivationName), "Of a YOLOv5 .wts or state dict. Default: told by its batch norms.", _GROUP
+    )
+    epsilon: float | None = option(
+        None,
+        _small_number,
+        "Of the batch norms, where the source does not record it. Default: its code's.",
+        _GROUP,
+        "X",
+    )
+    one_class: OneClass | None = option(
+        None, one_of(OneClass), "The score of a detector with one class. Default: told by the files.", _GROUP
     )
     allow_extra_weights: bool = option(False, switch, "Accept a weights file longer than the cfg needs.", _GROUP)
 
