@@ -74,6 +74,17 @@ def test_captions_do_not_bury_a_crowd():
     assert 0.09 < drawn.mean() < 0.2
 
 
+def test_lines_and_captions_grow_with_the_object_and_captions_can_be_left_out():
+    boxes = np.array([[100, 100, 112, 112], [1000, 500, 2000, 1500]])
+    arguments = (np.zeros((2160, 3840, 3), np.uint8), boxes, np.ones(2), np.zeros(2), NAMES)
+    lines = draw(*arguments, captions=False).any(axis=2)
+    assert not lines[101:111, 101:111].any()
+    assert (lines[106].sum(), lines[1000].sum()) == (2 * 2, 2 * 8)
+    captions = draw(*arguments).any(axis=2) & ~lines
+    assert not captions[100:112, 100:112].any()
+    assert captions[:, 105].sum() == 14 and captions[:, 1005].sum() > 80
+
+
 @pytest.mark.parametrize("side", [1, 5, 40])
 def test_boxes_outside_a_tiny_picture(side):
     boxes = np.array([[-9, -9, 99, 99], [50, 50, 60, 60], [3, 3, 1, 1], [-np.inf, 0, np.inf, 2]])
@@ -108,5 +119,6 @@ def test_the_suffix_chooses_the_format(tmp_path):
             assert image.format == kind
     with pytest.raises(OptionError, match="suffix"):
         save_picture(Image.new("RGB", (4, 4)), tmp_path / "a.txt")
-    with pytest.raises(FileError, match="cannot be written"):
-        save_picture(Image.new("RGB", (17000, 1)), tmp_path / "wide.webp")
+    for name in ("wide.webp", "wide.jpg"):
+        with pytest.raises(FileError, match="cannot be written"):
+            save_picture(Image.new("RGB", (70_000, 1)), tmp_path / name)

@@ -1,6 +1,7 @@
 """Finding an installed font that has the letters of a caption."""
 
 import os
+import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -13,6 +14,7 @@ from dark2onnx.base.errors import FileError
 from dark2onnx.base.files import reading
 
 BUILT_IN = ""  # Pillow's own font, which has little more than ASCII
+FONT_LOCK = threading.Lock()  # a FreeType font cannot be used by two threads at once
 
 _SUFFIXES = {".ttf", ".otf", ".ttc"}
 # Plain fonts of wide coverage on Linux, Windows and macOS. Any other is tried after them.
