@@ -4,7 +4,7 @@ import base64
 import io
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
 from http.client import parse_headers
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,7 +17,7 @@ from helpers import PICTURES
 from PIL import Image
 
 from dark2onnx.base.errors import VideoError
-from dark2onnx.vision.video.sources import Video, read_video
+from dark2onnx.vision.video import sources
 
 PASSWORD = "hunter2secret"
 _LOGIN = f"Basic {base64.b64encode(f'admin:{PASSWORD}'.encode()).decode()}"
@@ -65,6 +65,12 @@ def played(path):
         return [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
 
 
+def read_video(source, every=1):
+    """With each frame's pixels loaded."""
+    with closing(sources.read_video(source, every)) as frames:
+        yield from (frame.loaded() for frame in frames)
+
+
 def until_error(source):
     frames = []
     with pytest.raises(VideoError) as caught:
@@ -73,10 +79,10 @@ def until_error(source):
 
 
 def copy_of(source, target):
-    video = Video(source).open()
+    video = sources.Video(source).open()
     with video.writing_copy(target) as add:
         for frame in video.frames():
-            add(frame.pixels, frame.time)
+            add(frame.loaded().pixels, frame.time)
     return target
 
 

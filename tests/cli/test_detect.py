@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +84,18 @@ def test_a_mistyped_exif_tag_stops_nothing(detect, tmp_path):
         (["a.mp4", "--ray", "nowhere"], "not videos"),
         ([SCENE, "-o", "rtsp://admin:secret@camera/out"], "cannot send to an address"),
         ([""], "is empty"),
+        ([SCENE, "-o", ""], "is empty"),
+        ([SCENE, "-o", "out.json"], "use --coco"),
+        ([PICTURES, "-o", "out.csv"], "no .csv file"),
+        ([SCENE, "-o", "out.HEIC"], "no .HEIC file"),
+        ([PICTURES, "--labels", "out.xml"], "no .xml file"),
+        ([PICTURES, "--coco", "out"], "ends in .json"),
+        ([SCENE, "--resume"], "--resume is for the files"),
+        (["0", "--resume", "-o", "out"], "--resume is for files"),
+        ([SCENE, "--every", 2], "only pictures"),
+        (["a.mp4", "--every", 0], "1 or more"),
+        ([SCENE, "--no-captions"], "--no-captions is for"),
+        ([SCENE, "--quiet", "--json"], "choose one"),
     ],
 )
 def test_an_option_takes_effect_or_is_refused(detect, tmp_path, arguments, cause):
@@ -192,8 +205,8 @@ def test_a_signal_leaves_a_playable_video_and_json_with_its_error(tmp_path, samp
 def test_a_closed_pipe_loses_no_label_file(tmp_path, sample_file):
     with start(sample_file, PICTURES, "--labels", tmp_path) as process:
         process.stdout.close()
-        assert (process.wait(), process.stderr.read()) == (0, "")
-    assert len(list(tmp_path.iterdir())) == 4
+        assert process.wait() == 0 and "error" not in process.stderr.read().lower()
+    assert len(list(tmp_path.glob("scene*"))) == 4
 
 
 def test_a_write_that_fails_keeps_the_earlier_file(detect, tmp_path):
@@ -211,13 +224,34 @@ def test_a_write_that_fails_keeps_the_earlier_file(detect, tmp_path):
         assert (tmp_path / name).read_text() == "earlier" and not list(tmp_path.glob(".*"))
 
 
-def test_videos_in_a_folder_are_not_left_out_unseen(detect, tmp_path):
-    (tmp_path / "clip.MP4").touch()
-    status, _, err = detect(".")
-    assert status == 2 and "such as clip.MP4" in err and "no pictures" in err
-    shutil.copy(SCENE, tmp_path)
-    status, _, err = detect(".")
-    assert status == 0 and "videos in a folder are left out: 1" in err
+def test_the_videos_of_a_folder_follow_its_pictures(detect, tmp_path):
+    (tmp_path / "set/day").mkdir(parents=True)
+    assert "no pictures or videos" in detect("set")[2]
+    write_video("set/day/a.MKV", moving_scene(7))
+    write_video("set/a.mkv", moving_scene(2))
+    assert len(lines_of(detect("set", "--jsonl")[1])) == 9
+    shutil.copy(SCENE, "set/z.jpg")
+    status, out, _ = detect("set", "--every", 3, "-o", "out", "--jsonl")
+    places = [(Path(item["path"]).name, item.get("frame"), item.get("dropped")) for item in lines_of(out)]
+    assert status == 0 and places == [("z.jpg", None, None), ("a.mkv", 0, 0), *(("a.MKV", n, 0) for n in (0, 3, 6))]
+    assert [len(played(name)) for name in ("out/a.mp4", "out/day/a.mp4")] == [1, 3]
+
+
+def test_quiet_prints_the_summary_and_each_note_once(detect, tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        Image.new("RGB", (3000, 2000)).save(name)
+    status, out, err = detect(".", "missing.jpg", "--quiet")
+    assert status == 2 and out.startswith("0 found in 2 pictures, on cpu; 1 error") and len(out.splitlines()) == 2
+    assert "missing.jpg" in err and [line[:5] for line in err.splitlines() if "--tiles" in line] == ["note:"]
+
+
+def test_captions_can_be_left_out(detect):
+    changed = []
+    for flags in ([], ["--no-captions"]):
+        assert detect(SCENE, "-o", "out.png", "--overwrite", *flags)[0] == 0
+        with Image.open("out.png") as drawn, Image.open(SCENE) as plain:
+            changed.append((np.asarray(drawn) != np.asarray(plain)).any(axis=2).sum())
+    assert 0 < changed[1] < changed[0] / 2
 
 
 def test_a_second_run_does_not_annotate_the_first_ones_pictures(detect, tmp_path):

@@ -19,6 +19,7 @@ from videos import (
     files_in,
     moving_scene,
     played,
+    read_video,
     rtsp_camera,
     serving,
     until_error,
@@ -28,7 +29,7 @@ from videos import (
 from dark2onnx.base.errors import VideoError
 from dark2onnx.vision.video import opening
 from dark2onnx.vision.video.decoding import VideoDecoder
-from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, Video, is_video, read_video
+from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, Video, is_video
 
 pytestmark = pytest.mark.filterwarnings("error")
 

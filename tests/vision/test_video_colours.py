@@ -2,9 +2,7 @@ import av
 import numpy as np
 import pytest
 from av.video.reformatter import ColorPrimaries, ColorTrc
-from videos import copy_of, moving_scene, until_error
-
-from dark2onnx.vision.video.sources import read_video
+from videos import copy_of, moving_scene, read_video, until_error
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,11 +1,10 @@
 import av
 import numpy as np
 import pytest
-from videos import files_in, moving_scene, serving, until_error, write_video
+from videos import files_in, moving_scene, read_video, serving, until_error, write_video
 
 from dark2onnx.base.errors import VideoError
 from dark2onnx.vision.video import decoding
-from dark2onnx.vision.video.sources import read_video
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -81,7 +81,7 @@ class DamageCheck:
 
     def verdict(self) -> str | None:
         """What is wrong with the file, once all of it has been seen."""
-        if self._ends_in_broken_packet or self._is_cut_short() or self._ends_inside_frame():
+        if self.is_cut_short():
             return "the video is cut short"
         if self._damaged_at is not None:
             return f"the video is damaged, first near frame {self._damaged_at:,}"
@@ -91,6 +91,10 @@ class DamageCheck:
             return "the video is damaged or cut short: some of its frames are missing"
         return None
 
+    def is_cut_short(self) -> bool:
+        """This needs only the packets to have been seen."""
+        return self._ends_in_broken_packet or self._is_shorter_than_recorded() or self._ends_inside_frame()
+
     def _lost_last_frames(self) -> bool:
         """PyAV drops an error that comes while the decoder's threads hand out their last frames."""
         # AVI's timestamps are only guesses, and MPEG-4 has packets that repeat a frame and give none.
@@ -99,7 +103,7 @@ class DamageCheck:
         lost_seconds = (self._last_packet_pts - self._last_frame_pts) * float(self._video.time_base or 0)
         return lost_seconds > 0.75 * self._frame_seconds
 
-    def _is_cut_short(self) -> bool:
+    def _is_shorter_than_recorded(self) -> bool:
         if self._path:
             return containers.is_cut_short(self._path, self._format, self._last_bytes)
         slack = 1.5 * self._frame_seconds + (_SOUND_SECONDS if len(self._container.streams) > 1 else 0)

@@ -3,6 +3,7 @@
 import errno
 import time
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,6 +78,17 @@ class VideoDecoder:
                 failure = failure or self._damage.verdict()
         if failure or not done:
             raise VideoError(f"{self._name}: {failure or 'there are no frames'}. Frames read: {done:,}")
+
+    def count_frames(self) -> int | None:
+        """In place of `decode`, and many times faster. None for a file that is cut short."""
+        count = 0
+        with self._container, suppress(av.FFmpegError):
+            for packet in self._container.demux():
+                if packet.size:
+                    self._damage.see_packet(packet)
+                    count += packet.stream_index == self._stream.index and not packet.is_discard
+            return None if self._damage.is_cut_short() else count
+        return None
 
     def pixels(self, image: av.VideoFrame) -> Array:
         """Upright RGB bytes. Any thread may call it."""

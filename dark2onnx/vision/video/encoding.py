@@ -1,7 +1,7 @@
 """Writing frames as a video."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -11,10 +11,11 @@ import numpy as np
 from av.container import OutputContainer
 from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc, VideoReformatter
 
-from dark2onnx.base.errors import FileError
+from dark2onnx.base.errors import FileError, VideoError
 from dark2onnx.base.files import writing
 from dark2onnx.base.types import Array
 from dark2onnx.vision.video.colours import usual_matrix
+from dark2onnx.vision.video.opening import open_file
 from dark2onnx.vision.video.playback import Playback
 
 
@@ -37,21 +38,24 @@ _FORMATS = {
     ".webm": _Format("webm", "vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "28", "b": "0"}),
     ".avi": _Format("avi", "mpeg4", {"qmin": "3", "qmax": "3"}, has_timestamps=False),
 }
+_COMMENT = "Annotated by dark2onnx"
 _FINE_TICK = Fraction(1, 90_000)
 _FINEST_AVI_RATE = 65_535
 
 
 @contextmanager
-def writing_video(path: Path, playback: Playback) -> Iterator[Callable[[Array, float], None]]:
-    """Gives a function that takes a frame's RGB pixels and its time.
+def writing_video(path: Path, playback: Playback, every: int = 1) -> Iterator[Callable[[Array, float], None]]:
+    """Gives a function that takes a frame's RGB pixels and its time. It will get one frame in `every`.
 
     An exception in the block keeps the frames so far, in a finished file. One in the writing itself keeps nothing.
     """
     kind, interruption = _FORMATS[path.suffix.lower()], None
     with writing(path) as file:
         try:
-            with av.open(file, "w", kind.container) as container:
-                encoder = _Encoder(container, kind, playback)
+            # Without that flag, Matroska gets random ids.
+            with av.open(file, "w", kind.container, container_options={"fflags": "bitexact"}) as container:
+                container.metadata["comment"] = _COMMENT
+                encoder = _Encoder(container, kind, playback, playback.rate / every)
                 try:
                     yield encoder.add
                 except BaseException as error:
@@ -65,11 +69,20 @@ def writing_video(path: Path, playback: Playback) -> Iterator[Callable[[Array, f
         raise interruption
 
 
+def is_annotated(path: Path) -> bool:
+    """Whether `writing_video` wrote the file."""
+    with suppress(VideoError), open_file(path) as container:
+        return _COMMENT in container.metadata.values()
+    return False
+
+
 class _Encoder:
-    def __init__(self, container: OutputContainer, kind: _Format, playback: Playback) -> None:
-        self._container, self._playback = container, playback
-        self._tick = _tick(playback) if kind.has_timestamps else (1 / playback.rate).limit_denominator(_FINEST_AVI_RATE)
-        stream = container.add_stream(kind.codec, playback.rate, kind.options, time_base=self._tick)
+    def __init__(self, container: OutputContainer, kind: _Format, playback: Playback, rate: Fraction) -> None:
+        self._container = container
+        self._playback = playback
+        self._rate = rate
+        self._tick = _tick(playback) if kind.has_timestamps else (1 / rate).limit_denominator(_FINEST_AVI_RATE)
+        stream = container.add_stream(kind.codec, rate, kind.options, time_base=self._tick)
         assert isinstance(stream, av.VideoStream)
         self._stream, self._reformatter, self._pts = stream, VideoReformatter(), -1
         self._has_failed = False
@@ -122,7 +135,7 @@ class _Encoder:
     def _mux(self, image: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(image):
             # Only the last frame is shown for this long. The others last until the next.
-            packet.duration = max(1, round(1 / (self._playback.rate * self._tick)))
+            packet.duration = max(1, round(1 / (self._rate * self._tick)))
             self._container.mux(packet)
 
 

@@ -4,7 +4,8 @@ import importlib.util
 import os
 import re
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from dark2onnx.base.addresses import hide_secrets, split_address
 from dark2onnx.base.errors import VideoError
 from dark2onnx.base.files import is_folder
 from dark2onnx.base.types import Array, PathLike
-from dark2onnx.vision.frames import Frame
+from dark2onnx.vision.frames import NO_PIXELS, Frame
 from dark2onnx.vision.parallel import ahead
 from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES
 
@@ -54,9 +55,12 @@ def _camera_number(source: object) -> int | None:
     return int(device[1]) if device else None
 
 
-def read_video(source: Source) -> Generator[Frame, None, None]:
-    """The frames of a video, camera or stream. A damaged one raises VideoError after all that it could give."""
-    yield from Video(source).open().frames()
+def read_video(source: Source, every: int = 1) -> Generator[Frame, None, None]:
+    """The frames of a video, camera or stream. A damaged one raises VideoError after all that it could give.
+
+    See `Video.frames`.
+    """
+    yield from Video(source).open().frames(every)
 
 
 class Video:
@@ -84,6 +88,11 @@ class Video:
         self._decoder: VideoDecoder | None = None
 
     def open(self) -> "Video":
+        self._decoder = self._open_decoder()
+        self.length = self._decoder.length
+        return self
+
+    def _open_decoder(self) -> "VideoDecoder":
         if importlib.util.find_spec("av") is None:
             raise VideoError(f"{self.name}: video needs PyAV. Install the extra dark2onnx[video]")
         from dark2onnx.vision.video import opening
@@ -96,24 +105,37 @@ class Video:
         else:
             container = opening.open_stream(self._given, self.name)
             self.live = opening.is_endless(container)
-        self._decoder = VideoDecoder(container, self.name, self.live, self.path)
-        self.length = self._decoder.length
-        return self
+        return VideoDecoder(container, self.name, self.live, self.path)
 
     @property
     def seconds(self) -> float:
         """The time spent so far on decoding, without that of waiting for a stream."""
         return self._decoder.seconds if self._decoder else 0
 
-    def writing_copy(self, path: Path) -> AbstractContextManager[Callable[[Array, float], None]]:
+    def count_frames(self) -> int | None:
+        """Of a file that is not open, without decoding it. None if it cannot be read to its end."""
+        with suppress(VideoError):
+            return self._open_decoder().count_frames()
+        return None
+
+    def is_copy(self) -> bool:
+        """Whether it is a file that `writing_copy` wrote."""
+        from dark2onnx.vision.video.encoding import is_annotated
+
+        return self.path is not None and is_annotated(self.path)
+
+    def writing_copy(self, path: Path, every: int = 1) -> AbstractContextManager[Callable[[Array, float], None]]:
         """Write other pixels as a video that plays as this one does. See `writing_video`."""
         from dark2onnx.vision.video.encoding import writing_video
 
         assert self._decoder
-        return writing_video(path, self._decoder.playback)
+        return writing_video(path, self._decoder.playback, every)
 
     def frames(self, every: int = 1) -> Generator[Frame, None, None]:
-        """Frames 0, `every`, 2 × `every`… A file waits for its reader. A live source keeps only its newest frame."""
+        """Frames 0, `every`, 2 × `every`… A file waits for its reader. A live source keeps only its newest frame.
+
+        They are decoded on another thread. Their colours are converted when they are loaded, which costs as much again.
+        """
         decoder = self._decoder
         assert decoder
 
@@ -124,6 +146,10 @@ class Video:
         previous = -every
         with closing(ahead(wanted(), newest_only=self.live)) as decoded:
             for image, number, seconds in decoded:
-                dropped = (number - previous) // every - 1
-                yield Frame(decoder.pixels(image), self.name, number, seconds, self.live, dropped)
+                place = (self.name, number, seconds, self.live, (number - previous) // every - 1)
+                if previous < 0:  # so that colours which cannot be converted are one error, and not one for each frame
+                    yield Frame(decoder.pixels(image), *place)
+                else:
+                    size = 3 * image.width * image.height
+                    yield Frame(NO_PIXELS, *place, load=partial(decoder.pixels, image), byte_count=size)
                 previous = number

@@ -8,12 +8,6 @@ from PIL import Image
 from videos import moving_scene, write_video
 
 
-@pytest.fixture
-def detect(capsys, tmp_path, monkeypatch, sample_file):
-    monkeypatch.chdir(tmp_path)
-    return lambda *arguments: cli(capsys, "detect", sample_file, *arguments)
-
-
 def put(*names):
     for index, name in enumerate(map(Path, names)):
         name.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +29,7 @@ def test_outputs_mirror_the_subfolders(detect, inputs):
     put("set/train/1.jpg", "set/val/1.png")
     Path("all.txt").write_text("set/train/1.jpg\nset/val/1.png\n")
     assert detect(*inputs, "-o", "out", "--labels", "out")[0] == 0
-    assert files() == ["train/1.jpg", "train/1.txt", "val/1.jpg", "val/1.txt"]
+    assert files() == ["classes.txt", "train/1.jpg", "train/1.txt", "val/1.jpg", "val/1.txt"]
     assert [Image.open(f"out/{name}/1.jpg").width for name in ("train", "val")] == [160, 161]
 
 
@@ -43,7 +37,11 @@ def test_several_list_files_stay_apart(detect):
     put("a/1.jpg", "b/1.jpg")
     Path("train.txt").write_text("a/1.jpg")
     Path("valid.txt").write_text("b/1.jpg")
-    assert detect("train.txt", "valid.txt", "--labels", "out")[0] == 0 and files() == ["train/1.txt", "valid/1.txt"]
+    assert detect("train.txt", "valid.txt", "--labels", "out")[0] == 0 and files() == [
+        "classes.txt",
+        "train/1.txt",
+        "valid/1.txt",
+    ]
 
 
 def test_one_picture_goes_to_the_files_that_are_named(detect):
@@ -52,11 +50,17 @@ def test_one_picture_goes_to_the_files_that_are_named(detect):
     assert files() == ["b.png", "c.txt"] and Image.open("out/b.png").format == "PNG"
 
 
+@pytest.mark.parametrize("name", ["run.2", "yolov4.tiny", "out.json/"])
+def test_a_folders_name_may_have_a_dot(detect, name):
+    put("a.jpg")
+    assert detect("a.jpg", "-o", name)[0] == 0 and files(name) == ["a.jpg"]
+
+
 def test_each_page_has_its_own_files(detect):
     first, *rest = map(Image.fromarray, moving_scene(2))
     first.save("a.tif", save_all=True, append_images=rest)
     assert detect("a.tif", "-o", "out", "--labels", "out")[0] == 0
-    assert files() == ["a-000000.jpg", "a-000000.txt", "a-000001.jpg", "a-000001.txt"]
+    assert files() == ["a-000000.jpg", "a-000000.txt", "a-000001.jpg", "a-000001.txt", "classes.txt"]
     assert "several pages" in detect("a.tif", "-o", "one.jpg")[2]
 
 
@@ -68,7 +72,7 @@ def test_pictures_of_one_name_are_never_merged(detect, flags):
     status, out, err = detect("set", "--labels", "labels", "--json", *flags)
     first, second, _ = json.loads(out)["pictures"]
     assert status == 2 and "set/a.jpg and set/a.png would share labels/a.txt" in err and second["error"] in err
-    assert files("labels") == ["a.txt", "b.txt"]
+    assert files("labels") == ["a.txt", "b.txt", "classes.txt"]
     assert len(Path("labels/a.txt").read_text().splitlines()) == len(first["detections"]) != len(second["detections"])
 
 
@@ -91,6 +95,7 @@ def test_a_frame_and_a_picture_of_its_name_are_never_merged(detect):
         ["set/a.jpg", "-o", "link.jpg", "--overwrite"],
         ["a.txt", "--labels", ".", "--overwrite"],
         ["clip.mp4", "-o", ".", "--overwrite"],
+        ["clips", "-o", "clips", "--overwrite"],
     ],
     ids=" ".join,
 )
@@ -101,6 +106,8 @@ def test_no_input_is_replaced_and_nothing_else_unasked(detect, arguments):
     Path("link.jpg").symlink_to("set/a.jpg")
     Path("a.txt").write_text("set/a.jpg")
     write_video("clip.mp4", moving_scene(1), "mpeg4", "yuv420p")
+    Path("clips").mkdir()
+    shutil.copy("clip.mp4", "clips")
     before = contents()
     status, _, err = detect(*arguments)
     assert status == 2 and "Write to another folder" in err and contents() == before
