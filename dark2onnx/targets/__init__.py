@@ -47,8 +47,8 @@ def bundle(model: "Model", options: BundleKeywords) -> Bundle:
 
     planner = import_module(f"{__name__}.{options.target}")
     if unused := options.given() - {"target", "output", "overwrite", *planner.OPTIONS}:
-        flags = ", ".join(named(name) for name in sorted(unused))
-        raise OptionError(f"--target {options.target} has no use for {flags}")
+        names = ", ".join(named(name) for name in sorted(unused))
+        raise OptionError(f"{named('target', options.target)} has no use for {names}")
     folder = Path(options.output)
     plan = planner.plan(Job.of(model, folder), options)
     write_folder(folder, plan.files, options.overwrite, plan.model_file, plan.overriding)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 
 from dark2onnx.base.shell import quote
+from dark2onnx.base.spelling import named
 from dark2onnx.model.layouts import TRUNCATED
 from dark2onnx.model.metadata import stamp
 from dark2onnx.model.options import NMS_ROWS
@@ -122,18 +123,18 @@ def _with_one_output(job: Job) -> onnx.ModelProto:
 def _changes(job: Job) -> Iterator[tuple[str, str]]:
     info, options = job.info, job.info.plan
     if not any(output.measure in ("ranked", "best_class") for output in info.layout.outputs) or info.layout.passes_on:
-        yield "--layout deepstream", "its parser reads rows of box, score and class"
+        yield named("layout", "deepstream"), "its parser reads rows of box, score and class"
     if options.input != "float":
-        yield "--input float", "it feeds planes of floats"
+        yield named("input", "float"), "it feeds planes of floats"
     if info.dynamic_size:
-        yield "--size {}x{}".format(*info.size), "it needs a fixed size"
+        yield named("size", info.size), "it needs a fixed size"
     if info.resize.fit not in ("stretch", "letterbox"):
-        yield "--resize letterbox", "it can only stretch or letterbox a frame"
+        yield named("resize", "letterbox"), "it can only stretch or letterbox a frame"
     has_nms_loop = info.layout.suppresses and any(node.op_type == "Loop" for node in job.model.graph.node)
     if job.is_unsigned_int8 or has_nms_loop:
-        yield "--tune tensorrt", "TensorRT needs int8 and NMS in a form of its own"
+        yield named("tune", "tensorrt"), "TensorRT needs int8 and NMS in a form of its own"
     if job.model.functions:
-        yield "--inline-functions", "TensorRT before version 9 reads no local functions"
+        yield named("inline_functions", True), "TensorRT before version 9 reads no local functions"
 
 
 def _group(name: str, values: Mapping[str, object]) -> list[str]:

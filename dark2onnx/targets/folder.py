@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dark2onnx.base.errors import FileError
+from dark2onnx.base.spelling import named
 
 
 def write_folder(
@@ -17,7 +18,8 @@ def write_folder(
             raise FileError(f"{folder}: exists and is not a folder")
         if not overwrite and folder.exists() and any(folder.iterdir()):
             raise FileError(
-                f"{folder} is not empty. Choose another --output, or add --overwrite to replace the bundle's own files"
+                f"{folder} is not empty. Choose another {named('output')}, "
+                f"or add {named('overwrite', True)} to replace the bundle's own files"
             )
         if overriding:
             _check_not_overridden(folder / model_file, files[model_file], sorted(folder.glob(overriding)))
@@ -31,7 +33,7 @@ def _check_not_overridden(model: Path, data: bytes, found: list[Path]) -> None:
     if others and not (model.is_file() and model.read_bytes() == data):
         raise FileError(
             f"{others[0]} comes from another model, and would be loaded in place of this one. "
-            "Remove it, or choose another --output"
+            f"Remove it, or choose another {named('output')}"
         )
 
 

@@ -63,23 +63,23 @@ def _changes(job: Job) -> Iterator[tuple[str, str]]:
     info, options = job.info, job.info.plan
     has_candidates = any(output.measure == "candidates" for output in info.layout.outputs)
     if not has_candidates:
-        yield "--layout default", "it reads centres, sizes and a score per class"
+        yield named("layout", "default"), "it reads centres, sizes and a score per class"
     if options.input == "picture":
-        yield "--input uint8", "it resizes pictures itself"
+        yield named("input", "uint8"), "it resizes pictures itself"
     if options.batch != 1:
-        yield "--batch 1", "it sends one picture at a time, and on CUDA needs fixed shapes"
+        yield named("batch", 1), "it sends one picture at a time, and on CUDA needs fixed shapes"
     if options.opset > _HIGHEST_OPSET:
         yield (
-            "--opset 17",
+            named("opset", 17),
             f"its ONNX Runtime lacks CUDA kernels for opsets above {_HIGHEST_OPSET}, and then fails to load",
         )
     count, rows = job.outputs[0].shape[-1], 4 + len(info.names)
     if info.dynamic_size:
-        yield "--size {}x{}".format(*info.size), "it needs a fixed size"
+        yield named("size", info.size), "it needs a fixed size"
     elif has_candidates and isinstance(count, int) and count <= rows:
         factor = isqrt(rows // count) + 1  # candidates grow with the area
         reason = f"it takes the longer axis for the boxes, and there are {count} boxes of {rows} values"
-        yield f"--size {info.size[0] * factor}x{info.size[1] * factor}", reason
+        yield named("size", (info.size[0] * factor, info.size[1] * factor)), reason
 
 
 def _quoted(text: str) -> str:
@@ -90,11 +90,14 @@ def _quoted(text: str) -> str:
 
 def _notes(job: Job) -> Iterator[str]:
     if job.is_unsigned_int8:
-        yield "this INT8 model is for a CPU, so the config keeps it there. For a GPU, convert with `--precision fp16`"
+        yield (
+            "this INT8 model is for a CPU, so the config keeps it there. "
+            f"For a GPU, convert with `{named('precision', 'fp16')}`"
+        )
     width, height = job.info.size
     if width != height:
         side = max(width, height)
         yield (
             f"Frigate cuts square regions from a frame, and will stretch them to {width}×{height}. "
-            f"To keep their proportions, convert with `--size {side}x{side}`"
+            f"To keep their proportions, convert with `{named('size', (side, side))}`"
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 
 from dark2onnx.base.errors import ModelError
+from dark2onnx.base.spelling import named
 from dark2onnx.model.consistency import check_unchanged_interface
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.info import ModelInfo
@@ -33,8 +34,8 @@ class Job:
         # The targets run on ONNX Runtime or TensorRT.
         if not any(provider_named(name).computes_in(info.plan.number_format.name) for name in ("cpu", "tensorrt")):
             raise ModelError(
-                f"no target of a bundle computes in {info.plan.precision}. Convert it again with `--precision fp32` "
-                "for a CPU or `--precision fp16` for a GPU"
+                f"no target of a bundle computes in {info.plan.precision}. Convert it again with "
+                f"`{named('precision', 'fp32')}` for a CPU or `{named('precision', 'fp16')}` for a GPU"
             )
         stem = Path(model).stem if isinstance(model, str | os.PathLike) else "model"
         return cls(proto, info, inputs, outputs, stem, folder)
@@ -66,12 +67,12 @@ class Job:
     def demand(self, target: str, changes: Mapping[str, str]) -> None:
         """Refuse the model if it has taps or needs `changes`: each a `convert` option, and the reason for it."""
         options = self.info.plan
-        dropped = {"--tap": "it takes one output"} if options.tap else {}
+        dropped = {named("tap"): "it takes one output"} if options.tap else {}
         if not changes and not dropped:
             return
         reasons = "; ".join([*changes.values(), *dropped.values()])
-        if options.output_names and any(change.startswith("--layout") for change in changes):
-            dropped["--output-names"] = ""  # they name the outputs of the old layout
+        if options.output_names and any(change.startswith(named("layout")) for change in changes):
+            dropped[named("output_names")] = ""  # they name the outputs of the old layout
         remedy = [f"{word} `{' '.join(group)}`" for word, group in (("with", changes), ("without", dropped)) if group]
         raise ModelError(
             f"this model does not suit {target}: {reasons}. "
@@ -86,7 +87,7 @@ class Job:
                 reserved = f", which reserves {separators!r}" if separators else ""
                 raise ModelError(
                     f"the class name {name!r} does not fit {target}'s label file{reserved}. "
-                    "Convert the model again with `--names FILE`, with another name for that class"
+                    f"Convert the model again with `{named('names')}`, giving another name for that class"
                 )
         return self.info.names
 

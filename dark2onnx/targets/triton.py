@@ -33,7 +33,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
     providers = list(map(provider_named, made_for(job.info)))
     on_tensorrt = any(provider.tune == "tensorrt" for provider in providers)
     if not on_tensorrt and (unused := options.given() & {"engine_cache", "size"}):
-        raise OptionError(f"{named(min(unused))} is for a model converted with `--tune tensorrt`")
+        raise OptionError(f"{named(min(unused))} is for a model converted with `{named('tune', 'tensorrt')}`")
     model_file, largest = f"{name}/1/model.onnx", converted.checked_batch(options.batch, _USUAL_BATCH)
     files = {model_file: job.model.SerializeToString()}
     next_step = shell.join(["tritonserver", f"--model-repository={job.folder.absolute()}"])
@@ -75,7 +75,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
 def _largest_size(job: Job, options: BundleOptions) -> Size | None:
     size = parse_size(options.size)
     if size == "dynamic":
-        raise OptionError("--size is the largest size to serve, as WxH")
+        raise OptionError(f"{named('size')} is the largest size to serve, as WxH")
     return size if size is None or job.info.plan.input == "picture" else job.info.checked_size(size)
 
 
@@ -131,7 +131,10 @@ def _client_facts(job: Job) -> dict[str, str]:
 
 def _notes(job: Job) -> Iterator[str]:
     if job.info.plan.batch != "dynamic":
-        yield "this model's batch is fixed, so Triton cannot join requests. For that, convert with `--batch dynamic`"
+        yield (
+            "this model's batch is fixed, so Triton cannot join requests. "
+            f"For that, convert with `{named('batch', 'dynamic')}`"
+        )
     if len(job.inputs) > 1:
         yield "this model is recurrent: the client sends zeros as each state_<k>, and from then on state_<k>_out"
     if TRUNCATED in job.info.outputs:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Sequence
 
 from dark2onnx.base.errors import ModelError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 from dark2onnx.model.shape_profile import BOUNDS, ShapeProfile, usual_shapes
 from dark2onnx.targets.planning import Job, text_file
@@ -22,7 +23,7 @@ def shape_profile(job: Job, batch: int, size: Size | None = None) -> dict[str, s
     if set(job.inputs[0].name) & set(",:'"):
         raise ModelError(
             f"TensorRT's shape profile cannot hold the input name {job.inputs[0].name!r}. "
-            "Convert it again with `--input-name images`, keeping your other options"
+            f"Convert it again with `{named('input_name', 'images')}`, keeping your other options"
         )
     sides = {"width": size[0], "height": size[1]} if size else {}
     usual = usual_shapes(job.inputs, job.info, {"batch": batch, **sides})

@@ -263,7 +263,7 @@ def test_deepstream_takes_a_grey_network(tmp_path):
 @pytest.mark.parametrize("convert", [{}, {"input": "uint8"}, {"tune": "cpu", "cpu_block": 8, "input_name": "frame"}])
 def test_frigate_finds_what_the_oracle_finds(convert, tmp_path):
     made = make("frigate", tmp_path / "shapes", convert=convert)
-    assert "--size 192x192" in made.notes[0]
+    assert "size=(192, 192)" in made.notes[0]
     for frame in frames():
         found = as_frigate(made.folder, "/config/model_cache/shapes", frame)
         check_found(found, frigate_nms(oracle(frame, NmsRule(best_class_only=True), 0.4, 1)))
@@ -290,7 +290,7 @@ def test_int8_for_a_cpu_is_kept_off_the_gpu(tune, tmp_path):
 
 
 def test_bfloat16_is_refused(tmp_path):
-    with pytest.raises(ModelError, match="--precision fp32"):
+    with pytest.raises(ModelError, match='precision="fp32"'):
         make("triton", tmp_path, convert={"precision": "bf16"})
 
 
@@ -418,7 +418,7 @@ def test_a_refusal_names_options_that_work(target, given, remedy, tmp_path, caps
 
 def test_frigate_needs_more_boxes_than_values(tmp_path):
     network = tiny("few-boxes", tmp_path)
-    with pytest.raises(ModelError, match="`--size 96x96`"):
+    with pytest.raises(ModelError, match=r"`size=\(96, 96\)`"):
         make("frigate", tmp_path / "out", network)
     assert make("frigate", tmp_path / "out", network, {"size": (96, 96)}).notes == ()
 
@@ -428,7 +428,7 @@ def test_frigate_needs_more_boxes_than_values(tmp_path):
     [("deepstream", "a;b"), ("triton", "a\nb"), ("frigate", "a\rb"), ("frigate", " a"), ("deepstream", "")],
 )
 def test_a_name_that_a_label_file_cannot_hold_is_refused(target, name, tmp_path):
-    with pytest.raises(ModelError, match="--names"):
+    with pytest.raises(ModelError, match="`names`"):
         make(target, tmp_path, replace(shapes(), names=("x", name, "y")))
     assert not contents(tmp_path)
 
@@ -440,7 +440,7 @@ def test_a_name_that_a_label_file_cannot_hold_is_refused(target, name, tmp_path)
         ("triton", {}, {"name": ""}, "Give a name"),
         ("triton", {}, {"batch": 4}, 'batch="dynamic"'),
         ("triton", {"batch": "dynamic"}, {"batch": 0}, "batch must"),
-        ("triton", {}, {"engine_cache": "/engines"}, "--tune tensorrt"),
+        ("triton", {}, {"engine_cache": "/engines"}, 'tune="tensorrt"'),
         ("triton", {"tune": "tensorrt"}, {"engine_cache": "engines"}, "absolute"),
         ("triton", {"tune": "tensorrt"}, {"size": 320}, 'size="dynamic"'),
         ("triton", {}, {"score_threshold": 0.5}, "no use for score_threshold"),
@@ -463,7 +463,7 @@ def test_an_unknown_target_is_refused(tmp_path):
 
 
 def test_an_input_name_that_tensorrts_profile_cannot_hold_is_refused(tmp_path):
-    with pytest.raises(ModelError, match="--input-name"):
+    with pytest.raises(ModelError, match="input_name"):
         make("triton", tmp_path, convert={"tune": "tensorrt", "batch": "dynamic", "input_name": "a:0"})
 
 
@@ -501,7 +501,7 @@ def test_overwrite_is_needed_and_replaces_only_the_bundles_files(target, tmp_pat
     made = make(target, tmp_path / "used/out", convert={"size": (96, 96)})
     (made.folder / "config.yml").write_text("mine")
     before = contents(made.folder)
-    with pytest.raises(FileError, match="--overwrite"):
+    with pytest.raises(FileError, match="overwrite=True"):
         make(target, made.folder)
     assert contents(made.folder) == before
     make(target, made.folder, overwrite=True)
