@@ -1,4 +1,4 @@
-"""A model with the files that a deployment target needs. Each target has a module here that plans those files."""
+"""A model with the files that a deployment target needs. Each target has a module here that gives their contents."""
 
 from dataclasses import dataclass
 from importlib import import_module
@@ -43,14 +43,14 @@ def bundle(model: "Model", options: BundleKeywords) -> Bundle:
     Args:
         model: From `convert`: a path, an `onnx.ModelProto` or its bytes.
     """
-    from dark2onnx.targets.planning import Job  # here, so that `--help` does not wait for onnx
+    from dark2onnx.targets.job import Job  # here, so that `--help` does not wait for onnx
 
-    planner = import_module(f"{__name__}.{options.target}")
-    if unused := options.given() - {"target", "output", "overwrite", *planner.OPTIONS}:
+    target = import_module(f"{__name__}.{options.target}")
+    if unused := options.given() - {"target", "output", "overwrite", *target.OPTIONS}:
         names = ", ".join(named(name) for name in sorted(unused))
         raise OptionError(f"{named('target', options.target)} has no use for {names}")
     folder = Path(options.output)
-    plan = planner.plan(Job.of(model, folder), options)
-    write_folder(folder, plan.files, options.overwrite, plan.model_file, plan.overriding)
-    files = tuple(folder / file for file in plan.files)
-    return Bundle(options.target, folder, files, tuple(plan.notes), plan.next_step)
+    contents = target.contents(Job.of(model, folder), options)
+    write_folder(folder, contents.files, options.overwrite, contents.model_file, contents.overriding)
+    files = tuple(folder / file for file in contents.files)
+    return Bundle(options.target, folder, files, tuple(contents.notes), contents.next_step)

@@ -11,8 +11,8 @@ from dark2onnx.model.layouts import TRUNCATED
 from dark2onnx.model.metadata import stamp
 from dark2onnx.model.options import NMS_ROWS
 from dark2onnx.targets import trtexec
+from dark2onnx.targets.job import Contents, Job, text_file, unsuited
 from dark2onnx.targets.options import BundleOptions
-from dark2onnx.targets.planning import Job, Plan, text_file, unsuited
 
 OPTIONS = ("batch", "parser_library", "score_threshold", "iou_threshold")
 
@@ -22,19 +22,22 @@ _CONFIG = "config_infer_primary.txt"
 _TENSORRT_8_CONFIG = "config_infer_primary_tensorrt8.txt"
 _TENSORRT_8_OPSET = 17
 _COLOUR_FORMATS = {3: 0, 1: 2}  # RGB and grey, by channels
-_CLUSTER_BY_NMS, _NO_CLUSTERING = 2, 4
-_NO_PRECISION_FLAG, _FLOAT16_FLAG = 0, 2  # network-mode
+_CLUSTER_BY_NMS = 2
+_NO_CLUSTERING = 4
+_NO_PRECISION_FLAG = 0
+_FLOAT16_FLAG = 2
 _BILINEAR = 1
 
 
-def plan(job: Job, options: BundleOptions) -> Plan:
+def contents(job: Job, options: BundleOptions) -> Contents:
     info = job.info
     job.check_is_picture_detector(_NAME, list(_COLOUR_FORMATS))
     if info.resize.views == "saccade":
         raise unsuited(_NAME, "CornerNet-Saccade needs further looks at crops of each frame")
     job.demand(_NAME, dict(_changes(job)))
     score, iou = info.checked_thresholds(options.score_threshold, options.iou_threshold)
-    batch, labels = info.plan.checked_batch(options.batch), job.labels(_NAME, separators=";")
+    batch = info.plan.checked_batch(options.batch)
+    labels = job.labels(_NAME, separators=";")
     properties = {
         "gpu-id": 0,
         "gie-unique-id": 1,
@@ -67,7 +70,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         steps.append(f"on DeepStream 7.1 or 8 run {trtexec.SCRIPT}")
     steps += [f"give {_CONFIG} to nvinfer", f"and start the pipeline from {quote(job.folder)}"]
     # nvinfer loads a saved engine without a look at the ONNX file.
-    return Plan(files, "model.onnx", list(_notes(job)), ", ".join(steps), overriding="model*_b*_gpu*.engine")
+    return Contents(files, "model.onnx", list(_notes(job)), ", ".join(steps), overriding="model*_b*_gpu*.engine")
 
 
 def _engine_settings(job: Job, batch: int) -> Mapping[str, Mapping[str, object]]:
@@ -121,10 +124,11 @@ def _with_one_output(job: Job) -> onnx.ModelProto:
 
 
 def _changes(job: Job) -> Iterator[tuple[str, str]]:
-    info, options = job.info, job.info.plan
+    info = job.info
+    plan = job.info.plan
     if not any(output.measure in ("ranked", "best_class") for output in info.layout.outputs) or info.layout.passes_on:
         yield named("layout", "deepstream"), "its parser reads rows of box, score and class"
-    if options.input != "float":
+    if plan.input != "float":
         yield named("input", "float"), "it feeds planes of floats"
     if info.dynamic_size:
         yield named("size", info.size), "it needs a fixed size"
@@ -147,7 +151,8 @@ def _escaped(text: str) -> str:
 
 
 def _notes(job: Job) -> Iterator[str]:
-    info, numbers = job.info, job.info.plan.number_format
+    info = job.info
+    numbers = job.info.plan.number_format
     if info.resize.fit == "letterbox" and info.resize.fill:
         yield "DeepStream pads a letterbox with black, so scores can differ from those of detect"
     if info.resize.views == "mirrored":

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from dark2onnx.base.shell import quote
 from dark2onnx.base.spelling import named
 from dark2onnx.ir.rules import OBJECTNESS
+from dark2onnx.targets.job import Contents, Job, text_file, unsuited
 from dark2onnx.targets.options import BundleOptions, absolute_remote_path
-from dark2onnx.targets.planning import Job, Plan, text_file, unsuited
 
 OPTIONS = ("container_path",)
 
@@ -18,7 +18,7 @@ _HIGHEST_OPSET = 18
 _CONFIG = "frigate-model.yml"
 
 
-def plan(job: Job, options: BundleOptions) -> Plan:
+def contents(job: Job, options: BundleOptions) -> Contents:
     info = job.info
     job.check_is_picture_detector(_NAME, [3])
     if info.output_kind != "candidates":
@@ -28,7 +28,8 @@ def plan(job: Job, options: BundleOptions) -> Plan:
     job.demand(_NAME, dict(_changes(job)))
     usual = f"/config/model_cache/{job.folder.resolve().name}"
     home = PurePosixPath(options.container_path or absolute_remote_path(named("container_path"), usual))
-    labels, is_float = job.labels(_NAME), info.plan.input == "float"
+    labels = job.labels(_NAME)
+    is_float = info.plan.input == "float"
     config = [
         "detectors:",
         "  onnx:",
@@ -56,24 +57,26 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         _CONFIG: text_file(config),
     }
     next_step = f"put {quote(job.folder)} at {quote(home)} in Frigate's container, and merge {_CONFIG} into its config"
-    return Plan(files, "model.onnx", list(_notes(job)), next_step)
+    return Contents(files, "model.onnx", list(_notes(job)), next_step)
 
 
 def _changes(job: Job) -> Iterator[tuple[str, str]]:
-    info, options = job.info, job.info.plan
+    info = job.info
+    plan = job.info.plan
     has_candidates = any(output.measure == "candidates" for output in info.layout.outputs)
     if not has_candidates:
         yield named("layout", "default"), "it reads centres, sizes and a score per class"
-    if options.input == "picture":
+    if plan.input == "picture":
         yield named("input", "uint8"), "it resizes pictures itself"
-    if options.batch != 1:
+    if plan.batch != 1:
         yield named("batch", 1), "it sends one picture at a time, and on CUDA needs fixed shapes"
-    if options.opset > _HIGHEST_OPSET:
+    if plan.opset > _HIGHEST_OPSET:
         yield (
             named("opset", 17),
             f"its ONNX Runtime lacks CUDA kernels for opsets above {_HIGHEST_OPSET}, and then fails to load",
         )
-    count, rows = job.outputs[0].shape[-1], 4 + len(info.names)
+    count = job.outputs[0].shape[-1]
+    rows = 4 + len(info.names)
     if info.dynamic_size:
         yield named("size", info.size), "it needs a fixed size"
     elif has_candidates and isinstance(count, int) and count <= rows:

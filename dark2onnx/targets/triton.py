@@ -18,8 +18,8 @@ from dark2onnx.model.metadata import ultralytics_keys
 from dark2onnx.model.tensors import TensorSpec
 from dark2onnx.runtime.providers import made_for, provider_named
 from dark2onnx.targets import trtexec
+from dark2onnx.targets.job import Contents, Job, text_file
 from dark2onnx.targets.options import BundleOptions, triton_name
-from dark2onnx.targets.planning import Job, Plan, text_file
 
 OPTIONS = ("batch", "name", "size", "engine_cache")
 
@@ -27,14 +27,15 @@ _USUAL_BATCH = 8
 _TYPES = {"float32": "TYPE_FP32", "uint8": "TYPE_UINT8"}
 
 
-def plan(job: Job, options: BundleOptions) -> Plan:
+def contents(job: Job, options: BundleOptions) -> Contents:
     converted = job.info.plan
     name = options.name or triton_name(named("name"), job.stem)
     providers = list(map(provider_named, made_for(job.info)))
     on_tensorrt = any(provider.tune == "tensorrt" for provider in providers)
     if not on_tensorrt and (unused := options.given() & {"engine_cache", "size"}):
         raise OptionError(f"{named(min(unused))} is for a model converted with `{named('tune', 'tensorrt')}`")
-    model_file, largest = f"{name}/1/model.onnx", converted.checked_batch(options.batch, _USUAL_BATCH)
+    model_file = f"{name}/1/model.onnx"
+    largest = converted.checked_batch(options.batch, _USUAL_BATCH)
     files = {model_file: job.model.SerializeToString()}
     next_step = shell.join(["tritonserver", f"--model-repository={job.folder.absolute()}"])
 
@@ -46,7 +47,8 @@ def plan(job: Job, options: BundleOptions) -> Plan:
         key = hashlib.sha256(hashlib.sha256(files[model_file]).digest() + repr(profile).encode()).hexdigest()[:24]
         if converted.number_format.is_reduced:
             # ONNX Runtime's backend has no setting that gives a strongly typed engine in every version.
-            engine, script = f"model-{key}.plan", f"{name}/{trtexec.SCRIPT}"
+            engine = f"model-{key}.plan"
+            script = f"{name}/{trtexec.SCRIPT}"
             timings = f"--timingCacheFile={cache / 'dark2onnx.timings'}"
             files[script] = trtexec.script("1/model.onnx", f"1/{engine}", profile, [timings])
             backend = ['backend: "tensorrt"', f"default_model_filename: {_quoted(engine)}"]
@@ -69,7 +71,7 @@ def plan(job: Job, options: BundleOptions) -> Plan:
     if job.info.names:
         files[f"{name}/labels.txt"] = text_file(job.labels("Triton"))
     # Triton serves the highest version.
-    return Plan(files, model_file, list(_notes(job)), next_step, overriding=f"{name}/[1-9]*/model.onnx")
+    return Contents(files, model_file, list(_notes(job)), next_step, overriding=f"{name}/[1-9]*/model.onnx")
 
 
 def _largest_size(job: Job, options: BundleOptions) -> Size | None:
@@ -115,16 +117,17 @@ def _accelerator(profile: dict[str, str], cache: PurePosixPath) -> list[str]:
 
 def _client_facts(job: Job) -> dict[str, str]:
     """Triton neither resizes nor suppresses, so a client reads from the config how to."""
-    info, options = job.info, job.info.plan
+    info = job.info
+    plan = job.info.plan
     facts = {}
     if len(info.input_shape) == 3:
-        resize = asdict(info.resize) | {"size": info.size, "input": options.input}
+        resize = asdict(info.resize) | {"size": info.size, "input": plan.input}
         facts["dark2onnx.resize"] = json.dumps(resize)
     if info.task == "detect":
-        thresholds = {"score_threshold": options.score_threshold, "iou_threshold": options.iou_threshold}
-        facts["dark2onnx.nms"] = json.dumps(asdict(info.nms) | thresholds | {"layout": options.layout})
+        thresholds = {"score_threshold": plan.score_threshold, "iou_threshold": plan.iou_threshold}
+        facts["dark2onnx.nms"] = json.dumps(asdict(info.nms) | thresholds | {"layout": plan.layout})
     stored = ultralytics_keys(info)
-    if stored and options.input == "float" and info.layout.suits_ultralytics:
+    if stored and plan.input == "float" and info.layout.suits_ultralytics:
         facts["metadata"] = repr(stored)  # Ultralytics reads this in place of the file's own
     return facts
 

@@ -11,7 +11,7 @@ from dark2onnx.base.errors import ModelError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 from dark2onnx.model.shape_profile import BOUNDS, ShapeProfile, usual_shapes
-from dark2onnx.targets.planning import Job, text_file
+from dark2onnx.targets.job import Job, text_file
 
 SCRIPT = "build_engine.sh"
 

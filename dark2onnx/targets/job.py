@@ -29,7 +29,9 @@ class Job:
     @classmethod
     def of(cls, model: Model, folder: Path) -> "Job":
         proto = read_model(model)
-        info, inputs, outputs = info_of(proto), inputs_of(proto), outputs_of(proto)
+        info = info_of(proto)
+        inputs = inputs_of(proto)
+        outputs = outputs_of(proto)
         check_unchanged_interface(proto, info)
         # The targets run on ONNX Runtime or TensorRT.
         if not any(provider_named(name).computes_in(info.plan.number_format.name) for name in ("cpu", "tensorrt")):
@@ -66,12 +68,12 @@ class Job:
 
     def demand(self, target: str, changes: Mapping[str, str]) -> None:
         """Refuse the model if it has taps or needs `changes`: each a `convert` option, and the reason for it."""
-        options = self.info.plan
-        dropped = {named("tap"): "it takes one output"} if options.tap else {}
+        plan = self.info.plan
+        dropped = {named("tap"): "it takes one output"} if plan.tap else {}
         if not changes and not dropped:
             return
         reasons = "; ".join([*changes.values(), *dropped.values()])
-        if options.output_names and any(change.startswith(named("layout")) for change in changes):
+        if plan.output_names and any(change.startswith(named("layout")) for change in changes):
             dropped[named("output_names")] = ""  # they name the outputs of the old layout
         remedy = [f"{word} `{' '.join(group)}`" for word, group in (("with", changes), ("without", dropped)) if group]
         raise ModelError(
@@ -93,7 +95,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Contents:
     files: Mapping[str, bytes]  # by path within the bundle
     model_file: str
     notes: Sequence[str]
