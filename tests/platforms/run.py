@@ -67,8 +67,17 @@ def wheels(platform: str, *limits: str) -> Path:
     key = (project["dependencies"], project["optional-dependencies"], requirements, PYTHONS[0])
     with kept(f"wheels-{platform}", key) as (folder, is_new):
         if is_new:
-            uv = [sys.executable, "-m", "uv", "--no-config"]
-            target = ["--python-platform", platform, "--python-version", PYTHONS[0], "--target", folder]
+            uv = [sys.executable, "-m", "uv", "--no-config", "--no-python-downloads"]
+            target = [
+                "--python",
+                sys.executable,
+                "--python-platform",
+                platform,
+                "--python-version",
+                PYTHONS[0],
+                "--target",
+                folder,
+            ]
             ours = ["--requirements", ROOT / "pyproject.toml", *(f"--extra={extra}" for extra in TESTED_EXTRAS)]
             install(*uv, "pip", "install", "--only-binary", ":all:", *target, *ours, *requirements)
     return folder
