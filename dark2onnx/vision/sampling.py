@@ -9,7 +9,7 @@ from dark2onnx.vision import opencv
 
 # Pictures become floats a band at a time, so that each step finds the last one's values in the CPU's cache.
 _OPENCV_BAND_VALUES = 1 << 20
-_NUMPY_BAND_PIXELS = 12_000
+_NUMPY_BAND_PIXELS = 50_000
 _LONGEST_WARP = 32_000  # OpenCV counts a side's pixels in 16 bits
 
 
