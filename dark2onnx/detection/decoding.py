@@ -10,7 +10,7 @@ from dark2onnx.base.errors import DivergedError, ModelError, OptionError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, Size
 from dark2onnx.detection.options import FilterOptions, class_numbers
-from dark2onnx.detection.running import Outputs, View
+from dark2onnx.detection.running import RANKED, Outputs, View
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import TRUNCATION_CAUSES, Boxes
 from dark2onnx.vision.boxes import to_corners
@@ -89,9 +89,9 @@ class Decoder:
     def detections(self, found: Found, picture: Size, clips: bool) -> Found:
         """The candidates that survive NMS, best first. With `clips`, none reaches past the picture."""
         if found.truncated and (self.limit is None or len(found.scores) < self.limit):
+            option = named(TRUNCATION_CAUSES[found.truncated].removeprefix("--").replace("-", "_"))
             raise ModelError(
-                "there is more to find than this model's NMS has room for. "
-                f"Convert it again with a larger {TRUNCATION_CAUSES[found.truncated]}"
+                f"there is more to find than this model's NMS has room for. Convert it again with a larger {option}"
             )
         if not len(found.scores):
             return found
@@ -100,6 +100,13 @@ class Decoder:
         if self._info.output_kind == "detections":  # these are final boxes, and are compared as such
             return self._suppressed(_clipped(found, picture), picture)
         return _clipped(self._suppressed(found, picture), picture)
+
+    def full_list(self, outputs: Sequence[Outputs]) -> int | None:
+        """The length of one of the network's own top-k lists, if even its last entry passes the threshold."""
+        if self._info.output_kind != "detections":
+            return None
+        lists = (scores for output in outputs for role, scores in output.items() if role.startswith(RANKED))
+        return next((scores.size for scores in lists if scores.min() > self._lowest), None)
 
     def passing(self, found: Found) -> Found:
         """Those that score above their class's threshold."""

@@ -63,7 +63,7 @@ class Detector:
     @property
     def notes(self) -> list[str]:
         """What the user should know, such as a provider that was passed over. Pictures can add to these."""
-        return [*self._kept.notes, *self._pipeline.runner.session.notes, *self._pipeline.views.notes]
+        return [*self._kept.notes, *self._pipeline.runner.notes, *self._pipeline.views.notes.values()]
 
     @property
     def score_threshold(self) -> float:

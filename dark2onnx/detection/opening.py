@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -41,6 +41,7 @@ class KeptModel:
     model: bytes | onnx.ModelProto | Path
     info: ModelInfo
     notes: tuple[str, ...] = ()  # from reading a source
+    top_k_scores: tuple[str, ...] = ()  # the inner tensors that show whether the network's own limits were reached
     file_version: tuple[int, int] | None = None
 
     def as_bytes(self) -> bytes:
@@ -65,11 +66,13 @@ def keep_model(model: Model | Network, options: DetectOptions) -> KeptModel:
     if info.task == "features":
         raise ModelError("this model gives neither boxes nor classes: it has no head")
     weight_bytes = 4 * sum(math.prod(tensor.dims) for tensor in proto.graph.initializer)
+    ranks = info.output_kind == "detections"
+    top_k_scores = tuple(node.output[0] for node in proto.graph.node if node.op_type == "TopK") if ranks else ()
     if weight_bytes < _SMALL_MODEL_BYTES:
-        return KeptModel(proto.SerializeToString(), info, notes)
+        return KeptModel(proto.SerializeToString(), info, notes, top_k_scores)
     if path and proto is given:
-        return KeptModel(path.absolute(), info, notes, _version_of(path))
-    return KeptModel(proto, info, notes)
+        return KeptModel(path.absolute(), info, notes, top_k_scores, _version_of(path))
+    return KeptModel(proto, info, notes, top_k_scores)
 
 
 def _is_source(path: Path) -> bool:
@@ -116,9 +119,11 @@ def open_pipeline(kept: KeptModel, options: DetectOptions) -> Pipeline:
 
     expected, *_ = providers_to_try(options.provider, options.device, info)[0]
     usual_dims = {"batch": batch_on(expected.is_gpu), **whole.usual_dims}
-    session = Session(kept.model, usual_dims=usual_dims, quick_start=True, **options.keywords(RunOptions))
+    settings = options.keywords(RunOptions)
+    session = Session(kept.model, usual_dims=usual_dims, expose=kept.top_k_scores, quick_start=True, **settings)
     runner = Runner(info, session, batch_on(session.is_gpu))
-    return Pipeline(info, Tiles(whole, tile_size) if tile_size else whole, runner, decoder)
+    views = Tiles(replace(whole, is_tiled=True), tile_size) if tile_size else whole
+    return Pipeline(info, views, runner, decoder)
 
 
 def _chosen_size(info: ModelInfo, options: DetectOptions) -> Size | None:

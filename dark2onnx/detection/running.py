@@ -18,9 +18,11 @@ from dark2onnx.runtime.session import Session
 from dark2onnx.vision import opencv
 from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.placement import Placement
-from dark2onnx.vision.resizing import render
+from dark2onnx.vision.resizing import is_fast, render
 
 Outputs = dict[str, Array]  # by role, as a batch of one
+
+RANKED = "ranked:"  # starts the role of an exposed tensor, which has the scores in one of the network's own top-k lists
 
 _MOST_BATCH_BYTES = 256 << 20  # where the model resizes its pictures itself, so that they can be of any size
 
@@ -65,11 +67,19 @@ class Runner:
         self.state: dict[str, Array] = {}
         self.timings = Timings()
         self._info = info
+        exposed = [name for name in session.output_names if name not in info.outputs.values()]
+        self._names = {**info.outputs, **{RANKED + name: name for name in exposed}}  # by role
         self._fixed_batch = info.plan.batch if isinstance(info.plan.batch, int) else None
         self._state_lock = threading.Lock()
         self._changed = threading.Condition()
         self._waiting: dict[Shape, _SharedBatch] = {}  # the newest batch of each shape that has not started
         self._running = 0
+
+    @property
+    def notes(self) -> list[str]:
+        is_slow = self.session.is_gpu and self._info.plan.input != "picture" and not is_fast(self._info.resize)
+        slow = ["with OpenCV 5 installed, resizing pictures for the GPU would take a third of the time"]
+        return self.session.notes + (slow if is_slow else [])
 
     def reset(self) -> None:
         with self._state_lock:
@@ -179,7 +189,7 @@ class Runner:
         else:
             outputs = self.session.run(feeds)
         self.timings.add(run=perf_counter() - start)
-        by_role = {role: outputs[name] for role, name in self._info.outputs.items()}
+        by_role = {role: outputs[name] for role, name in self._names.items()}
         if len(fed) == 1:
             return [by_role]
         return [{role: array[index, None] for role, array in by_role.items()} for index in range(count)]

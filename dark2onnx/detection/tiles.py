@@ -26,11 +26,14 @@ class Tiles:
 
     whole: Whole
     size: Size
-    notes: list[str] = field(default_factory=list)
-    _in_progress: list[None] = field(default_factory=list)  # an item for each picture
+    _in_progress: set[object] = field(default_factory=set)  # a token for each picture
 
     def __str__(self) -> str:
         return f"{self.whole} in tiles of {show(self.size)}"
+
+    @property
+    def notes(self) -> dict[str, str]:
+        return self.whole.notes
 
     def pictures_per_batch(self, batch: int) -> int:
         return 1
@@ -42,11 +45,11 @@ class Tiles:
                 yield from self.whole.find([pixels], runner, decoder)
                 continue
             regions.insert(0, (0, 0, *size_of(pixels)))
-            self._in_progress.append(None)
+            self._in_progress.add(token := object())
             try:
                 parts = self._find_in(pixels, regions, runner, decoder)
             finally:
-                self._in_progress.pop()
+                self._in_progress.remove(token)
             start = perf_counter()
             found = stitch(parts, np.array(regions), decoder)
             runner.timings.add(decode=perf_counter() - start)
@@ -56,7 +59,7 @@ class Tiles:
         """A batch of regions at a time, on this picture's share of the workers."""
         views = replace(self.whole, grows=False)
         unlimited = copy.copy(decoder)
-        if not views.info.layout.suppresses:  # whose list may be cut at the limit
+        if not views.info.layout.suppresses:  # a graph's own NMS may have no room beyond the limit
             unlimited.limit = None
 
         def find_batch(start: int) -> list[Found]:

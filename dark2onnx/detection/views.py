@@ -22,8 +22,8 @@ class Views(Protocol):
     """A way of looking at pictures."""
 
     @property
-    def notes(self) -> list[str]:
-        """What the user should know about the pictures so far."""
+    def notes(self) -> dict[str, str]:
+        """What the user should know about the pictures so far, once for each topic."""
 
     def pictures_per_batch(self, batch: int) -> int:
         """How many pictures to give `find` at once, to fill a batch of this many views."""
@@ -44,12 +44,14 @@ class Whole:
         info: The model's metadata.
         size: The input's size.
         grows: Whether the input follows the picture's size instead.
+        is_tiled: Whether tiles are looked at too.
     """
 
     info: ModelInfo
     size: Size
     grows: bool = False
-    notes: list[str] = field(default_factory=list)
+    is_tiled: bool = False
+    notes: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return "at the picture's size" if self.grows else f"at {show(self.size)}"
@@ -77,6 +79,8 @@ class Whole:
                 outputs += runner.run(closer)
             start = perf_counter()
             found = self.merge(own + closer, outputs, size_of(pixels), decoder)
+            if length := decoder.full_list(outputs):
+                self._note("full", f"this network keeps only its best {length} corners or boxes, which loses objects")
             runner.timings.add(decode=perf_counter() - start)
             yield found
 
@@ -105,12 +109,16 @@ class Whole:
         if self.grows:
             return place(self.info.resize, picture, self._grown(picture))
         placement = place(self.info.resize, picture, self.size, self._trim_step)
-        if max(placement.scale) > _MOST_SHRINKING and not self.notes and can_tile(self.info):
-            self.notes.append(
-                f"a picture of {show(picture)} is shrunk {max(placement.scale):.1f} times, which loses small objects. "
-                f"To find them, add {named('tiles', True)}"
+        shrinking = max(placement.scale)
+        if shrinking > _MOST_SHRINKING and "shrunk" not in self.notes and not self.is_tiled and can_tile(self.info):
+            self._note(
+                "shrunk", f"a picture of {show(picture)} is shrunk {shrinking:.1f} times, which loses small objects"
             )
         return placement
+
+    def _note(self, topic: str, cause: str) -> None:
+        remedy = f"give a smaller {named('tile_size')}" if self.is_tiled else f"add {named('tiles', True)}"
+        self.notes.setdefault(topic, f"{cause}. To find them, {remedy}")
 
     def _grown(self, picture: Size) -> Size:
         pairs = zip(picture, self.size, strict=True)

@@ -29,6 +29,11 @@ def as_input(images: Array, plan: BuildPlan) -> Array:
     return images if plan.input == "float" else np.moveaxis(np.rint(images * _WHITE).astype(np.uint8), -3, -1)
 
 
+def is_fast(rule: ResizeRule) -> bool:
+    """Whether the OpenCV that is installed can follow this rule."""
+    return opencv.warps_exactly() if rule.aligned_corners else opencv.opencv() is not None
+
+
 def render(pixels: Array, placement: Placement, rule: ResizeRule, canvas: Array) -> None:
     """Draw the picture on a canvas of [H, W, channels] in any memory order: of bytes, or of floats from 0 to 1."""
     if placement.region:

@@ -243,7 +243,7 @@ def test_a_cut_list_is_never_given_as_whole(sample, detector):
     cramped = Detector(dark2onnx.convert(sample, layout="nms", max_candidates=2))
     results = cramped.stream([PIXELS[:9, :9] * 0, SCENE])
     assert len(next(results)) == 0
-    with pytest.raises(Dark2OnnxError, match=r"scene-1\.jpg: .* larger --max-candidates"):
+    with pytest.raises(Dark2OnnxError, match=r"scene-1\.jpg: .* larger max_candidates"):
         next(results)
     assert_close(cramped.detect(SCENE, max_detections=1).as_array(), whole[:1].as_array())
     assert len(cramped.detect(SCENE, score_threshold=whole[0].score + 1e-5)) == 0
@@ -252,7 +252,7 @@ def test_a_cut_list_is_never_given_as_whole(sample, detector):
 def test_a_limit_that_was_asked_for_is_no_cut(sample):
     limited = Detector(dark2onnx.convert(sample, layout="nms", max_detections=2))
     assert len(limited.detect(SCENE)) == 2
-    with pytest.raises(Dark2OnnxError, match="larger --max-detections"):
+    with pytest.raises(Dark2OnnxError, match="larger max_detections"):
         limited.detect(SCENE, max_detections=3)
 
 

@@ -7,6 +7,7 @@ import pytest
 from helpers import assert_close, conv, head, network_of
 from other_families import invent_cornernet
 
+import dark2onnx
 from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.detection.saccade import Crop
 from dark2onnx.frontends.cornernet.loader import CORNERNET, SACCADE, SQUEEZE
@@ -24,14 +25,14 @@ def small(variant):
 def spotter(smallest):
     """Boxes what is white if it is large enough, and otherwise draws attention to it."""
 
-    def run(_session, feeds):
+    def run(session, feeds):
         outputs = {f"att{index}": np.zeros((1, 1, side, side)) for index, side in enumerate((16, 32, 64))}
         rows, (ys, xs) = np.zeros((1, 4, 6), np.float32), np.nonzero(feeds["images"][0, 0] > 0.5)
         if len(xs) and np.ptp(xs) >= smallest:
             rows[0, 0] = xs.min(), ys.min(), xs.max() + 1, ys.max() + 1, 0.9, 1
         elif len(xs):
             outputs["att2"][0, 0, int(ys.mean()) // 4, int(xs.mean()) // 4] = 0.8
-        return outputs | {"output0": rows}
+        return dict.fromkeys(session.output_names, np.zeros((1, 1))) | outputs | {"output0": rows}
 
     return run
 
@@ -47,6 +48,25 @@ def test_boxes_come_back_in_picture_pixels(variant, smallest, monkeypatch):
     assert len(result) == 1 + (variant is CORNERNET) or variant is SACCADE
     with pytest.raises(Dark2OnnxError, match="iou_threshold has no effect on this model, which uses soft-NMS"):
         detector.detect(picture, iou_threshold=0.5)
+
+
+@pytest.mark.parametrize(("provider", "layout"), [("cpu", "raw"), ("openvino", "default")])
+def test_a_crowd_that_fills_the_networks_own_lists_is_noted(provider, layout):
+    model = dark2onnx.convert(small(SQUEEZE), layout=layout, batch=2, size="127x63")
+    pixels = np.random.default_rng(0).integers(0, 256, (63, 127, 3), np.uint8)
+    detector = Detector(model, provider=provider)
+    detector.detect(pixels, score_threshold=1)
+    assert not detector.notes
+    detector.detect([pixels] * 3, score_threshold=0)
+    assert ["best 20 corners" in note and "tiles=True" in note for note in detector.notes] == [True]
+
+
+def test_tiles_of_a_model_whose_input_grows(monkeypatch):
+    picture = np.zeros((100, 200, 3), np.uint8)
+    picture[40:50, 100:112] = 255
+    detector = Detector(small(CORNERNET), size="dynamic", tiles=True)
+    monkeypatch.setattr(Session, "run", spotter(5))
+    assert detector.detect(picture).boxes.tolist() == [[100, 40, 112, 50]]
 
 
 def test_crops_need_their_own_size():
