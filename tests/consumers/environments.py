@@ -37,6 +37,8 @@ _REQUIREMENTS = {
     ],
     "litert": ["onnx2tf==2.6.9"],
     "detector": ["--editable", f"{ROOT}[cpu]", "opencv-python-headless==4.14.0.94"],
+    "guides": ["--editable", f"{ROOT}[cpu,video]", "supervision==0.34.4", "fastapi==0.170.9", "uvicorn==0.58.0"],
+    "labelling": ["datumaro==1.13.12", "label-studio-sdk==2.1.2"],  # CVAT imports through Datumaro
     "ray": ["--editable", f"{ROOT}[cpu,ray]", "ray==2.61.0"],
 }
 # Large. These go through pip, because uv does not look in the local wheel folders that pip is set to use.
@@ -45,8 +47,11 @@ _THROUGH_PIP = {
     "ncnn": ["torch==2.13.0"],
     "rknn": ["torch==2.13.0"],
 }
-# It asks for an old PyTorch, whose only build is gigabytes of CUDA, and it works beside the new one.
-_WITHOUT_DEPENDENCIES = {"rknn": ["rknn-toolkit2==2.5.0"]}
+_WITHOUT_DEPENDENCIES = {
+    # It asks for an old PyTorch, whose only build is gigabytes of CUDA, and it works beside the new one.
+    "rknn": ["rknn-toolkit2==2.5.0"],
+    "guides": ["trackers==2.6.1"],  # as the guide installs it
+}
 # From conda-forge.
 _OTHER_PYTHON = {"onnxruntime-1.0": "3.7", "litert": "3.12"}
 _NODE_PACKAGE = "onnxruntime-web@1.31.1"
