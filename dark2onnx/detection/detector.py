@@ -12,7 +12,7 @@ import numpy as np
 from dark2onnx.base.errors import OptionError, PictureError
 from dark2onnx.base.files import is_folder
 from dark2onnx.base.options import takes
-from dark2onnx.base.values import switch
+from dark2onnx.base.values import switch, whole_number
 from dark2onnx.detection.decoding import Decoder
 from dark2onnx.detection.opening import keep_model, open_pipeline
 from dark2onnx.detection.options import DetectOptions, FilterOptions, Filters
@@ -111,7 +111,7 @@ class Detector:
         return result
 
     def stream(
-        self, pictures: Inputs, *, separate: bool = False, **filters: Unpack[Filters]
+        self, pictures: Inputs, *, separate: bool = False, every: int = 1, **filters: Unpack[Filters]
     ) -> Generator[Result, None, None]:
         """One Result after another, in order and in bounded memory.
 
@@ -121,9 +121,12 @@ class Detector:
         Args:
             pictures: As for `detect`. Also a stream's address or a camera's number.
             separate: Start a recurrent model afresh at each folder and video.
+            every: Run on frames 0, `every`, 2 × `every`… of a video. Pictures are all run.
             filters: As for `detect`.
         """
-        return self._stream(self._with_filters(filters), pictures, switch("separate", separate))
+        pipeline = self._with_filters(filters)
+        reader = replace(self._reader, copies=pipeline.runner.batch > 1, every=whole_number("every", every, 1, 10**9))
+        return self._stream(pipeline, reader.frames(pictures), switch("separate", separate))
 
     def reset(self) -> None:
         """Start a new sequence: a recurrent model forgets the frames that it has seen."""
@@ -141,9 +144,10 @@ class Detector:
         Detector.__init__(self, pickled["model"], **pickled["options"])
         self._pipeline.runner.state = pickled["state"]
 
-    def _stream(self, pipeline: Pipeline, pictures: Inputs, separate: bool) -> Generator[Result, None, None]:
-        reader = replace(self._reader, copies=pipeline.runner.batch > 1)
-        with closing(reader.frames(pictures)) as frames, closing(pipeline.stream(frames, separate)) as results:
+    def _stream(
+        self, pipeline: Pipeline, frames: Generator[Frame, None, None], separate: bool
+    ) -> Generator[Result, None, None]:
+        with closing(frames), closing(pipeline.stream(frames, separate)) as results:
             for frame, result in results:
                 self._latest = frame
                 yield result

@@ -12,7 +12,7 @@ from PIL import Image
 from dark2onnx.base.errors import FileError, OptionError, PictureError
 from dark2onnx.base.files import real_path
 from dark2onnx.base.types import Array, PathLike
-from dark2onnx.base.values import as_path, fraction
+from dark2onnx.base.values import as_path, fraction, switch
 from dark2onnx.detection.options import Classes, class_numbers
 from dark2onnx.vision.drawing.annotations import annotate, save_picture
 from dark2onnx.vision.frames import Frame
@@ -161,31 +161,38 @@ class Result:
             raise PictureError(f"{self.path}: has changed since it was read")
         return np.ascontiguousarray(with_channels(pixels, 3))
 
-    def draw(self, picture: Picture | None = None, *, font: PathLike | None = None) -> Image.Image:
+    def draw(
+        self, picture: Picture | None = None, *, font: PathLike | None = None, captions: bool = True
+    ) -> Image.Image:
         """A copy of the picture with boxes and captions, as a Pillow image.
 
         Args:
             picture: What to draw on, with arrays in RGB. Default: the picture that this result is from.
             font: A font file for the captions. Default: one that has the names' letters.
+            captions: Whether to write each box's name and score.
         """
         pixels = self.pixels() if picture is None else read_picture(picture, 3)
         if pixels.shape[:2] != (self.height, self.width):
             raise PictureError(f"this result is for a picture of {self.width}×{self.height}, and not of this size")
         boxes = self.boxes if self.has_boxes else None
-        return annotate(pixels, boxes, self.scores, self.class_ids, self.names, font=font)
+        captions = switch("captions", captions)
+        return annotate(pixels, boxes, self.scores, self.class_ids, self.names, font=font, captions=captions)
 
-    def save(self, path: PathLike, picture: Picture | None = None, *, font: PathLike | None = None) -> None:
+    def save(
+        self, path: PathLike, picture: Picture | None = None, *, font: PathLike | None = None, captions: bool = True
+    ) -> None:
         """Write what `draw` gives.
 
         Args:
             path: The file to write, in the format of its suffix. It cannot be the picture's own file.
             picture: As for `draw`.
             font: As for `draw`.
+            captions: As for `draw`.
         """
         target = as_path("path", path)
         if self.file and real_path(target) == real_path(self.file.path):
             raise FileError(f"{target} is the picture itself. Save to another file")
-        save_picture(self.draw(picture, font=font), target)
+        save_picture(self.draw(picture, font=font, captions=captions), target)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, as `detect --json` prints them."""

@@ -15,7 +15,7 @@ from dark2onnx.ir.ops import check_elements, show
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.vision.placement import Placement, place
 
-_MOST_SHRINKING = 3  # beyond which small objects are lost
+_MOST_SHRINKING = 3.4  # beyond which small objects are lost
 
 
 class Views(Protocol):
@@ -103,7 +103,7 @@ class Whole:
         """Where the size is dynamic, YOLOv5's detect.py pads a picture only to a multiple of the stride."""
         rule = self.info.resize
         trims = self.info.dynamic_size and rule.fit == "letterbox" and rule.single_scale and not self._feeds_pictures
-        return self.info.stride if trims else None
+        return (rule.pad_multiple or self.info.stride) if trims else None
 
     def _placement(self, picture: Size) -> Placement:
         if self.grows:

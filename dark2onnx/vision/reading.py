@@ -45,16 +45,18 @@ class Reader:
         channels: What the network takes.
         bgr: Whether arrays have blue first.
         copies: Whether to copy an iterator's arrays, because it will be advanced while they are in use.
+        every: Give only frames 0, `every`, 2 × `every`… of a video.
     """
 
     channels: int
     bgr: bool = False
     copies: bool = False
+    every: int = 1
 
     def frames(self, inputs: Inputs) -> Generator[Frame, None, None]:
         """A file that cannot be read gives a frame with an error. An argument of the wrong kind raises."""
         if isinstance(inputs, int) and not isinstance(inputs, bool):
-            yield from _video(inputs)
+            yield from _video(inputs, self.every)
         else:
             yield from self._frames(inputs, from_iterator=False)
 
@@ -127,7 +129,7 @@ class Reader:
 
     def _path(self, path: Any) -> Iterator[Frame]:
         if is_video(path):  # before it becomes a Path, because a stream's address may hold a password
-            yield from _video(path)
+            yield from _video(path, self.every)
             return
         for file in find_files([path]):
             # One path is reported as it was written.
@@ -175,10 +177,10 @@ def _decode_again(source: object, number: int, byte_count: int) -> Array:
     return pages.decode(number)
 
 
-def _video(source: Any) -> Iterator[Frame]:
+def _video(source: Any, every: int) -> Iterator[Frame]:
     file = source if isinstance(source, PictureFile) else None
     sequence = object()
-    with closing(read_video(source)) as frames:
+    with closing(read_video(source, every)) as frames:
         for frame in frames:
             yield frame.changed(file=frame.file or file, sequence=sequence)
 

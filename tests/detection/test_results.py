@@ -93,3 +93,9 @@ def test_a_result_pickles_without_its_pixels(detector):
         pickled = pickle.dumps(result)
         assert pickle.loads(pickled) == result and len(pickled) < 3000
     assert pickle.loads(pickled).draw() == result.draw()
+
+
+def test_captions_can_be_left_out():
+    blank = np.zeros((RESULT.height, RESULT.width, 3), np.uint8)
+    plain, captioned = (np.count_nonzero(RESULT.draw(blank, captions=wanted)) for wanted in (False, True))
+    assert 0 < plain < captioned

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers import PICTURES, assert_close, head, network_of
 from PIL import Image, ImageSequence
+from videos import write_video
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError, Detector
@@ -131,6 +132,15 @@ def test_every_frame_of_a_file_is_given(detector, tmp_path, suffix):
     for one in (path, Image.open(path)):
         with pytest.raises(Dark2OnnxError, match="has 4 frames"):
             detector.detect(one)
+
+
+def test_every_nth_frame_of_a_video(detector, tmp_path):
+    video = write_video(tmp_path / "a.mkv", FRAMES * 2)
+    results = list(detector.stream([video, SCENES[0]], every=3))
+    assert [result.frame for result in results] == [0, 3, 6, None]
+    assert_same(results[:3], detector.detect(video)[::3])
+    with pytest.raises(Dark2OnnxError, match="every must be"):
+        detector.stream(video, every=0)
 
 
 def test_a_list_files_missing_picture_does_not_stop_the_others(detector, tmp_path):
