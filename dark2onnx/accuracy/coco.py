@@ -15,7 +15,7 @@ from dark2onnx.accuracy.figures import CocoScores
 from dark2onnx.base.files import writing
 from dark2onnx.base.types import Array, Size
 
-Entry = dict[str, Any]
+_JsonObject = dict[str, Any]
 
 _MOST_PER_CLASS = 100  # in a picture. COCO's tools look at no more
 
@@ -50,9 +50,8 @@ class CocoRun:
                 for index, box, score in zip(pictures[own].tolist(), _xywh(rows[own]), _scores(rows[own]), strict=True)
             ]
             by_class.append(_evaluate_class(annotations, found))
-        means = np.ma.masked_less(np.array(by_class), 0).mean(
-            axis=0
-        )  # the evaluator gives -1 where there are no labels
+        # The evaluator gives -1 where there are no labels.
+        means = np.ma.masked_less(np.array(by_class), 0).mean(axis=0)
         return CocoScores(**{item.name: mean for item, mean in zip(fields(CocoScores), means.tolist(), strict=True)})
 
     def write_results(self, path: Path) -> None:
@@ -88,7 +87,7 @@ class CocoRun:
         with writing(path) as file:
             file.write(msgspec.json.encode(document))
 
-    def _annotations(self) -> Iterator[tuple[int, int, Entry]]:
+    def _annotations(self) -> Iterator[tuple[int, int, _JsonObject]]:
         """The picture's index, the class and the rest of each annotation. A difficult object counts as a crowd."""
         for index, (sample, size) in enumerate(zip(self._dataset.samples, self._sizes, strict=True)):
             rows = sample.in_pixels(np.concatenate([sample.labels, sample.difficult, sample.crowds]), size)
@@ -115,10 +114,10 @@ def _as_text(picture: Path) -> str:
     return picture.absolute().as_posix().encode(errors="replace").decode()
 
 
-def _evaluate_class(annotations: Sequence[Entry], detections: Sequence[Entry]) -> list[float]:
+def _evaluate_class(annotations: Sequence[_JsonObject], detections: Sequence[_JsonObject]) -> list[float]:
     images = [{"id": index} for index in {entry["image_id"] for entry in (*annotations, *detections)}]
 
-    def as_coco(entries: Sequence[Entry]) -> COCO:
+    def as_coco(entries: Sequence[_JsonObject]) -> COCO:
         for number, entry in enumerate(entries, 1):
             entry.update(id=number, category_id=1)
         return COCO({"images": images, "annotations": entries, "categories": [{"id": 1}]})

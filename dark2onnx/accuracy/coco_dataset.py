@@ -13,9 +13,11 @@ from dark2onnx.accuracy.class_names import check_same_order, comparable
 from dark2onnx.accuracy.dataset import NO_BOXES, Dataset, Sample
 from dark2onnx.base.errors import LimitError, PictureError
 from dark2onnx.base.files import is_file, reading
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array
 
 _MOST_BYTES = 2 << 30  # COCO's own largest file has 450 MiB
+_LARGEST_FRACTION = 1.5
 
 
 class _Image(msgspec.Struct):
@@ -56,7 +58,15 @@ def read_coco(path: Path, names: tuple[str, ...], pictures: Path | None) -> Data
     ]
     shown = tuple(category.name if category else name for category, name in zip(categories, names, strict=True))
     category_ids = [category.id if category else None for category in categories]
-    return Dataset(samples, shown, category_ids, is_coco=True, notes=notes)
+    return Dataset(
+        samples=samples,
+        names=shown,
+        category_ids=category_ids,
+        sources=[str(path)],
+        class_lists=[str(path)],
+        is_coco=True,
+        notes=notes,
+    )
 
 
 def _decode(path: Path) -> _File:
@@ -93,6 +103,12 @@ def _annotations_by_image(path: Path, file: _File) -> dict[str, list[_Annotation
         if not math.isfinite(sum(item.bbox)) or min(item.bbox[2:]) < 0:
             raise PictureError(f"{path}: annotations[{index}]: bbox must be x, y, width and height, in pixels")
         by_image[str(item.image_id)].append(item)
+    in_fractions = sum(0 < max(item.bbox) <= _LARGEST_FRACTION for item in file.annotations)
+    if in_fractions > len(file.annotations) / 10:
+        raise PictureError(
+            f"{path}: bbox must be x, y, width and height in pixels, but {in_fractions:,} of "
+            f"{len(file.annotations):,} are in fractions of the picture"
+        )
     return by_image
 
 
@@ -113,7 +129,7 @@ def _categories_of_classes(path: Path, file: _File, names: Sequence[str]) -> tup
     if len(ordered) != len(names):
         raise PictureError(
             f"{path}: the category {unmatched[0].name} is none of the model's {len(names)} classes, and there are "
-            f"{len(ordered)} categories, so they cannot be taken in order. Name the classes alike with --names"
+            f"{len(ordered)} categories, so they cannot be taken in order. Name the classes alike with {named('names')}"
         )
     check_same_order(names, "the model", [category.name for category in ordered], path)
     name = names[ordered.index(unmatched[0])]
@@ -139,12 +155,14 @@ def _find_pictures(path: Path, images: Sequence[_Image], given: Path | None) -> 
                     found.setdefault(pictures[0].resolve(), pictures)
         if len(found) > 1:
             first, second, *_ = found
-            raise PictureError(f"{path}: {names[0]} may be {first} or {second}. Name the folder with --pictures")
+            raise PictureError(
+                f"{path}: {names[0]} may be {first} or {second}. Name the folder with {named('pictures')}"
+            )
         if found:
             return next(iter(found.values()))
     if missing or given:
         raise PictureError(f"{path}: no such picture: {missing or Path(given or '', written[0])}")
-    raise PictureError(f"{path}: cannot find the picture {written[0][:200]}. Name its folder with --pictures")
+    raise PictureError(f"{path}: cannot find the picture {written[0][:200]}. Name its folder with {named('pictures')}")
 
 
 def _usual_folders(path: Path) -> list[Path]:

@@ -12,7 +12,8 @@ import onnx
 
 from dark2onnx.accuracy.candidates import Candidate, list_candidates
 from dark2onnx.accuracy.dataset_reader import DatasetReader
-from dark2onnx.accuracy.figures import Accuracy, Comparison, ModelResult
+from dark2onnx.accuracy.figures import Accuracy, Comparison, Lead, ModelResult
+from dark2onnx.accuracy.lead import margin_of_difference
 from dark2onnx.accuracy.options import EvalOptions
 from dark2onnx.accuracy.tally import Tally
 from dark2onnx.base.errors import (
@@ -27,7 +28,7 @@ from dark2onnx.base.spelling import named
 from dark2onnx.detection.cluster import stream_on_ray
 from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.opening import keep_model
-from dark2onnx.detection.options import DetectOptions
+from dark2onnx.detection.options import DetectOptions, TileOptions
 from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model
 from dark2onnx.model.info import ModelInfo
@@ -47,7 +48,8 @@ class Evaluation:
     """One run of `eval`. Making it checks all that can be checked without a model."""
 
     def __init__(self, models: Sequence[Model | Network], dataset: Path, options: EvalOptions) -> None:
-        self._options, self._reader = options, DatasetReader(dataset, options)
+        self._options = options
+        self._reader = DatasetReader(dataset, options)
         self.candidates, self._notes = list_candidates(models, options, self._reader.data)
         if options.coco:
             _require("faster_coco_eval", "coco", "coco")
@@ -59,7 +61,7 @@ class Evaluation:
             self._report = report.ReportFolder(Path(options.output), dataset, options)
         elif unused := options.given() & {"overwrite", "font"}:
             raise OptionError(f"{named(min(unused))} is for the files of {named('output')}, which was not given")
-        self._best: tuple[ModelResult, Tally] | None = None
+        self._leaders: list[tuple[ModelResult, Tally]] = []  # the best two
 
     def run(self) -> Comparison:
         """Measure every candidate, and write the report if one was asked for."""
@@ -71,24 +73,33 @@ class Evaluation:
             with _naming(candidate):
                 results.append(self._result_of(candidate))
         self._raise_unless_measured(results)
-        assert self._best
-        best, tally = self._best
-        comparison = Comparison(models=results, best=best, seconds=time.perf_counter() - start, notes=self._notes)
+        best, tally = self._leaders[0]
+        seconds = time.perf_counter() - start
+        comparison = Comparison(models=results, best=best, lead=self._lead(), seconds=seconds, notes=self._notes)
         return self._report.write(comparison, tally) if self._report else comparison
+
+    def _lead(self) -> Lead | None:
+        if len(self._leaders) < 2:
+            return None
+        (best, best_tally), (second, second_tally) = self._leaders
+        assert best.accuracy and second.accuracy
+        lead = max(0.0, best.accuracy.map - second.accuracy.map)
+        margin = margin_of_difference(best_tally.board, second_tally.board, self._options.points)
+        return Lead(over=second.model, map=lead, margin=margin, is_clear=margin is not None and lead > margin + 1e-12)
 
     def _result_of(self, candidate: Candidate) -> ModelResult:
         """A checkpoint that cannot be read, or has diverged, gets a result that says so."""
         try:
-            model = candidate.read()
+            model = candidate.read(self._reader.class_list)
         except (SourceError, FileError) as error:
             return _failure(candidate, error)
         try:
             accuracy, tally = self._measure(candidate.name, model)
         except DivergedError as error:
             return _failure(candidate, error)
-        result = ModelResult(model=candidate.name, accuracy=accuracy, convert_arguments=candidate.convert_arguments())
-        if self._best is None or _rank(result) > _rank(self._best[0]):
-            self._best = result, tally
+        arguments = candidate.convert_arguments(model, self._reader.data, self._reader.class_list)
+        result = ModelResult(model=candidate.name, accuracy=accuracy, convert_arguments=arguments)
+        self._leaders = sorted([*self._leaders, (result, tally)], key=lambda pair: _rank(pair[0]), reverse=True)[:2]
         return result
 
     def _measure(self, name: str, model: onnx.ModelProto | Network) -> tuple[Accuracy, Tally]:
@@ -115,7 +126,10 @@ class Evaluation:
         """The thresholds and limit given to `convert` are for use. Accuracy is measured without them."""
         options = self._options
         usual_iou = IOU_THRESHOLD if info.nms.soft_sigma is None else None
-        return options.keywords(RunOptions) | {
+        return {
+            **options.keywords(RunOptions),
+            **options.keywords(TileOptions),
+            "agnostic_nms": options.agnostic_nms,
             "batch": options.batch,
             "size": options.size,
             "score_threshold": LOWEST_SCORE,
@@ -124,11 +138,11 @@ class Evaluation:
         }
 
     def _raise_unless_measured(self, results: list[ModelResult]) -> None:
-        """If none of a cfg's checkpoints could even be read, the fault is the cfg's or an option's."""
+        """If no checkpoint of a cfg or a folder could even be read, the fault is the cfg's or an option's."""
         pairs = list(zip(self.candidates, results, strict=True))
-        read = [candidate.model for candidate, result in pairs if result.status != "unusable"]
+        read = [candidate.family for candidate, result in pairs if result.status != "unusable"]
         for candidate, result in pairs:
-            if result.error and (self._best is None or candidate.model not in read):
+            if result.error and (not self._leaders or candidate.family not in read):
                 raise DivergedError(result.error) if result.diverged else SourceError(result.error)
 
 

@@ -35,13 +35,20 @@ class Sample:
         return boxes * (*size, *size, 1) if self.in_fractions else boxes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Dataset:
     """Labelled pictures, with classes numbered as the model numbers them."""
 
     samples: Sequence[Sample]
     names: tuple[str, ...]
     category_ids: Sequence[int | None]  # what a COCO results file calls each class, if the dataset has it
+    sources: list[str]  # the folders, list files or annotations that gave the pictures
+    class_lists: list[str]  # the files that say which class each label is. With none, the model's numbers are taken
     is_coco: bool = False
     unlabelled: int = 0  # pictures without a label file
     notes: list[str] = field(default_factory=list)
+
+
+def from_here(path: Path) -> Path:
+    """For showing a path that was found by searching: relative to the current folder, if it lies below that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -62,6 +62,8 @@ class Accuracy(Counts):
     best_f1: Counts | None
     coco: CocoScores | None
     classes: list[ClassResult]
+    dataset: list[str]  # the folders, list files or annotations that gave the pictures
+    class_lists: list[str]  # the files that say which class each label is. With none, the model's numbers were taken
     pictures: int
     unlabelled_pictures: int  # that have no label file, and count as empty
     truths: int
@@ -97,11 +99,22 @@ class WorstPicture:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Lead:
+    """How far the best model is ahead of the next."""
+
+    over: str
+    map: float
+    margin: float | None  # how much other pictures could change that, with 95% confidence. None with under three
+    is_clear: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Several models on one dataset, in the order given. `best` has the highest `map`, and the files are about it."""
 
     models: list[ModelResult]
     best: ModelResult
+    lead: Lead | None  # None if only one model was measured
     seconds: float
     notes: list[str]
     files: list[str] = field(default_factory=list)

@@ -8,8 +8,10 @@ from typing import Any
 
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.options import option
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import PathLike, SizeOption
 from dark2onnx.base.values import between, file_path, fraction, input_size, items, switch, text, whole_number
+from dark2onnx.detection.options import TileOptions
 from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE, SCORE_THRESHOLD
 from dark2onnx.model.options.running import RUNNING, RunOptions, ShapeOptions
 from dark2onnx.model.options.source import Adjustments, ReadingOptions
@@ -52,7 +54,7 @@ def _function(name: str, value: object) -> object:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalOptions(RunOptions, ShapeOptions, ReadingOptions, Adjustments):
+class EvalOptions(TileOptions, RunOptions, ShapeOptions, ReadingOptions, Adjustments):
     """The keywords of `measure_accuracy` and `compare_models`."""
 
     weights: PathLike | Sequence[PathLike] = option(
@@ -69,6 +71,7 @@ class EvalOptions(RunOptions, ShapeOptions, ReadingOptions, Adjustments):
     max_detections: int | None = option(
         None, between(1, 10**9), "Score only this many per picture. Default: all.", _SCORING
     )
+    agnostic_nms: bool = option(False, switch, "NMS also suppresses overlaps between classes.", _SCORING)
     coco: bool = option(False, switch, "Add COCO's mAP@0.5:0.95 and its companions. Needs the extra coco.", _SCORING)
     pictures: PathLike | None = option(
         None, file_path, "The folder of pictures for COCO annotations. Default: found near them.", FILES, "DIR"
@@ -87,7 +90,7 @@ class EvalOptions(RunOptions, ShapeOptions, ReadingOptions, Adjustments):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.size == "dynamic":
-            raise OptionError("eval measures at one size. Give --size as WxH")
+            raise OptionError(f"eval measures at one size. Give {named('size')} as WxH")
 
     @property
     def checkpoints(self) -> tuple[Path, ...]:

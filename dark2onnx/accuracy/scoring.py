@@ -11,8 +11,9 @@ from dark2onnx.model.options import LOWEST_SCORE
 from dark2onnx.vision.boxes import iou
 
 WRONG, IGNORED = -1, -2
+_GROUPS = 20  # into which the pictures are dealt, to see how much a figure depends on them
 # `overlap` is the IoU of a right detection with its label, and 0 for a wrong one.
-_RECORD = np.dtype([("class_id", np.int32), ("score", np.float32), ("overlap", np.float32)])
+_RECORD = np.dtype([("class_id", np.int32), ("score", np.float32), ("overlap", np.float32), ("group", np.uint8)])
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Curve:
 
     def __init__(self, records: Array, truths: int) -> None:
         self.truths = truths
-        self.scores, self._overlaps = records["score"], records["overlap"]
+        self.scores = records["score"]
+        self._overlaps = records["overlap"]
         self._right = np.cumsum(self._overlaps > 0)
         kept = np.arange(1, len(records) + 1)
         self.precision = self._right / kept
@@ -74,7 +76,8 @@ class Curve:
     def counts(self, threshold: float) -> Counts:
         """Of the detections that score above `threshold`."""
         overlaps = self._overlaps[self.scores > np.float32(threshold)]
-        kept, right = len(overlaps), int(np.count_nonzero(overlaps))
+        kept = len(overlaps)
+        right = int(np.count_nonzero(overlaps))
         return Counts(
             score_threshold=threshold,
             true_positives=right,
@@ -104,32 +107,43 @@ def _round_between(dropped: np.float32, kept: np.float32) -> float:
 
 
 class Scoreboard:
-    """The matches at one IoU threshold. It keeps twelve bytes for each detection, and nothing of the pictures."""
+    """The matches at one IoU threshold. It keeps 13 bytes for each detection, and nothing of the pictures."""
 
     def __init__(self, classes: int, threshold: float = MATCH_IOU) -> None:
         self._threshold = threshold
         self._records: list[Array] = [np.empty(0, _RECORD)]
-        self._truths = np.zeros(classes, int)
+        self._truths = np.zeros((_GROUPS, classes), int)
+        self._pictures = 0
+
+    @property
+    def groups(self) -> int:
+        return min(self._pictures, _GROUPS)
 
     def add(self, detections: Array, labels: Array, difficult: Array) -> Matches:
         """Count one picture. The arguments are those of `match`."""
         matches = match(detections, labels, difficult, self._threshold)
         records = np.empty(len(detections), _RECORD)
-        records["class_id"], records["score"], records["overlap"] = detections[:, 5], detections[:, 4], matches.overlaps
+        records["class_id"] = detections[:, 5]
+        records["score"] = detections[:, 4]
+        records["overlap"] = matches.overlaps
+        records["group"] = group = self._pictures % _GROUPS
+        self._pictures += 1
         self._records.append(records[matches.claims != IGNORED])
-        self._truths += np.bincount(labels[:, 4].astype(int), minlength=len(self._truths))
+        self._truths[group] += np.bincount(labels[:, 4].astype(int), minlength=self._truths.shape[1])
         return matches
 
     def overall(self) -> Curve:
         """The curve of all classes together."""
         return Curve(self._best_first(), int(self._truths.sum()))
 
-    def by_class(self) -> list[Curve]:
-        """A curve for each of the model's classes."""
+    def by_class(self, left_out: int = _GROUPS) -> list[Curve]:
+        """A curve for each of the model's classes, with one group of pictures left out or none."""
         records = self._best_first()
+        records = records[records["group"] != left_out]
+        truths = self._truths[np.arange(_GROUPS) != left_out].sum(axis=0)
         records = records[np.argsort(records["class_id"], kind="stable")]
-        groups = np.split(records, np.searchsorted(records["class_id"], np.arange(1, len(self._truths))))
-        return [Curve(group, int(truths)) for group, truths in zip(groups, self._truths, strict=True)]
+        parts = np.split(records, np.searchsorted(records["class_id"], np.arange(1, len(truths))))
+        return [Curve(part, int(count)) for part, count in zip(parts, truths, strict=True)]
 
     def _best_first(self) -> Array:
         records = np.concatenate(self._records)

@@ -22,8 +22,8 @@ def command(
         list[Path],
         Argument(
             metavar="MODEL... DATASET",
-            help="A MODEL is an .onnx file, or a source such as a cfg. DATASET is a .data file, a folder or list file "
-            "of pictures with Darknet labels, or COCO annotations.",
+            help="A MODEL is an .onnx file, a source such as a cfg or a .pt, or a folder of them. DATASET is a .data "
+            "file, a data.yaml, a folder or list file of pictures with Darknet labels, or COCO annotations.",
         ),
     ],
     weights: Annotated[
@@ -37,6 +37,8 @@ def command(
     """Measure accuracy as Darknet does, and find the best of several models or checkpoints."""
     from dark2onnx.detection.evaluation import compare_models
 
+    if len(paths) == 1 and weights:  # as in YOLOv5's val.py
+        paths, weights = [*weights, *paths], None
     models, dataset = _models_and_dataset(paths)
     options = replace(options, weights=weights or (), output=output, progress=out.progress)
     comparison = compare_models(models, dataset, **options.keywords())
@@ -48,11 +50,14 @@ def command(
 
 def _models_and_dataset(paths: list[Path]) -> tuple[list[Path], Path]:
     """The dataset comes last. But Darknet puts its .data file first, and `--weights *.weights` adds files after it."""
-    from dark2onnx.frontends import SOURCE_SUFFIXES, WEIGHTS_SUFFIXES
+    from dark2onnx.accuracy.candidates import is_weights
 
-    model_suffixes = {".onnx", *SOURCE_SUFFIXES, *WEIGHTS_SUFFIXES}
-    others = [index for index, path in enumerate(paths) if path.suffix.lower() not in model_suffixes]
+    others = [
+        index
+        for index, path in enumerate(paths)
+        if path.suffix.lower() not in (".onnx", ".cfg") and not is_weights(path)
+    ]
     if not others or len(paths) < 2:
         raise OptionError("eval takes one or more models, and then the dataset")
-    place = 0 if paths[0].suffix.lower() == ".data" else others[-1]
+    place = 0 if paths[0].suffix.lower() in (".data", ".yaml", ".yml") else others[-1]
     return [*paths[:place], *paths[place + 1 :]], paths[place]

@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 
 from dark2onnx.accuracy.figures import (
     Accuracy,
+    ClassResult,
     CocoScores,
     Comparison,
     Counts,
@@ -15,13 +16,15 @@ from dark2onnx.accuracy.figures import (
     short_names,
 )
 from dark2onnx.accuracy.options import MATCH_IOU
+from dark2onnx.base import shell
 from dark2onnx.cli import output as out
 
 _TABLE_WIDTH = 80
+_MOST_THRESHOLDS = 5  # more do not fit on a line, and the table has them all
 
 
 def json_document(comparison: Comparison) -> dict[str, Any]:
-    """The first model that was measured stands at the top level, so that one model needs no list."""
+    """The top level describes the best model, so that one model needs no list."""
 
     def entry(result: ModelResult) -> dict[str, Any]:
         figures = asdict(result.accuracy) if result.accuracy else {"error": result.error}
@@ -30,25 +33,23 @@ def json_document(comparison: Comparison) -> dict[str, Any]:
         convert = result.convert_arguments and out.command_line("convert", *result.convert_arguments)
         return {"model": result.model, "status": result.status, **figures, "convert": convert}
 
-    entries = [entry(result) for result in comparison.models]
-    measured = [item for item in entries if "error" not in item]
-    document = measured[0] | {
-        "notes": [*comparison.notes, *measured[0]["notes"]],
+    best = entry(comparison.best)
+    document = best | {
+        "notes": [*comparison.notes, *best["notes"]],
         "best": comparison.best.model,
-        "convert": entry(comparison.best)["convert"],
         "files": comparison.files,
         "worst": [asdict(picture) for picture in comparison.worst],
     }
-    if len(entries) > 1:
-        document["models"] = entries
-    if len(entries) == len(measured) == 2:
-        document |= {"other": measured[1], "difference": measured[1]["map50"] - measured[0]["map50"]}
+    if len(comparison.models) > 1:
+        document["lead"] = comparison.lead and asdict(comparison.lead)
+        document["models"] = [entry(result) for result in comparison.models]
     return document
 
 
 def print_comparison(comparison: Comparison) -> None:
     """What to do next comes last, where a long table of classes cannot push it off the screen."""
-    results, best = comparison.models, comparison.best
+    results = comparison.models
+    best = comparison.best
     assert best.accuracy
     pair = [result.accuracy for result in results if result.accuracy]
     if len(results) == len(pair) == 2 and not best.convert_arguments:
@@ -60,6 +61,7 @@ def print_comparison(comparison: Comparison) -> None:
     if len(results) > 1:
         out.say()
         _print_models(results, best)
+        _print_lead(comparison)
     if comparison.worst:
         out.say()
         rows = [
@@ -152,13 +154,22 @@ def _print_summary(model: str, accuracy: Accuracy, seconds: float) -> None:
     out.fact("", _rates(accuracy))
     if best := accuracy.best_f1:
         out.fact("best F1", f"--score-threshold {best.score_threshold}: {_rates(best)}")
+    by_class = [f"{_as_option(item)}={item.best_f1.score_threshold}" for item in accuracy.classes if item.best_f1]
+    if 1 < len(by_class) <= _MOST_THRESHOLDS:
+        out.fact("by class", shell.join(["--class-thresholds", ",".join(by_class)]))
     if accuracy.coco:
         _print_coco(accuracy.coco)
+    out.fact("dataset", ", ".join(accuracy.dataset))
+    out.fact("classes", ", ".join(accuracy.class_lists) or "no list was found, so the labels' numbers are the model's")
     sizes = [out.count(accuracy.pictures, "picture"), out.count(accuracy.truths, "label")]
     out.fact(
         "run",
         f"{', '.join(sizes)}, {out.count(accuracy.detections, 'detection')}; {seconds:.1f} s on {accuracy.provider}",
     )
+
+
+def _as_option(item: ClassResult) -> str:
+    return item.name if item.name.isidentifier() else str(item.class_id)
 
 
 def _rates(counts: Counts) -> str:
@@ -195,6 +206,18 @@ def _print_models(results: list[ModelResult], best: ModelResult) -> None:
         figures = cells(result.accuracy).values() if result.accuracy else [result.status, *("" for _ in titles[1:])]
         rows.append([name, *figures, "best" if result is best else ""])
     _table(["model", *titles, ""], rows)
+
+
+def _print_lead(comparison: Comparison) -> None:
+    if (lead := comparison.lead) is None:
+        return
+    names = dict(zip((result.model for result in comparison.models), short_names(comparison.models), strict=True))
+    out.say(f"The best is {'clearly' if lead.is_clear else 'not clearly'} better than the next.")
+    out.fact("next", names[lead.over])
+    if lead.margin is None:
+        out.fact("lead", f"{lead.map * 100:.2f} points of mAP, on too few pictures to tell")
+    else:
+        out.fact("lead", f"{lead.map * 100:.2f} ± {lead.margin * 100:.2f} points of mAP")
 
 
 def _table(columns: list[str], rows: list[list[object]]) -> None:

@@ -9,6 +9,7 @@ from dark2onnx.accuracy.figures import (
     CocoScores,
     Comparison,
     Counts,
+    Lead,
     ModelResult,
     WorstPicture,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "CocoScores",
     "Comparison",
     "Counts",
+    "Lead",
     "ModelResult",
     "WorstPicture",
     "compare_models",
@@ -39,7 +41,7 @@ def measure_accuracy(model: Model | Network, dataset: PathLike, options: EvalOpt
 
     Args:
         model: A converted model (its path, proto or bytes), a source's path, or a Network.
-        dataset: A folder or list file of pictures with Darknet labels, a .data file, or COCO annotations.
+        dataset: A folder or list file of pictures with Darknet labels, a .data file, data.yaml, or COCO annotations.
     """
     evaluation = Evaluation([model], as_path("dataset", dataset), options)
     if len(evaluation.candidates) > 1:
@@ -57,8 +59,8 @@ def compare_models(models: Sequence[Model | Network], dataset: PathLike, options
 
     Args:
         models: A list, each as for `measure_accuracy`. A cfg stands for each of its checkpoints: the files and
-            folders that follow it in this list, and those of `weights`.
-        dataset: A folder or list file of pictures with Darknet labels, a .data file, or COCO annotations.
+            folders that follow it in this list, and those of `weights`. Any other folder stands for the models in it.
+        dataset: A folder or list file of pictures with Darknet labels, a .data file, data.yaml, or COCO annotations.
     """
     if isinstance(models, str | bytes) or not isinstance(models, Sequence) or not models:
         raise OptionError("models must be a list of one or more models")

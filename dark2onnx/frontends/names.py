@@ -8,6 +8,7 @@ from dark2onnx.base.files import is_file, read_lines
 from dark2onnx.base.spelling import named
 from dark2onnx.frontends.beside import namesake, only_one_beside
 from dark2onnx.frontends.data_file import DataFile, read_data_file
+from dark2onnx.frontends.data_yaml import YAML_SUFFIXES, read_data_yaml
 from dark2onnx.ir.network import Network
 
 
@@ -35,12 +36,12 @@ def read_names(path: Path, classes: int, may_be_longer: bool = False) -> tuple[s
 
 def _resolve(path: Path) -> tuple[Path, int | None]:
     """The file that holds the names, and the number of classes that a .data file states."""
-    if path.suffix.lower() in (".yaml", ".yml", ".json"):
-        raise SourceError(f"{path} is not a .names or .data file. Write its names to a file, one on each line")
+    if path.suffix.lower() == ".json":
+        raise SourceError(f"{path} is not a .names, .data or YAML file. Write its names to a file, one on each line")
     if path.suffix.lower() != ".data":
         return path, None
     data = read_data_file(path)
-    return _names_file_of(data), data.classes
+    return names_file_of(data), data.classes
 
 
 def with_names_beside(network: Network, source: Path) -> Network:
@@ -69,7 +70,7 @@ def _data_file_beside(source: Path, classes: int) -> Path | None:
     return path if "names" in data.written and (own or data.classes in (None, classes)) else None
 
 
-def _names_file_of(data: DataFile) -> Path:
+def names_file_of(data: DataFile) -> Path:
     found = data.names
     if found is None:
         raise SourceError(f"{data.path} has no names= line")
@@ -85,6 +86,8 @@ def _names_file_of(data: DataFile) -> Path:
 
 def _name_lines(path: Path) -> list[str]:
     """Line n names class n, so a blank line before the last name keeps its place, as in Darknet."""
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return list(read_data_yaml(path).names)
     lines = [line.strip() for line in read_lines(path)]
     while lines and not lines[-1]:
         lines.pop()

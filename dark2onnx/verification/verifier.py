@@ -34,7 +34,7 @@ from dark2onnx.verification.rules import has_other_weights, rule_differences
 from dark2onnx.verification.subject import Subject
 from dark2onnx.vision.pictures.arrays import Picture, expand
 
-_DECODING_LIMIT = 1e-3  # at a reduced precision, where the decoding is still float32
+_DECODING_LIMIT = 1e-4  # at a reduced precision, where the decoding is still float32
 # A widened tolerance is this many times the oracle's own noise. At float32 that comes from the input alone.
 _FLOAT32_MARGIN = 8
 _REDUCED_MARGIN = 4

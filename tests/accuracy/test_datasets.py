@@ -10,7 +10,7 @@ from PIL import Image
 
 from dark2onnx import Dark2OnnxError
 from dark2onnx.accuracy.coco_dataset import read_coco
-from dark2onnx.accuracy.darknet_dataset import read_folder, read_listed
+from dark2onnx.accuracy.darknet_dataset import read_darknet
 from dark2onnx.detection.evaluation import measure_accuracy
 from dark2onnx.detection.labels import read_labels
 
@@ -29,6 +29,10 @@ def write(folder, files):
         else:
             path.write_text(text)
     return folder
+
+
+def read(source):
+    return read_darknet([source], NAMES)
 
 
 def boxes_per_picture(dataset):
@@ -50,7 +54,7 @@ def boxes_per_picture(dataset):
     ],
 )
 def test_ordinary_folders_are_accepted(tmp_path, files, top):
-    assert boxes_per_picture(read_folder(write(tmp_path, files) / top, NAMES)) == [1]
+    assert boxes_per_picture(read(write(tmp_path, files) / top)) == [1]
 
 
 @pytest.mark.parametrize(
@@ -64,18 +68,18 @@ def test_ordinary_folders_are_accepted(tmp_path, files, top):
         (["images/a.jpg", "labels/a.txt", ("images/a.txt", "")], "", "disagree"),
         (["a.jpg", "a.png", "a.txt"], "", r"a\.jpg and .*a\.png would share"),
         (["images/a.jpg", "JPEGImages/a.jpg", "labels/a.txt"], "", "would share"),
-        (["a.jpg", "a.txt", ("classes.txt", "\n".join(NAMES[::-1]))], "", r"class 0 in the model, but class 2 in"),
+        (["a.jpg", "a.txt", ("classes.txt", "ring\nsquare\ncircle")], "", "class 0 in the model, but class 2 in"),
         (["pics/a.jpg", "labels/a.txt"], "", r"neither beside .*a\.jpg nor in a labels folder"),
         (["a.jpg"], "", "no picture has a Darknet label file"),
     ],
 )
 def test_doubtful_folders_are_refused(tmp_path, files, top, message):
     with pytest.raises(Dark2OnnxError, match=message):
-        read_folder(write(tmp_path, files) / top, NAMES)
+        read(write(tmp_path, files) / top)
 
 
 def test_a_folder_of_backgrounds_needs_no_label_files(tmp_path):
-    dataset = read_folder(write(tmp_path, ["objects/a.jpg", "objects/a.txt", "plain/a.jpg", "plain/b.jpg"]), NAMES)
+    dataset = read(write(tmp_path, ["objects/a.jpg", "objects/a.txt", "plain/a.jpg", "plain/b.jpg"]))
     assert boxes_per_picture(dataset) == [1, 0, 0] and dataset.unlabelled == 2
     assert f"such as all in {tmp_path / 'plain'}" in dataset.notes[0]
 
@@ -83,39 +87,39 @@ def test_a_folder_of_backgrounds_needs_no_label_files(tmp_path):
 def test_other_text_files_may_have_any_size_and_encoding(tmp_path):
     write(tmp_path, ["a.jpg", "a.txt", ("train.txt", f"{'long/' * 15}a.jpg\n" * 118_000)])
     (tmp_path / "notes.txt").write_text("notes", encoding="utf-16")
-    assert boxes_per_picture(read_folder(tmp_path, NAMES)) == [1]
+    assert boxes_per_picture(read(tmp_path)) == [1]
     (tmp_path / "b.txt").write_text(BOX, encoding="utf-16")
     with pytest.raises(Dark2OnnxError, match=r"b\.txt is a label file"):
-        read_folder(tmp_path, NAMES)
+        read(tmp_path)
 
 
 def test_two_label_files_may_agree(tmp_path):
     files = [("images/a.txt", f"{BOX}1 .1 .1 .1 .1"), ("labels/a.txt", "1 0.100000 0.1 0.1 0.1\r\n" + BOX)]
-    assert boxes_per_picture(read_folder(write(tmp_path, ["images/a.jpg", *files]), NAMES)) == [2]
+    assert boxes_per_picture(read(write(tmp_path, ["images/a.jpg", *files]))) == [2]
 
 
 def test_a_picture_without_a_label_file_is_a_background(tmp_path):
-    dataset = read_folder(write(tmp_path, ["a.jpg", "a.txt", "b.jpg"]), NAMES)
+    dataset = read(write(tmp_path, ["a.jpg", "a.txt", "b.jpg"]))
     assert (boxes_per_picture(dataset), dataset.unlabelled) == ([1, 0], 1)
     assert "b.jpg" in dataset.notes[0]
 
 
 def test_a_list_takes_only_its_own_pictures_and_each_once(tmp_path):
     write(tmp_path, ["x/a.jpg", "x/a.txt", "x/a.png", "x/b.txt", ("valid.txt", "x/a.jpg\n./x/../x/a.jpg\nx\\a.jpg")])
-    dataset = read_listed(tmp_path / "valid.txt", NAMES)
+    dataset = read(tmp_path / "valid.txt")
     assert boxes_per_picture(dataset) == [1] and "on 2 of its lines" in dataset.notes[0]
 
 
 def test_a_listed_picture_must_be_there(tmp_path):
     write(tmp_path, ["a.jpg", "a.txt", "b.txt", ("valid.txt", "a.jpg\nb.jpg")])
     with pytest.raises(Dark2OnnxError, match=r"line 2: no such picture: b\.jpg"):
-        read_listed(tmp_path / "valid.txt", NAMES)
+        read(tmp_path / "valid.txt")
 
 
 def test_linked_folders_are_followed_once(tmp_path):
     (tmp_path / "linked").symlink_to(PICTURES)
     (tmp_path / "loop").symlink_to(tmp_path)
-    assert len(read_folder(tmp_path, NAMES).samples) == 4
+    assert len(read(tmp_path).samples) == 4
 
 
 @pytest.mark.parametrize(
@@ -222,7 +226,7 @@ def test_the_pictures_of_annotations_are_found(tmp_path, folder):
 
 def test_pictures_in_two_places_need_the_option(tmp_path):
     path = annotations(write(tmp_path, ["a.jpg", "images/a.jpg"]), {1: "cat"}, [1])
-    with pytest.raises(Dark2OnnxError, match="--pictures"):
+    with pytest.raises(Dark2OnnxError, match="Name the folder with pictures"):
         read_coco(path, ("cat",), None)
     assert read_coco(path, ("cat",), tmp_path / "images").samples[0].picture == tmp_path / "images" / "a.jpg"
 

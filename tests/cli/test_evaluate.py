@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 import pytest
 from faster_coco_eval import COCO, COCOeval_faster
-from helpers import HEADER, PICTURES, SAMPLE, cfg_text, cli, head, write_model
+from helpers import DATA, HEADER, PICTURES, SAMPLE, cfg_text, cli, head, write_model
 from PIL import Image
 
 import dark2onnx
@@ -176,7 +176,7 @@ def test_a_data_file_gives_its_list_and_its_names(capsys, training, sample_file)
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("obj.names", "\n".join(SAMPLE.with_suffix(".names").read_text().split()[::-1]), "number the classes alike"),
+        ("obj.names", "ring\nsquare\ncircle", "number the classes alike"),
         ("obj.data", "classes=2\nvalid=data/valid.txt", "classes=2"),
         ("obj.data", "train=data/valid.txt", "no valid= line"),
     ],
@@ -188,9 +188,59 @@ def test_a_data_file_that_does_not_suit_the_model_is_refused(capsys, training, s
 
 
 def test_two_models_are_compared_class_by_class(capsys, sample_file, weak_file):
-    found = document(capsys, sample_file, weak_file, PICTURES)
-    assert found["map50"] > 0.99 and found["difference"] == found["other"]["map50"] - found["map50"] < 0
-    assert f"{found['difference'] * 100:+.2f}" in cli(capsys, "eval", sample_file, weak_file, PICTURES)[1]
+    found = document(capsys, weak_file, sample_file, PICTURES)
+    weak, best = found["models"]
+    assert found["best"] == found["model"] == str(sample_file) and found.items() >= best.items()
+    assert found["lead"]["map"] == best["map"] - weak["map"] > 0
+    assert f"{found['lead']['map'] * 100:+.2f}" in cli(capsys, "eval", weak_file, sample_file, PICTURES)[1]
+
+
+def test_a_lead_is_clear_only_on_enough_pictures(capsys, tmp_path, sample_file, weak_file, fresh_pictures):
+    assert compare_models([weak_file, sample_file], fresh_pictures).lead.is_clear
+    assert "not clearly better" in cli(capsys, "eval", SAMPLE, sample_file, PICTURES)[1]
+    (tmp_path / "one.txt").write_text(str(PICTURES / "scene-1.jpg"), encoding="utf-8")
+    assert compare_models([weak_file, sample_file], tmp_path / "one.txt").lead.margin is None
+
+
+def test_checkpoints_are_found_whichever_program_named_them(capsys, training):
+    shutil.copy(SAMPLE, "cfg/my net-3l.cfg")
+    own = ["my net.backup", "my net_ckpt_12.pth", "last.pth.tar", "epoch3.ckpt", "my net_5.WEIGHTS"]
+    for name in (*own, "my net-3l_ckpt_1.pth", "my net-3l.backup", "chart.png", "my net.weights.md5"):
+        Path("backup", name).write_bytes(WEIGHTS)
+    found = {Path(item["model"]).name for item in document(capsys, *training)["models"]}
+    assert found == {*own, "my net_900.weights", "my net_1000.weights", "my net_last.weights"}
+
+
+def test_the_checkpoints_of_a_yolov5_run(capsys, tmp_path):
+    source = DATA / "pytorch" / "v7.0-stock" / "model.pt"
+    folder = tmp_path / "exp" / "weights"
+    folder.mkdir(parents=True)
+    for name in ("best.pt", "epoch9.pt", "best.onnx"):
+        shutil.copy(source, folder / name)
+    (folder / "epoch10.pt").write_bytes(source.read_bytes()[:3000])
+    shutil.copy(PICTURES / "scene-1.jpg", tmp_path)
+    (tmp_path / "scene-1.txt").write_text("0 .5 .5 .2 .2", encoding="utf-8")
+    for models in ([tmp_path / "exp"], ["--weights", folder]):
+        found = document(capsys, *models, tmp_path, "--size", "64")
+        rows = [(Path(item["model"]).name, item["status"]) for item in found["models"]]
+        assert rows == [("best.pt", "measured"), ("epoch9.pt", "measured"), ("epoch10.pt", "unusable")]
+
+
+def test_tiles_find_what_is_too_small_in_the_whole_picture(tmp_path, sample_file):
+    canvas = Image.new("RGB", (3200, 2000), "gray")
+    canvas.paste(Image.open(PICTURES / "scene-1.jpg"))
+    canvas.save(tmp_path / "a.jpg")
+    np.savetxt(tmp_path / "a.txt", np.loadtxt(PICTURES / "scene-1.txt") / [1, 5, 5, 5, 5])
+    whole, tiled = (measure_accuracy(sample_file, tmp_path, **more) for more in ({}, {"tile_size": (640, 400)}))
+    assert whole.recall < 0.5 and tiled.recall == 1
+
+
+def test_the_thresholds_by_class_are_an_option_of_detect(capsys, weak_file):
+    line = next(line for line in cli(capsys, "eval", weak_file, PICTURES)[1].splitlines() if "by class" in line)
+    thresholds = line.split()[-1].strip('"')
+    found = dark2onnx.Detector(weak_file, class_thresholds=thresholds).stream(PICTURES)
+    best = [item.best_f1 for item in measure_accuracy(weak_file, PICTURES).classes]
+    assert sum(map(len, found)) == sum(item.true_positives + item.false_positives for item in best)
 
 
 def test_map50_keeps_its_meaning_at_another_iou(weak_file, fresh_pictures):
@@ -220,7 +270,7 @@ def test_a_models_own_thresholds_and_limits_do_not_cut_the_figure(sample, weak_f
     whole = measure_accuracy(weak_file, PICTURES)
     accuracy = measure_accuracy(dark2onnx.convert(sample, size="96x64", **settings), PICTURES, provider="cpu")
     assert accuracy.map50 == pytest.approx(whole.map50, abs=0.01) and accuracy.notes
-    assert ("larger --max-detections" in accuracy.notes[-1]) == ("max_detections" in settings)
+    assert ("larger max_detections" in accuracy.notes[-1]) == ("max_detections" in settings)
 
 
 def test_a_limit_can_be_measured(sample):

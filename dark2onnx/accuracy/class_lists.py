@@ -1,0 +1,91 @@
+"""Finding the lists of class names that labelling tools leave among and above the labels."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from dark2onnx.accuracy.class_names import ClassList
+from dark2onnx.accuracy.dataset import from_here
+from dark2onnx.base.errors import Dark2OnnxError
+from dark2onnx.base.files import is_file, read_lines
+from dark2onnx.detection.labels import holds_labels
+from dark2onnx.frontends.data_yaml import YAML_SUFFIXES, read_data_yaml
+
+# classes.txt (labelImg, Label Studio), notes.json (Label Studio), obj.names (CVAT, Yolo_mark), _darknet.labels and
+# data.yaml (Roboflow), dataset.yaml (FiftyOne), class_list.txt (OpenLabeling), labels.txt (makesense), and their like.
+_OF_A_TOOL = re.compile(
+    r"_?(class(es)?|labels?|names|obj|darknet)[_-]?(list|map|names)?\.(txt|names|labels)"
+    r"|data(set|_config)?\.ya?ml|notes\.json",
+    re.IGNORECASE,
+)
+_OTHER_SUFFIXES = (".names", ".labels", *YAML_SUFFIXES)
+_LEVELS_ABOVE = 2  # from set/images/val to set
+
+
+class ClassListFinder:
+    """`classes` is the model's count."""
+
+    def __init__(self, classes: int) -> None:
+        self._classes = classes
+        self._lists_in = cache(self._read_folder)
+
+    def lists_for(self, top: Path, folders: Sequence[Path]) -> list[ClassList]:
+        """The lists for a picture's folder and that of its labels, in the dataset whose folder is `top`.
+
+        All within the dataset count, or else the nearest above it. A file such as coco.names may belong to anything,
+        so it counts only where no tool has left one.
+        """
+        top, *folders = (Path(os.path.abspath(folder)) for folder in (top, *folders))  # noqa: PTH100
+        inside = [*folders, *(above for folder in folders for above in folder.parents if above.is_relative_to(top))]
+        outermost = top if folders[0].is_relative_to(top) else folders[0]
+        levels = [dict.fromkeys(inside), *([above] for above in outermost.parents[:_LEVELS_ABOVE])]
+        for is_of_a_tool in (True, False):
+            for level in levels:
+                if found := [item for folder in level for item in self._lists_in(folder, is_of_a_tool)]:
+                    return found
+        return []
+
+    def _read_folder(self, folder: Path, is_of_a_tool: bool) -> list[ClassList]:
+        try:
+            names = os.listdir(folder)  # noqa: PTH208, as a Path for each label file is slow
+        except OSError:  # a folder above the dataset may be another user's
+            return []
+        wanted = _OF_A_TOOL.fullmatch if is_of_a_tool else lambda name: name.lower().endswith(_OTHER_SUFFIXES)
+        paths = [folder / name for name in sorted(filter(wanted, names)) if name[0] != "." and is_file(folder / name)]
+        if is_of_a_tool:
+            return [found for found in map(read_class_list, paths) if any(found.names)]
+        lists = []
+        for path in paths:
+            with suppress(Dark2OnnxError):
+                lists.append(read_class_list(path))
+        return [found for found in lists if len(found.names) == self._classes]
+
+
+class _Category(msgspec.Struct):
+    id: int
+    name: str
+
+
+class _Notes(msgspec.Struct):
+    categories: list[_Category]
+
+
+def read_class_list(path: Path) -> ClassList:
+    """It has no names if the file holds something else, as labels.txt does for a picture called labels.jpg."""
+    names: list[str] = []
+    if path.suffix.lower() in YAML_SUFFIXES:
+        names = list(read_data_yaml(path).names)
+    elif path.suffix.lower() == ".json":
+        with suppress(msgspec.DecodeError):
+            notes = msgspec.json.decode("\n".join(read_lines(path, errors="replace")), type=_Notes)
+            names = [category.name for category in sorted(notes.categories, key=lambda category: category.id)]
+    elif not holds_labels(path):
+        names = [line.strip() for line in read_lines(path, errors="replace")]
+    while names and not names[-1]:
+        names.pop()
+    return ClassList(from_here(path), tuple(names))
