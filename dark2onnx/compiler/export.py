@@ -20,6 +20,10 @@ def export(graph: gs.Graph, plan: BuildPlan) -> onnx.ModelProto:
     define_corner_pool(graph, plan if has_functions(plan.opset) else replace(plan, inline_functions=True))
     make_compatible(graph, plan)
     translate(graph, plan.opset)
+    if plan.any_batch:
+        for tensor in graph.tensors().values():
+            if not is_constant(tensor) and tensor.shape:
+                tensor.shape = [plan.batch if dim == "batch" else dim for dim in tensor.shape]
     if (size := constant_bytes(graph)) > limits.MODEL_BYTES - (16 << 20):
         raise LimitError(f"the model would take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB")
     arrays = {}

@@ -35,7 +35,7 @@ class Candidate:
         provider: Where it ran.
         precision: At what precision.
         rewrites: What was done beyond `portable`, in words.
-        milliseconds: For one run, or None if it could not run. `Conversion.findings["timed"]` says how it was timed.
+        milliseconds: For one batch, or None if it could not run. `Conversion.findings["timed"]` says how it was timed.
         megabytes: The size of its file, or None if it could not be made.
         loss: Its disagreement with float32, as for `max_loss`. None where that was not measured.
         chosen: Whether this is the one that was kept.

@@ -26,7 +26,7 @@ from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.metadata import info_of
 from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import Adjustments
-from dark2onnx.model.readable import readable
+from dark2onnx.model.readable import readable, with_free_batch
 from dark2onnx.runtime.providers import providers_to_try
 from dark2onnx.runtime.session import Session
 
@@ -62,6 +62,8 @@ def keep_model(model: Model | Network, options: DetectOptions) -> KeptModel:
     else:
         given = read_model(model)
     proto = readable(given, keep_nms=not options.agnostic_nms)
+    if options.batch != 1:
+        proto = with_free_batch(proto)
     info = info_of(proto)
     if info.task == "features":
         raise ModelError("this model gives neither boxes nor classes: it has no head")
@@ -104,7 +106,7 @@ def _version_of(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def open_pipeline(kept: KeptModel, options: DetectOptions) -> Pipeline:
+def open_pipeline(kept: KeptModel, options: DetectOptions, *, quick_start: bool = True) -> Pipeline:
     """Every option is checked before the session opens, which is told the batch and size that it will usually get."""
     info = kept.info
     decoder = Decoder(info, options)
@@ -120,7 +122,7 @@ def open_pipeline(kept: KeptModel, options: DetectOptions) -> Pipeline:
     expected, *_ = providers_to_try(options.provider, options.device, info)[0]
     usual_dims = {"batch": batch_on(expected.is_gpu), **whole.usual_dims}
     settings = options.keywords(RunOptions)
-    session = Session(kept.model, usual_dims=usual_dims, expose=kept.top_k_scores, quick_start=True, **settings)
+    session = Session(kept.model, usual_dims=usual_dims, expose=kept.top_k_scores, quick_start=quick_start, **settings)
     runner = Runner(info, session, batch_on(session.is_gpu))
     views = Tiles(replace(whole, is_tiled=True), tile_size) if tile_size else whole
     return Pipeline(info, views, runner, decoder)

@@ -60,6 +60,7 @@ class BuildPlan(Interface):
 
     provider: ProviderName | None = None  # whose forms the graph has. None suits any
     for_gpu: bool = False
+    any_batch: bool = False  # the graph is right for every batch, though the file declares one picture
     precision_form: str | None = None  # the pass that reduces the precision
     rewrites: Mapping[str, Any] = field(default_factory=dict)  # the other passes, each with its setting or True
     nms: NmsRoom = NmsRoom()

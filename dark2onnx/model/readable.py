@@ -70,6 +70,22 @@ def _copy_with_every_cell(model: onnx.ModelProto, inner: InnerTensors | None) ->
     return copy
 
 
+def with_free_batch(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy that takes any batch, for a model whose plan says that its graph can. Any other is given back."""
+    info = info_of(model)
+    if not info.plan.any_batch:
+        return model
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for value in (*copy.graph.input, *copy.graph.output, *copy.graph.value_info):
+        for first in value.type.tensor_type.shape.dim[:1]:
+            if first.dim_value == 1:
+                first.Clear()
+    copy.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    stamp(copy, replace(info, plan=replace(info.plan, batch="dynamic", any_batch=False)))
+    return copy
+
+
 def has_decoder(model: onnx.ModelProto) -> bool:
     return _DECODER_KEY in properties_of(model)
 

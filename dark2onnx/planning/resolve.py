@@ -46,6 +46,9 @@ def plan_for(network: Network, request: BuildRequest, tuning: Tuning | None = No
     )
     check_options(network, plan)
     plan = replace(plan, rewrites=_rewrites(network, request, plan, provider) | dict(tuning.rewrites if tuning else {}))
+    # A GPU needs batches to be busy. Declaring a free batch would break the programs that expect a fixed one.
+    if plan.for_gpu and request.batch is None and not (network.states or layout_of(network, plan).drops_batch_of_one):
+        plan = replace(plan, any_batch=True)
     if plan.number_format.is_reduced:
         form = (provider or precision_provider(plan.precision)).precision_forms[plan.precision]
         plan = replace(plan, precision_form=form)

@@ -23,7 +23,7 @@ from dark2onnx.vision.parallel import usable_cores
 Turn = Callable[[], float]  # runs a model, and gives the seconds of one run
 
 # Windows counts CPU time in steps of 16 ms, which is longer than most runs.
-_CPU_CLOCK = time.perf_counter if sys.platform == "win32" else time.process_time
+CPU_CLOCK = time.perf_counter if sys.platform == "win32" else time.process_time
 _SHORTEST_TURN = 0.002  # seconds
 _BENCHMARK_TURN = 0.03
 _MOST_RUNS_IN_A_TURN = 100
@@ -59,19 +59,22 @@ class Runnable:
     def turn(self, threads: int | None) -> Turn:
         if self._open is None or self._open[0] != threads:
             self._open = None  # first, to free its memory
-            model = self._make()
-            usual_dims = {
-                dim: length
-                for tensor in inputs_of(model)
-                for dim, length in zip(tensor.shape, self._feed[tensor.name].shape, strict=True)
-                if isinstance(dim, str)
-            }
-            session = Session(
-                model, self._provider, threads=self._threads or threads, device=self._device, usual_dims=usual_dims
-            )
-            clock = _CPU_CLOCK if threads == 1 and not session.is_gpu else time.perf_counter
-            self._open = threads, turn_of(partial(session.run, session.as_preferred(self._feed)), clock)
+            self._open = threads, self._opened(threads)
         return self._open[1]
+
+    def _opened(self, threads: int | None) -> Turn:
+        model = self._make()
+        usual_dims = {
+            dim: length
+            for tensor in inputs_of(model)
+            for dim, length in zip(tensor.shape, self._feed[tensor.name].shape, strict=True)
+            if isinstance(dim, str)
+        }
+        session = Session(
+            model, self._provider, threads=self._threads or threads, device=self._device, usual_dims=usual_dims
+        )
+        clock = CPU_CLOCK if threads == 1 and not session.is_gpu else time.perf_counter
+        return turn_of(partial(session.run, session.as_preferred(self._feed)), clock)
 
 
 class Stopwatch:

@@ -66,7 +66,7 @@ def test_a_classifier_needs_two_dozen_pictures(tmp_path):
         build(network, precision="bf16")
     colours = [f"#{shade:02x}40{255 - shade:02x}" for shade in range(0, 240, 10)]
     conversion = build(network, precision="bf16", calibration=folder_of(tmp_path, *colours))
-    assert "of 96 views" in conversion.findings["loss"]
+    assert "of 60 views" in conversion.findings["loss"]
 
 
 def test_a_network_whose_scores_never_move_is_held_to_its_maps(tmp_path):

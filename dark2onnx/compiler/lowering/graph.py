@@ -21,7 +21,7 @@ def lower(network: Network, plan: BuildPlan) -> gs.Graph:
         name="dark2onnx", opset=OPSET, ir_version=IR_VERSION, producer_name="dark2onnx", producer_version=__version__
     )
     emit = Emitter(graph, "input")
-    batch: Dim = "batch" if plan.batch == "dynamic" else plan.batch
+    batch: Dim = "batch" if plan.batch == "dynamic" or plan.any_batch else plan.batch
     images, frame = lower_input(emit, network, plan, batch)
     tensors = {INPUT: images}
     for name in network.states:
@@ -39,7 +39,7 @@ def lower(network: Network, plan: BuildPlan) -> gs.Graph:
     outputs = BUILDERS[layout.key](Tail(emit, network, plan, tensors, frame)) if layout.outputs else {}
     outputs |= {role: typed(emit("Identity", tensors[name]), tensors[name].shape) for role, name in direct.items()}
     for role, name in output_names(network, plan).items():
-        graph.outputs.append(_without_batch_name(emit, outputs[role]) if batch == "batch" else outputs[role])
+        graph.outputs.append(_without_batch_name(emit, outputs[role]) if plan.batch == "dynamic" else outputs[role])
         graph.outputs[-1].name = name
     return graph
 

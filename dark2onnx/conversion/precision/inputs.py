@@ -26,6 +26,7 @@ Item = TypeVar("Item")
 _BFLOPS_A_HALF = 2000
 _FEWEST_IN_A_HALF = 32
 _MOST_IN_A_HALF = 128
+_RUNS_A_HALF = 64  # fewer pictures are made up to this with further views
 _MOST_VIEWS = 8
 _SHIFTS = ((0, 0), (5, 13), (18, 3), (11, 22))  # down and right, in pixels of a side of 416
 _SYNTHETIC_PICTURES = 2  # the first of those that `verify` uses
@@ -101,7 +102,11 @@ class Inputs:
         self.synthetic = PictureSet(drawn, plan, typical_feed(network, plan))
         self.working = self.held_back = replace(self.synthetic, pictures=given or drawn)
         if len(given) > 1:
-            views = 1 if network.task == "features" else int(np.clip(half // len(given[::2]), 1, _MOST_VIEWS))
+            views = (
+                1
+                if network.task == "features"
+                else int(np.clip(min(half, _RUNS_A_HALF) // len(given[::2]), 1, _MOST_VIEWS))
+            )
             self.working = replace(self.synthetic, pictures=given[::2], views=views)
             self.held_back = replace(self.synthetic, pictures=given[1::2], views=views)
 

@@ -12,6 +12,7 @@ from dark2onnx.base.spelling import named
 from dark2onnx.compiler.passes.catalog import PASSES
 from dark2onnx.conversion.assembly import Assembler, Candidate, Conversion
 from dark2onnx.conversion.feeds import typical_feed
+from dark2onnx.conversion.tuning.end_to_end import PICTURE_SIZE, EndToEnd
 from dark2onnx.model.metadata import stamp
 from dark2onnx.model.options.running import ProviderName, RunOptions
 from dark2onnx.model.plan import BuildPlan
@@ -30,8 +31,10 @@ _CLOSE = 0.03  # prefer a smaller file within this share of the fastest time
 _SAME = 0.015  # and within this, the candidate that was tried first
 _SAME_SECONDS = 20e-6
 _SAME_SIZE = 0.05
-_FINALISTS, _NEAR = 4, 1.12
-_PATIENCE_SECONDS, _PATIENCE_ROUNDS = 0.75, 7  # for each model in a race, whichever is longer
+_FINALISTS = 4
+_NEAR = 1.12  # times the fastest, for a finalist
+_PATIENCE_SECONDS = 0.75  # for each model in a race
+_PATIENCE_ROUNDS = 7  # or so many runs, if that is longer
 _WORTH_FEWER_THREADS = 0.9
 _VERIFIED_PICTURES = 2
 # Any other, such as an unreadable picture, ends the search.
@@ -68,12 +71,18 @@ class Contest:
     """Times are measured in pairs and chained, so that only two or three models are open at once."""
 
     def __init__(self, assembler: Assembler, request: BuildRequest, progress: Callable[[str], None]) -> None:
-        self.assembler, self.stopwatch, self.progress = assembler, Stopwatch(request.threads), progress
+        self.assembler = assembler
+        self.stopwatch = Stopwatch(request.threads)
+        self.progress = progress
         self.entries: list[Entry] = []
         self._method = self.stopwatch.method()  # by which the entries' seconds were measured
         self._request = request
         self.plan = plan_for(assembler.network, request)  # what all the entries have in common
         self._feed = typical_feed(assembler.network, self.plan)
+        # --tune cpu is for the user's own program, which has its own steps around the model.
+        network = assembler.network
+        takes_pictures = network.size is not None and network.input_shape[0] in (1, 3)
+        self._is_end_to_end = request.tune == "auto" and takes_pictures and network.task != "features"
 
     def plan_of(self, entry: Entry) -> BuildPlan:
         return plan_for(self.assembler.network, entry.request, entry.tuning)
@@ -86,7 +95,8 @@ class Contest:
         try:
             self._race([rival, entry] if rival else [entry])
         except _ERRORS_OF_ONE_CANDIDATE as error:
-            entry.error, entry.runnable, entry.conversion = error, None, None
+            entry.error = error
+            entry.runnable = entry.conversion = None
         self.entries.append(entry)
         return entry
 
@@ -118,19 +128,22 @@ class Contest:
                 )
                 entry.fails_verify = not report.passed
             except _ERRORS_OF_ONE_CANDIDATE as error:
-                entry.error, entry.fails_verify = error, True
+                entry.error = error
+                entry.fails_verify = True
         return not entry.fails_verify
 
     def try_fewer_threads(self, entry: Entry) -> None:
         """A small model can be faster on some of a large machine's cores than on all. If so, its file says so."""
-        conversion, threads = self.conversion(entry), usable_cores() // 2
+        conversion = self.conversion(entry)
+        threads = usable_cores() // 2
         while threads and self.stopwatch.threads is None:
             self.progress(f"{entry.provider}, {entry.precision}: threads {threads}")
-            fewer = Runnable(lambda: conversion.model, self._feed, entry.provider, threads=threads)
+            fewer = self._new_runnable(entry, threads)
             before, after = self.stopwatch.race([self._runnable(entry), fewer], 2 * _PATIENCE_SECONDS)
             if self.stopwatch.is_busy or after > _WORTH_FEWER_THREADS * before:
                 return
-            entry.tuning, entry.runnable = replace(entry.tuning, threads=threads), fewer
+            entry.tuning = replace(entry.tuning, threads=threads)
+            entry.runnable = fewer
             entry.seconds *= after / before
             entry.conversion = replace(conversion, info=replace(conversion.info, tuning=entry.tuning))
             stamp(conversion.model, entry.conversion.info)
@@ -161,7 +174,8 @@ class Contest:
             )
             for entry in sorted(self.entries, key=lambda entry: entry.seconds)
         ]
-        findings = conversion.findings | {"timed": self._method}
+        span = "from a {}×{} picture to its results".format(*PICTURE_SIZE) if self._is_end_to_end else "the model alone"
+        findings = conversion.findings | {"timed": f"{span}; {self._method}"}
         return replace(conversion, findings=findings, notes=[*conversion.notes, *notes], candidates=candidates)
 
     def _race(self, entries: list[Entry]) -> None:
@@ -185,12 +199,16 @@ class Contest:
                 entry.runnable = entry.conversion = None
 
     def _runnable(self, entry: Entry) -> Runnable:
+        entry.runnable = entry.runnable or self._new_runnable(entry)
+        return entry.runnable
+
+    def _new_runnable(self, entry: Entry, threads: int | None = None) -> Runnable:
         def model() -> onnx.ModelProto:
             return self.conversion(entry).model
 
-        if entry.runnable is None:
-            entry.runnable = Runnable(model, self._feed, entry.provider, self._device(entry))
-        return entry.runnable
+        if self._is_end_to_end:
+            return EndToEnd(model, entry.provider, self._device(entry), threads)
+        return Runnable(model, self._feed, entry.provider, self._device(entry), threads)
 
     def _device(self, entry: Entry) -> int | None:
         return self._request.device if provider_named(entry.provider).is_gpu else None
