@@ -52,7 +52,9 @@ class Detector:
         self._options = options
         self._kept = keep_model(model, options)
         self._pipeline = open_pipeline(self._kept, options)
-        self._reader = Reader(self._kept.info.input_shape[0], bgr=options.color == "bgr")
+        # A generator may be a camera, so its frames wait only for a batch that somebody has asked for.
+        gathers = (options.batch or self._kept.info.plan.batch) not in (1, "dynamic")
+        self._reader = Reader(self._kept.info.input_shape[0], options.color == "bgr", gathers)
         self._latest: Frame | None = None  # results refer to their pixels only weakly
         self.info = self._kept.info
         self.names = self.info.names
@@ -125,7 +127,7 @@ class Detector:
             filters: As for `detect`.
         """
         pipeline = self._with_filters(filters)
-        reader = replace(self._reader, copies=pipeline.runner.batch > 1, every=whole_number("every", every, 1, 10**9))
+        reader = replace(self._reader, every=whole_number("every", every, 1, 10**9))
         return self._stream(pipeline, reader.frames(pictures), switch("separate", separate))
 
     def reset(self) -> None:

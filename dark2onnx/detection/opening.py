@@ -96,8 +96,14 @@ def _compile(source: Path | Network, options: DetectOptions) -> tuple[onnx.Model
         network = load(source, size=options.size)
     else:
         network = adjust(source, Adjustments(size=options.size))
-    request = BuildRequest(batch="dynamic" if (options.batch or 1) > 1 else 1)
+    batch = options.batch or (_BATCH_ON_GPU if _expects_gpu(options, None) else 1)
+    request = BuildRequest(batch="dynamic" if batch > 1 else 1)
     return compile_network(network, resolve(network, request)), network.notes
+
+
+def _expects_gpu(options: DetectOptions, info: ModelInfo | None) -> bool:
+    candidates, _ = providers_to_try(options.provider, options.device, info)
+    return candidates[0].is_gpu
 
 
 def _version_of(path: Path) -> tuple[int, int]:
@@ -119,8 +125,7 @@ def open_pipeline(kept: KeptModel, options: DetectOptions, *, quick_start: bool 
         batch = info.plan.checked_batch(options.batch, _BATCH_ON_GPU if is_gpu else 1)
         return 1 if is_recurrent(info) else batch
 
-    expected, *_ = providers_to_try(options.provider, options.device, info)[0]
-    usual_dims = {"batch": batch_on(expected.is_gpu), **whole.usual_dims}
+    usual_dims = {"batch": batch_on(_expects_gpu(options, info)), **whole.usual_dims}
     settings = options.keywords(RunOptions)
     session = Session(kept.model, usual_dims=usual_dims, expose=kept.top_k_scores, quick_start=quick_start, **settings)
     runner = Runner(info, session, batch_on(session.is_gpu))

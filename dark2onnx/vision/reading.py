@@ -44,13 +44,13 @@ class Reader:
     Args:
         channels: What the network takes.
         bgr: Whether arrays have blue first.
-        copies: Whether to copy an iterator's arrays, because it will be advanced while they are in use.
+        gathers: Whether an iterator's pictures may wait for a batch. Its arrays are then copied, as it may reuse them.
         every: Give only frames 0, `every`, 2 × `every`… of a video.
     """
 
     channels: int
     bgr: bool = False
-    copies: bool = False
+    gathers: bool = False
     every: int = 1
 
     def frames(self, inputs: Inputs) -> Generator[Frame, None, None]:
@@ -106,13 +106,13 @@ class Reader:
             was_slow = perf_counter() - asked > _SLOW_SECONDS and not isinstance(item, Frame | PictureFile)
             live_items = _LIVE_ITEMS if was_slow else max(0, live_items - 1)
             for frame in self._frames(item, from_iterator=True):
-                yield frame.changed(live=True) if live_items else frame
+                yield frame.changed(live=True) if live_items or (frame.urgent and not self.gathers) else frame
             asked = perf_counter()
 
     def _arrays(self, array: Array, from_iterator: bool) -> Iterator[Frame]:
         is_batch = array.ndim == 4
         checked = check_array(array, self.channels, is_batch)
-        if from_iterator and self.copies:
+        if from_iterator and self.gathers:
             checked = checked.copy()
         for pixels in checked if is_batch else [checked]:
             yield self._array(pixels, from_iterator)
