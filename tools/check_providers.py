@@ -21,7 +21,7 @@ from dark2onnx.model.file import read_model
 from dark2onnx.model.precisions import PRECISIONS
 from dark2onnx.runtime.interface import Provider
 from dark2onnx.runtime.nvidia.driver import CUDA
-from dark2onnx.runtime.nvidia.runner import NvidiaProvider
+from dark2onnx.runtime.nvidia.executor import NvidiaProvider
 from dark2onnx.runtime.ort import onnxruntime
 from dark2onnx.runtime.providers import all_providers
 from dark2onnx.runtime.session import Session

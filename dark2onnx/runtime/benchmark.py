@@ -19,9 +19,9 @@ from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import BenchOptions, RunOptions
 from dark2onnx.model.tensors import TensorSpec, inputs_of
 from dark2onnx.runtime.interface import NodeTime
+from dark2onnx.runtime.sample_inputs import sample_input
 from dark2onnx.runtime.session import Session
 from dark2onnx.runtime.timing import interleave
-from dark2onnx.vision.pictures.arrays import synthetic_picture
 
 _PROFILED_RUNS = 6
 
@@ -137,7 +137,7 @@ def _feeds(path: Path, batch: int | None, size: Size | None) -> tuple[dict[str, 
     for tensor in inputs_of(model):
         shape = _concrete_shape(path, tensor, batch, size)
         dims |= {dim: n for dim, n in zip(tensor.shape, shape, strict=True) if isinstance(dim, str) and dim != "?"}
-        feeds[tensor.name] = _plausible_values(shape, tensor).astype(tensor.dtype)
+        feeds[tensor.name] = sample_input(tensor, shape)
     return feeds, dims
 
 
@@ -154,17 +154,6 @@ def _concrete_shape(path: Path, tensor: TensorSpec, batch: int | None, size: Siz
         )
     sides = iter(size[::-1] if size else ())
     return [first if isinstance(first, int) else batch or 1, *(d if isinstance(d, int) else next(sides) for d in rest)]
-
-
-def _plausible_values(shape: list[int], tensor: TensorSpec) -> Array:
-    """Pictures where the shape suggests them: on noise, a graph's NMS would do an unusual amount of work."""
-    if len(shape) != 4 or min(shape[1], shape[3]) > 4:
-        return np.random.default_rng(0).random(shape) if tensor.dtype.kind == "f" else np.ones(shape)
-    planar = shape[1] <= 4
-    height, width, channels = (*shape[2:], shape[1]) if planar else shape[1:]
-    pictures = np.stack([synthetic_picture(seed, (width, height), channels) for seed in range(shape[0])])
-    pictures = pictures.transpose(0, 3, 1, 2) if planar else pictures
-    return np.ascontiguousarray(pictures / 255 if tensor.dtype.kind == "f" else pictures)
 
 
 def _profile(session: Session, feed: dict[str, Array]) -> tuple[dict[str, float], dict[str, float]]:

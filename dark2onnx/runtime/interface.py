@@ -19,11 +19,14 @@ from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.shape_profile import Shapes
 from dark2onnx.model.tensors import TensorSpec
 
-_ERROR_CHARACTERS = 600
+_QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear")
+_ERROR_CHARACTERS = 300
 # ONNX Runtime puts a source line and a C++ signature, often of 500 characters, before the cause.
 _CPP_ORIGIN = re.compile(
     r"\S+\.(cc|h|cu):\d+ [\w:<>,*& ]*onnxruntime::[\w:]+\([^()]*\)( const)?(::<lambda\([^()]*\)>)*( \[with [^]]*])? "
 )
+# CUDA's errors say where they came from, and cuDNN's end in the whole layer as JSON.
+_CUDA_DETAIL = re.compile(r" ; GPU=.*? ; expr=|with the cudnn frontend json.*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,8 @@ class OpenRequest:
 
     source: str | bytes  # the serialised model, or a path that lasts until `Provider.open` returns
     outline: onnx.GraphProto  # its graph, with no data in the initializers
+    opset: int
+    fingerprint: str  # of the model without the exposed tensors. Empty where no GPU is a candidate
     info: ModelInfo | None  # None for another converter's file
     inputs: Sequence[TensorSpec]  # with `dims` filled in
     output_names: Sequence[str]  # the exposed tensors come last
@@ -41,7 +46,27 @@ class OpenRequest:
     dims: Mapping[str, int]
     usual_dims: Mapping[str, int]
     profile: bool
-    quick_start: bool = False
+    quick_start: bool
+    hidden_outputs: Sequence[str] = ()  # further outputs of `source`, which `Executor.run` leaves out
+
+    @property
+    def all_outputs(self) -> list[str]:
+        return [*self.output_names, *self.hidden_outputs]
+
+    @property
+    def precision(self) -> PrecisionName:
+        """For another converter's file, as its nodes and weights show it."""
+        if self.info:
+            return self.info.plan.number_format.name
+        if any(node.op_type in _QUANTISING for node in self.outline.node):
+            return "int8"
+        types = {tensor.data_type for tensor in self.outline.initializer}
+        return "bf16" if onnx.TensorProto.BFLOAT16 in types else "fp16" if onnx.TensorProto.FLOAT16 in types else "fp32"
+
+    @property
+    def allows_tf32(self) -> bool:
+        """A reduced precision is coarser already, and cuDNN would give up its float16 tensor cores along with TF32."""
+        return not self.exact or self.precision != "fp32"
 
     def model_bytes(self) -> bytes:
         return self.source if isinstance(self.source, bytes) else Path(self.source).read_bytes()
@@ -131,5 +156,5 @@ def installed_version(package: str) -> str | None:
 
 def summary_of(error: BaseException) -> str:
     """An engine's error on one line. The node and the cause come first, and pages of detail may follow."""
-    text = _CPP_ORIGIN.sub("", " ".join(str(error).split()))
+    text = _CUDA_DETAIL.sub(" ", _CPP_ORIGIN.sub("", " ".join(str(error).split()))).strip()
     return text if len(text) <= _ERROR_CHARACTERS else f"{text[:_ERROR_CHARACTERS]}…"

@@ -1,11 +1,11 @@
 """What the providers that are built on ONNX Runtime share."""
 
 import json
-import os
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,21 @@ import numpy as np
 
 from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.types import Array
+from dark2onnx.runtime.extras import has_extra, lack_of
+from dark2onnx.runtime.guest import environment_variable, temporarily
 from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, installed_version
 
 CPU = "CPUExecutionProvider"
 
+_WARNING = 2
+_FATAL = 4
+
 Options = Mapping[str, str]
+
+
+def telemetry_off() -> AbstractContextManager[None]:
+    """Official builds report usage to Microsoft. Each library, a plug-in too, reads this once, when it starts."""
+    return environment_variable("ORT_DISABLE_TELEMETRY", "1")
 
 
 @cache
@@ -29,14 +39,15 @@ def onnxruntime() -> Any:
             "one ONNX Runtime: onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files. "
             "Run `pip uninstall onnxruntime onnxruntime-gpu`, then install dark2onnx with one of the extras cpu or gpu"
         )
-    # Its official builds report usage to Microsoft unless this is set before they load.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
-        return import_module("onnxruntime")
+        with telemetry_off():
+            return import_module("onnxruntime")
     except ImportError as error:
+        if not has_extra("cpu"):
+            raise ProviderError(lack_of("ONNX Runtime", "cpu")) from error
+        for_nvidia = ", or dark2onnx[gpu] for NVIDIA GPUs" if has_extra("gpu") else ""
         raise ProviderError(
-            "ONNX Runtime. Install the extra dark2onnx[cpu], or dark2onnx[gpu] for NVIDIA GPUs: "
-            'in a clone, `pip install ".[cpu]"`'
+            f'ONNX Runtime. Install the extra dark2onnx[cpu]{for_nvidia}: in a clone, `pip install ".[cpu]"`'
         ) from error
 
 
@@ -48,17 +59,25 @@ def missing_runtime() -> list[str]:
     return []
 
 
-def hide_warnings() -> None:
-    """GPU providers warn of harmless things through the process's own log, whatever a session's level is."""
-    onnxruntime().set_default_logger_severity(3)
+def log_silenced() -> AbstractContextManager[None]:
+    """Providers write failures that they recover from to the process's own log, whatever a session's level is.
+
+    ONNX Runtime cannot tell that log's level, so it is put back to the default.
+    """
+    return temporarily("ONNX Runtime's log", _silence_log)
+
+
+def _silence_log() -> Callable[[], None]:
+    onnxruntime().set_default_logger_severity(_FATAL)
+    return partial(onnxruntime().set_default_logger_severity, _WARNING)
 
 
 @cache
 def plugin_devices(module: str) -> list[Any]:
     """Registers a plug-in provider, and gives the devices that it can use."""
-    hide_warnings()
-    plugin = import_module(module)
-    onnxruntime().register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
+    with telemetry_off():
+        plugin = import_module(module)
+        onnxruntime().register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
     return [device for device in onnxruntime().get_ep_devices() if device.ep_name == plugin.get_ep_name()]
 
 
@@ -72,6 +91,7 @@ class OrtSession(Executor):
         plugin: tuple[Any, Options] | None = None,
     ) -> None:
         self._name: str = plugin[0].ep_name if plugin else providers[0][0]
+        self._output_names = request.output_names
         self._profile_folder = tempfile.TemporaryDirectory() if request.profile else None
         settings = self._settings(request)
         if plugin:
@@ -81,11 +101,19 @@ class OrtSession(Executor):
         # Even with enable_fallback=0, a provider whose libraries are missing is dropped with a mere warning.
         if self.session.get_providers()[0] != self._name:
             raise ProviderError("it did not start: its libraries are missing, or the driver is too old for them")
-        if self._name != CPU and not self.nodes_on(self._name):
+        # A graph that folds to a constant has no nodes for anyone.
+        if self.cpu_nodes() and not self.nodes_on(self._name):
             raise ProviderError("it could not take any node of this model")
 
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
-        outputs: list[Array] = self.session.run(None, {name: np.asarray(x, order="C") for name, x in feeds.items()})
+        return self._run(self._output_names, feeds)
+
+    def run_all(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
+        """With the hidden outputs."""
+        return self._run(None, feeds)
+
+    def _run(self, names: Sequence[str] | None, feeds: Mapping[str, Array]) -> Sequence[Array]:
+        outputs: list[Array] = self.session.run(names, {name: np.asarray(x, order="C") for name, x in feeds.items()})
         return outputs
 
     def nodes_on(self, execution_provider: str) -> list[str]:
@@ -108,7 +136,7 @@ class OrtSession(Executor):
 
     def _settings(self, request: OpenRequest) -> Any:
         settings = onnxruntime().SessionOptions()
-        settings.log_severity_level = 4
+        settings.log_severity_level = _FATAL
         settings.intra_op_num_threads = request.threads or 0
         # Otherwise idle threads spin on, and take cores from whatever runs next.
         settings.add_session_config_entry("session.force_spinning_stop", "1")

@@ -1,29 +1,23 @@
 """A model that is open on the provider that was asked for, or else on the best one that works."""
 
-import math
-import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-import onnx
 
-from dark2onnx.base.errors import Dark2OnnxError, FileError, ModelError, ProviderError
-from dark2onnx.base.types import Array, PathLike
-from dark2onnx.model.file import Model, read_model, save
+from dark2onnx.base.errors import Dark2OnnxError, ModelError, ProviderError
+from dark2onnx.base.types import Array
+from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import ProviderName, RunOptions
 from dark2onnx.model.tensors import inputs_of
 from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, Provider, summary_of
 from dark2onnx.runtime.providers import providers_to_try
 from dark2onnx.runtime.side_by_side import SideBySide, most_copies
+from dark2onnx.runtime.source import fingerprint, source_of, without_weights
 from dark2onnx.vision.parallel import usable_cores
-
-_LARGE_MODEL_VALUES = 4 << 20
 
 
 class Session:
@@ -34,7 +28,7 @@ class Session:
         provider: Run here or fail. By default: where the model was tuned to run, or else the best that works.
         threads: CPU threads. By default: as the model was tuned, or else one per core.
         device: Which GPU, from 0.
-        exact: Turn off shortcuts that change float32 results, such as TF32.
+        exact: For a caller that checks the results itself: no TF32 in a float32 model, and no check against the CPU.
         dims: Fixes named dimensions, such as `batch`, `height` and `width`.
         usual_dims: The lengths that most runs will have, for a GPU to prepare for. Others still work.
         expose: Inner tensors to add to the outputs.
@@ -73,12 +67,12 @@ class Session:
         self.output_names = [*declared, *exposed]
         candidates, self._notes = providers_to_try(options.provider, options.device, self.info)
         tuned_threads = self.info.tuning.threads if self.info and self.info.tuning else None
-        outline = _without_weights(proto.graph)
-        with _source(model, proto, exposed) as source:
-            del proto  # the provider is about to make its own copies of the weights
+        with source_of(model, proto, exposed) as source:
             request = OpenRequest(
                 source=source,
-                outline=outline,
+                outline=without_weights(proto.graph),
+                opset=max((item.version for item in proto.opset_import if item.domain in ("", "ai.onnx")), default=0),
+                fingerprint=fingerprint(proto) if any(provider.is_gpu for provider in candidates) else "",
                 info=self.info,
                 inputs=self.inputs,
                 output_names=self.output_names,
@@ -90,15 +84,18 @@ class Session:
                 profile=profile,
                 quick_start=quick_start,
             )
+            del proto  # the provider is about to make its own copies of the weights
             start = perf_counter()
             chosen, self._executor = self._open_first(candidates, request)
             if quick_start and not chosen.is_gpu:
                 cores = options.threads or usable_cores()
                 self._executor = _side_by_side(chosen, request, self._executor, cores, perf_counter() - start)
         self.concurrent_runs = self._executor.concurrent_runs
-        self.provider, self.is_gpu = chosen.name, chosen.is_gpu
+        self.provider = chosen.name
+        self.is_gpu = chosen.is_gpu
         self.device_name = chosen.device_name(request.device)
-        self.threads, self.channels_last = request.threads, self._executor.channels_last
+        self.threads = request.threads
+        self.channels_last = self._executor.channels_last
         if chosen.is_emulated(request.device):
             self._notes.append(
                 f"{chosen.name} runs on {self.device_name}: its numbers are real, but it is no GPU's speed"
@@ -185,39 +182,3 @@ def _side_by_side(provider: Provider, request: OpenRequest, lone: Executor, core
         return lone
     kept = replace(request, source=request.model_bytes())
     return SideBySide(lone, lambda threads: _open(provider, replace(kept, threads=threads)), cores, copies, seconds)
-
-
-def _without_weights(graph: onnx.GraphProto) -> onnx.GraphProto:
-    headers = [onnx.TensorProto(name=item.name, data_type=item.data_type, dims=item.dims) for item in graph.initializer]
-    return onnx.GraphProto(node=graph.node, input=graph.input, output=graph.output, initializer=headers)
-
-
-def _source(model: Model, proto: onnx.ModelProto, exposed: Sequence[str]) -> AbstractContextManager[str | bytes]:
-    """The model in the form that costs an engine the fewest copies of the weights: a file, where one can be had."""
-    if not exposed and isinstance(model, bytes):
-        return nullcontext(model)
-    had_external_weights = any(tensor.HasField("data_location") for tensor in proto.graph.initializer)
-    if isinstance(model, str | os.PathLike) and _engines_can_open(model) and not (exposed or had_external_weights):
-        return nullcontext(os.fspath(model))
-    # Protobuf merges messages that are joined end to end, so this adds outputs without changing the model.
-    outputs = [onnx.ValueInfoProto(name=name) for name in exposed]
-    addition = onnx.ModelProto(graph=onnx.GraphProto(output=outputs)).SerializeToString()
-    if sum(math.prod(tensor.dims) for tensor in proto.graph.initializer) > _LARGE_MODEL_VALUES:
-        with suppress(OSError, FileError), ExitStack() as cleanup:  # a container may have nowhere to write
-            path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
-            save(proto, path)
-            with path.open("ab") as file:
-                file.write(addition)
-            return _until_exit(str(path), cleanup.pop_all())
-    return nullcontext(proto.SerializeToString() + addition)
-
-
-def _engines_can_open(path: PathLike) -> bool:
-    """They take only UTF-8 names, choose a reader by the ending, and cannot read a pipe for a second time."""
-    return Path(path).suffix == ".onnx" and os.fspath(path).isprintable() and Path(path).is_file()
-
-
-@contextmanager
-def _until_exit(path: str, cleanup: ExitStack) -> Iterator[str]:
-    with cleanup:
-        yield path

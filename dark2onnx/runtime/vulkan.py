@@ -12,6 +12,7 @@ _CPU = 4
 class Adapter(NamedTuple):
     name: str
     is_software: bool
+    identity: tuple[int, ...]  # numbers that tell its model, and where known its driver's version
 
 
 class _InstanceCreateInfo(ctypes.Structure):
@@ -30,15 +31,19 @@ class _PhysicalDeviceProperties(ctypes.Structure):
 @cache
 def adapters() -> list[Adapter]:
     """Fastest first. Raises OSError without Vulkan's loader."""
-    vulkan, instance = ctypes.CDLL("libvulkan.so.1"), ctypes.c_void_p()
+    vulkan = ctypes.CDLL("libvulkan.so.1")
+    instance = ctypes.c_void_p()
     if vulkan.vkCreateInstance(ctypes.byref(_InstanceCreateInfo(type=1)), None, ctypes.byref(instance)):
         return []
     devices = (ctypes.c_void_p * 256)()
-    count, found = ctypes.c_uint32(len(devices)), []
+    count = ctypes.c_uint32(len(devices))
+    found = []
     if not vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), devices):
         for device in devices[: count.value]:
             found.append(_PhysicalDeviceProperties())
             vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(device), ctypes.byref(found[-1]))
     vulkan.vkDestroyInstance(instance, None)
     found.sort(key=lambda properties: _ORDER.get(properties.type, len(_ORDER)))
-    return [Adapter(properties.name.decode(errors="replace"), properties.type == _CPU) for properties in found]
+    return [
+        Adapter(item.name.decode(errors="replace"), item.type == _CPU, tuple(item.versions_and_ids)) for item in found
+    ]

@@ -10,3 +10,8 @@ def pytest_generate_tests(metafunc):
         if not working:
             pytest.fail(f"no GPU provider runs here. WebGPU lacks {missing_for('webgpu')}", pytrace=False)
         metafunc.parametrize("provider", working)
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DARK2ONNX_CACHE", str(tmp_path_factory.mktemp("cache")))

@@ -13,7 +13,8 @@ from pathlib import Path
 
 COUNTERS = (
     *("launches", "convolutions", "device_copies", "bytes_up", "bytes_down", "bytes_down_pinned"),
-    *("captures", "replays", "illegal_in_capture"),
+    *("captures", "replays", "illegal_in_capture", "bytes_up_pinned", "copies_during_replay"),
+    "transposed_convolutions",
 )
 _LAUNCHING = re.compile(
     r"Launch(Kernel|Cooperative)|[gG]emm|geam|LtMatmul$|Forward|AddTensor|ReduceTensor$|OpTensor$|Memcpy2D"

@@ -23,10 +23,13 @@ HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dark2onnx-tests"
 UV = [sys.executable, "-m", "uv", "--no-config", "--quiet"]
 
-# ONNX Runtime, and the wheels that hold CUDA's headers.
+# ONNX Runtime with NVIDIA's bindings, and the wheels that hold CUDA's headers.
 CUDA_PACKAGES = {
-    "cuda": ("onnxruntime-gpu==1.32.0", ["nvidia-cuda-runtime~=13.0.0", "nvidia-cuda-crt~=13.0.0"]),
-    "cuda12": ("onnxruntime-gpu==1.26.0", ["nvidia-cuda-runtime-cu12~=12.8.0", "nvidia-cuda-nvcc-cu12~=12.8.0"]),
+    "cuda": (["onnxruntime-gpu==1.32.0", "cuda-bindings"], ["nvidia-cuda-runtime~=13.0.0", "nvidia-cuda-crt~=13.0.0"]),
+    "cuda12": (
+        ["onnxruntime-gpu==1.26.0", "cuda-bindings==12.9.0"],
+        ["nvidia-cuda-runtime-cu12~=12.8.0", "nvidia-cuda-nvcc-cu12~=12.8.0"],
+    ),
 }
 
 
@@ -49,24 +52,26 @@ def dry_cuda_variables(name: str, scratch: Path) -> tuple[Path, dict[str, str]]:
     home, headers = CACHE / f"dry-{name}-{sys.implementation.cache_tag}", CACHE / f"dry-{name}-headers"
     subprocess.check_call([*UV, "venv", "--allow-existing", "--python", Path(sys.executable).resolve(), home])
     install = [*UV, "pip", "install", "--python", home / "bin" / "python"]
-    subprocess.check_call([*install, runtime, "pytest", "hypothesis", "--editable", HERE.parents[1]])
+    subprocess.check_call([*install, *runtime, "pytest", "hypothesis", "--editable", HERE.parents[1]])
     # Apart, or ONNX Runtime would load the real library that comes with them.
     subprocess.check_call([*install, "--no-deps", "--target", headers, *header_wheels])
     packages = Path(sysconfig.get_path("purelib", vars={"base": str(home)}))
     dry_cuda.build(scratch, packages / "onnxruntime", sorted(headers.glob("nvidia/*/include")))
-    return home / "bin", {"LD_LIBRARY_PATH": str(scratch), "PYTHONPATH": str(HERE), "DARK2ONNX_CACHE": str(scratch)}
+    # Kernels compute nothing here, so no run would agree with the CPU.
+    return home / "bin", {"LD_LIBRARY_PATH": str(scratch), "PYTHONPATH": str(HERE), "DARK2ONNX_SKIP_CPU_CHECK": "1"}
 
 
 def main(name: str = "", *arguments: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         if name == "webgpu":
             programs, variables = Path(sys.executable).parent, webgpu_variables()
-            tests = ["test_numbers.py", "test_trained_model.py"]
+            tests = ["test_numbers.py", "test_every_layer.py", "test_trained_model.py"]
         elif name in CUDA_PACKAGES:
             programs, variables = dry_cuda_variables(name, Path(scratch))
             tests = ["test_dry_cuda.py"]
         else:
             sys.exit(__doc__)
+        variables |= {"DARK2ONNX_CACHE": scratch}
         variables |= {"ORT_DISABLE_TELEMETRY": "1", "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
         command = (
             arguments[1:]

@@ -1,6 +1,8 @@
 /* Stands in for CUDA, cuBLAS, cuDNN and TensorRT's runtime. Memory is host memory, and copies are real, also in a
-   replayed graph. Kernels are counted, and compute nothing. dry_cuda.py builds this, and reads and sets the dry_ names. */
+   replayed graph. A replay and the driver's copies happen only when their stream is waited for, as late as they may.
+   Kernels are counted, and compute nothing. dry_cuda.py builds this, and reads and sets the dry_ names. */
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -9,16 +11,17 @@
 
 enum {
   LAUNCHES, CONVOLUTIONS, DEVICE_COPIES, UPLOADED, DOWNLOADED, DOWNLOADED_PINNED, CAPTURES, REPLAYS, ILLEGAL_IN_CAPTURE,
-  COUNTERS
+  UPLOADED_PINNED, COPIES_DURING_REPLAY, TRANSPOSED_CONVOLUTIONS, COUNTERS
 };
 atomic_llong dry_counters[COUNTERS];
-int dry_capture_fails, dry_cudnn_fails, dry_capture_microseconds, dry_devices_used;
+int dry_capture_fails, dry_cudnn_fails, dry_capture_microseconds, dry_devices_used, dry_fusion_fails;
+int dry_replay_microseconds = 50, dry_separate_bias_microseconds;
 int dry_devices = 2, dry_driver = CUDART_VERSION, dry_major = 9, dry_minor = 0;
 
-struct graph { int count; struct { void *to; const void *from; size_t size; } copies[4096]; };
-static __thread struct graph *capturing;
-static __thread int device;
-static atomic_int global_captures, pinned_count;
+struct graph { int count, microseconds; struct { void *to; const void *from; size_t size; } copies[4096]; };
+static __thread struct graph *capturing, *launched, queued;
+static __thread int device, outer_device, is_fused;
+static atomic_int global_captures, pinned_count, replaying;
 static struct { const char *start; size_t size; } pinned[4096];
 
 /* Allocating and waiting are illegal during this thread's capture, and during any thread's capture in global mode. */
@@ -36,10 +39,21 @@ static int copy(void *to, const void *from, size_t size, enum cudaMemcpyKind kin
   else if (kind == cudaMemcpyDeviceToHost) dry_counters[DOWNLOADED] += size;
   else dry_counters[DEVICE_COPIES]++;
   if (kind == cudaMemcpyDeviceToHost && is_pinned(to)) dry_counters[DOWNLOADED_PINNED] += size;
+  if (kind == cudaMemcpyHostToDevice && is_pinned(from)) dry_counters[UPLOADED_PINNED] += size;
   if (!capturing) memmove(to, from, size);
   else if (capturing->count == 4096) abort();
   else capturing->copies[capturing->count++] = (typeof(capturing->copies[0])){to, from, size};
   return 0;
+}
+static int finish(void) {
+  if (launched) {
+    replaying++;
+    usleep(dry_replay_microseconds + launched->microseconds); /* so that threads overlap, as they do while a GPU works */
+    for (int i = 0; i < launched->count; i++) memmove(launched->copies[i].to, launched->copies[i].from, launched->copies[i].size);
+    replaying--;
+  }
+  launched = NULL;
+  return unsafe_call();
 }
 
 cudaError_t cudaMalloc(void **p, size_t n) { dry_devices_used |= 1 << device; return allocate(p, n); }
@@ -54,8 +68,8 @@ cudaError_t cudaFreeHost(void *p) { free(p); return 0; }
 cudaError_t cudaMemcpy(void *t, const void *f, size_t n, enum cudaMemcpyKind k) { unsafe_call(); return copy(t, f, n, k); }
 cudaError_t cudaMemcpyAsync(void *t, const void *f, size_t n, enum cudaMemcpyKind k, cudaStream_t s) { return copy(t, f, n, k); }
 cudaError_t cudaMemsetAsync(void *p, int value, size_t n, cudaStream_t s) { memset(p, value, n); return launch(); }
-cudaError_t cudaStreamSynchronize(cudaStream_t s) { return unsafe_call(); }
-cudaError_t cudaDeviceSynchronize(void) { return unsafe_call(); }
+cudaError_t cudaStreamSynchronize(cudaStream_t s) { return finish(); }
+cudaError_t cudaDeviceSynchronize(void) { return finish(); }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *s, unsigned flags) { return handle((void **)s); }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *e, unsigned flags) { return handle((void **)e); }
 cudaError_t cudaStreamBeginCapture(cudaStream_t s, enum cudaStreamCaptureMode mode) {
@@ -74,9 +88,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t s, cudaGraph_t *g) {
 cudaError_t cudaStreamIsCapturing(cudaStream_t s, enum cudaStreamCaptureStatus *is) { *is = capturing != NULL; return 0; }
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *e, cudaGraph_t g, unsigned long long flags) { *e = (cudaGraphExec_t)g; return 0; }
 cudaError_t cudaGraphLaunch(cudaGraphExec_t e, cudaStream_t s) {
-  struct graph *g = (struct graph *)e;
-  usleep(50); /* so that threads overlap, as they do while a GPU works */
-  for (int i = 0; i < g->count; i++) memmove(g->copies[i].to, g->copies[i].from, g->copies[i].size);
+  finish();
+  launched = (struct graph *)e;
   dry_counters[REPLAYS]++;
   return 0;
 }
@@ -113,6 +126,36 @@ int cuDeviceGet(int *found, int ordinal) { *found = ordinal; return 0; }
 int cuDeviceGetCount(int *count) { *count = dry_devices; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strncpy(name, "stand-in", size); return 0; }
 int cuDriverGetVersion(int *version) { *version = dry_driver; return 0; }
+int cuDeviceGetAttribute(int *value, int what, int device) { return cudaDeviceGetAttribute(value, what, device); }
+int cuDevicePrimaryCtxRetain(intptr_t *context, int device) { *context = device + 1; return 0; }
+static __thread int has_context;
+int cuCtxSetCurrent(intptr_t context) { device = context - 1; has_context++; return 0; }
+int cuCtxPushCurrent(intptr_t context) { outer_device = device; return cuCtxSetCurrent(context); }
+int cuCtxPopCurrent(intptr_t *context) { device = outer_device; has_context--; return 0; }
+enum { INVALID_CONTEXT = 201 };
+int cuMemHostAlloc(void **p, size_t n, unsigned flags) { return has_context ? cudaHostAlloc(p, n, flags) : INVALID_CONTEXT; }
+int cuMemFreeHost(void *p) { return unsafe_call(); }
+static __thread enum cudaMemcpyKind queued_kind;
+static int queue(void *to, const void *from, size_t size, enum cudaMemcpyKind kind) {
+  queued.copies[queued.count++] = (typeof(queued.copies[0])){to, from, size};
+  queued_kind = kind;
+  return has_context ? 0 : INVALID_CONTEXT;
+}
+int cuMemcpyHtoDAsync(void *t, const void *f, size_t n, void *s) { return queue(t, f, n, cudaMemcpyHostToDevice); }
+int cuMemcpyDtoHAsync(void *t, const void *f, size_t n, void *s) { return queue(t, f, n, cudaMemcpyDeviceToHost); }
+int cuMemcpyDtoDAsync(void *t, const void *f, size_t n, void *s) { return queue(t, f, n, cudaMemcpyDeviceToDevice); }
+int cuStreamSynchronize(void *s) {
+  dry_counters[COPIES_DURING_REPLAY] += replaying ? queued.count : 0;
+  for (int i = 0; i < queued.count; i++) copy(queued.copies[i].to, queued.copies[i].from, queued.copies[i].size, queued_kind);
+  queued.count = 0;
+  return unsafe_call();
+}
+/* How cuda.bindings finds them. */
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
+  *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+  return 0;
+}
+
 int cublasCreate_v2(void **h) { return handle(h); }
 int cublasLtCreate(void **h) { return handle(h); }
 
@@ -120,7 +163,16 @@ size_t cudnnGetVersion(void) { return 91500; }
 size_t cudnnGetCudartVersion(void) { return CUDART_VERSION; }
 const char *cudnnGetErrorString(int status) { return "stand-in"; }
 int cudnnCreate(void **h) { return dry_cudnn_fails ? 1001 : handle(h); }
-int cudnnBackendCreateDescriptor(int kind, void **d) { return handle(d); }
+enum { EXECUTION_PLAN = 5, CONVOLUTION = 10, TRANSPOSED_CONVOLUTION = 12, POINTWISE = 13 };
+int cudnnBackendCreateDescriptor(int kind, void **d) {
+  if (kind == CONVOLUTION || kind == POINTWISE) is_fused = kind == POINTWISE;
+  dry_counters[TRANSPOSED_CONVOLUTIONS] += kind == TRANSPOSED_CONVOLUTION;
+  handle(d);
+  *(int *)*d = kind;
+  return 0;
+}
+int cudnnBackendFinalize(void *d) { return dry_fusion_fails && is_fused && *(int *)d == EXECUTION_PLAN ? 3000 : 0; }
+int cudnnAddTensor(void) { if (capturing) capturing->microseconds += dry_separate_bias_microseconds; return launch(); }
 int cudnnBackendExecute(void *h, void *plan, void *data) { dry_counters[CONVOLUTIONS]++; return launch(); }
 int cudnnBackendGetAttribute(void *d, int name, int type, int64_t wanted, int64_t *count, void *values) {
   enum { INT64 = 3, DESCRIPTOR = 15, INT32 = 23 };

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -14,13 +15,13 @@ import numpy as np
 import onnx
 import pytest
 from dry_cuda import behaving, counted, library, variable
-from helpers import PICTURES, SAMPLE, cli, noise
+from helpers import DATA, PICTURES, SAMPLE, cli, noise
 
 import dark2onnx
 from dark2onnx.base.errors import ModelError, ProviderError
 from dark2onnx.runtime import ort
 from dark2onnx.runtime.benchmark import bench
-from dark2onnx.runtime.nvidia import buffers, driver
+from dark2onnx.runtime.nvidia import driver, pinned, setups
 from dark2onnx.runtime.providers import cuda, missing_for, tensorrt
 from dark2onnx.runtime.session import Session
 
@@ -52,7 +53,8 @@ def opened(monkeypatch):
     class Recorded(ort.OrtSession):
         def __init__(self, *arguments):
             super().__init__(*arguments)
-            seen.append(self.session.get_provider_options()[driver.CUDA])
+            if options := self.session.get_provider_options().get(driver.CUDA):
+                seen.append(options)
 
     monkeypatch.setattr(ort, "OrtSession", Recorded)
     return seen
@@ -92,10 +94,116 @@ def test_a_run_is_one_replay_with_no_node_on_the_cpu(options, precision):
 
 def test_the_options_reach_the_provider(opened):
     Session(convert(), "cuda")
-    Session(convert(), "cuda", exact=True)
-    assert [options["use_tf32"] for options in opened] == ["1", "1", "0", "0"]
-    assert [(options["prefer_nhwc"], options["fuse_conv_bias"]) for options in opened[:2]] == [("0", "0"), ("1", "1")]
-    assert {options["enable_cuda_graph"] for options in opened} == {"1"}
+    assert [(options["prefer_nhwc"], options["fuse_conv_bias"]) for options in opened] == [("0", "0"), ("1", "1")]
+    assert {(options["enable_cuda_graph"], options["use_tf32"]) for options in opened} == {("1", "1")}
+
+
+@pytest.mark.parametrize(("precision", "use_tf32"), [("fp32", "0"), ("fp16", "1")])
+@pytest.mark.parametrize("options", [{}, {"batch": "dynamic"}], ids=str)
+def test_verify_runs_the_set_up_that_detect_ends_up_with(sample, opened, precision, use_tf32, options):
+    model = convert(precision=precision, **options)
+    with behaving(separate_bias_microseconds=500):
+        dark2onnx.verify(model, sample, provider="cuda")
+    surveyed, checked = opened[:2], opened[2:]
+    assert [options["use_tf32"] for options in surveyed] == ["1", "1"]
+    assert {(options["prefer_nhwc"], options["use_tf32"]) for options in checked} == {("1", use_tf32)}
+    assert "channels-last" in Session(model, "cuda", usual_dims={"batch": 16}).features
+
+
+def test_the_first_result_comes_from_the_quick_set_up_and_long_work_moves_to_the_faster(opened, monkeypatch):
+    monkeypatch.setattr(setups, "_USUAL_OPENING_SECONDS", 0.05)
+    with behaving(separate_bias_microseconds=500):
+        session = Session(convert(), "cuda", quick_start=True)
+        session.run(IMAGES)
+        assert session.features == ["CUDA graph"] and len(opened) == 1
+
+        def run_until_moved():
+            deadline = time.monotonic() + 30
+            while "channels-last" not in session.features and time.monotonic() < deadline:
+                session.run(IMAGES)
+
+        assert counted(run_until_moved)["illegal_in_capture"] == 0
+    assert "channels-last" in session.features and len(opened) == 2
+
+
+@pytest.mark.parametrize("is_faster", [True, False])
+def test_the_choice_is_remembered(opened, is_faster):
+    with behaving(separate_bias_microseconds=500 if is_faster else -500, replay_microseconds=10_000):
+        first = Session(convert(), "cuda")
+    opened.clear()
+    assert Session(convert(), "cuda").features == first.features and len(opened) == 1
+    assert ("channels-last" in first.features) == is_faster
+
+
+def test_fusions_that_cudnn_has_no_plan_for_print_nothing(capfd):
+    with behaving(fusion_fails=1):
+        session = Session(convert(), "cuda")
+        assert capfd.readouterr() == ("", "") and session.notes == []
+        fused = [(driver.CUDA, {"prefer_nhwc": "1", "fuse_conv_bias": "1"})]
+        ort.onnxruntime().InferenceSession(convert().SerializeToString(), None, fused).run(None, IMAGES)
+    assert "[E:onnxruntime" in capfd.readouterr().err  # the host's own sessions still log
+
+
+def test_a_card_that_computes_wrongly_is_never_used(sample_file, monkeypatch):
+    monkeypatch.delenv("DARK2ONNX_SKIP_CPU_CHECK")
+    for model in (sample_file, convert(layout="nms", precision="fp16", batch="dynamic")):
+        with pytest.raises(ProviderError, match="its results are wrong"):
+            Session(model, "cuda")
+    session = Session(sample_file)
+    assert session.provider == "cpu" and "its results are wrong" in session.notes[0]
+    assert echoes(Session(echo(), "cuda"), 1)
+
+
+def test_a_graph_that_folds_to_a_constant_runs():
+    model = dark2onnx.convert(dark2onnx.load(DATA / "layers" / "implicit" / "model.cfg"))
+    session = Session(model, "cuda")
+    feeds = {"images": np.zeros(session.inputs[0].shape)}
+    np.testing.assert_equal(session.run(feeds), Session(model, "cpu").run(feeds))
+    assert session.notes == []
+
+
+def test_a_concat_of_more_than_32_inputs_is_captured():
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        long (float[1, 5] x) => (float[1, 200] y) {{ y = Concat<axis = 1>({", ".join("x" * 40)}) }}""")
+    session = Session(model, "cuda")
+    assert "CUDA graph" in session.features and session.notes == []
+
+
+def test_channels_last_gives_cudnn_no_transposed_convolution():
+    model = dark2onnx.convert(dark2onnx.load(DATA / "layers" / "pj_deconvolutional" / "model.cfg"), tune="cuda")
+    with behaving(separate_bias_microseconds=500):
+        assert counted(lambda: Session(model, "cuda"))["transposed_convolutions"]
+    sessions = []
+    assert not counted(lambda: sessions.append(Session(model, "cuda")))["transposed_convolutions"]
+    assert "channels-last" in sessions[0].features and sessions[0].cpu_nodes() == []
+
+
+def test_a_borrowed_batch_is_pinned_whole_or_in_part():
+    session = Session(echo("batch"), "cuda", usual_dims={"batch": 4})
+    batch = session.empty_batch((4, 100_000))
+    for rows in (4, 3):
+        assert counted(lambda rows=rows: session.run({"x": batch[:rows]}))["bytes_up_pinned"] == rows * 400_000
+
+
+def test_one_batch_s_copies_overlap_another_s_run():
+    session = Session(echo(), "cuda")
+    with ThreadPoolExecutor(session.concurrent_runs) as pool, behaving(replay_microseconds=5000):
+        results = []
+        counts = counted(lambda: results.extend(pool.map(lambda value: echoes(session, value), range(30))))
+    assert all(results) and counts["copies_during_replay"] >= 10
+
+
+def test_part_batches_share_the_graph_of_the_whole_and_a_lone_caller_gets_one():
+    session = Session(convert(batch="dynamic"), "cuda", usual_dims={"batch": 8})
+
+    def run(*batches):
+        for batch in batches:
+            assert len(session.run({"images": noise(batch, 3, 160, 192)})["output0"]) == batch
+
+    counts = counted(lambda: run(8, 3, 3, 3, 3, 3, 1, 5))
+    assert (counts["replays"], counts["launches"], counts["captures"]) == (8, 0, 0)
+    assert counted(lambda: run(1, 1, 1, 1))["captures"] == 1
+    assert counted(lambda: run(8, 1, 2))["replays"] == 3
 
 
 def test_channels_last_has_no_launch_for_a_bias(monkeypatch):
@@ -123,6 +231,7 @@ def test_threads_share_a_detector(sample_file):
     with ThreadPoolExecutor(4) as pool:
         counts = counted(lambda: list(pool.map(detector.detect, [picture] * 20)))
     assert (counts["replays"], counts["captures"], counts["illegal_in_capture"]) == (20, 0, 0)
+    assert counts["bytes_up_pinned"] == counts["bytes_up"] > 0
 
 
 def test_one_session_pauses_while_another_captures():
@@ -156,10 +265,12 @@ def test_a_closed_session_ends_its_thread():
     gc.collect()
     before = set(threading.enumerate())
     session = Session(echo(), "cuda")
-    (worker,) = set(threading.enumerate()) - before
+    workers = set(threading.enumerate()) - before
     del session
-    worker.join(5)
-    assert not worker.is_alive()
+    gc.collect()
+    for worker in workers:
+        worker.join(5)
+    assert workers and not any(worker.is_alive() for worker in workers)
 
 
 def test_a_forked_process_is_told_and_does_not_hang(monkeypatch):
@@ -170,8 +281,7 @@ def test_a_forked_process_is_told_and_does_not_hang(monkeypatch):
 
 
 def test_results_are_pinned_and_survive_later_runs(monkeypatch):
-    monkeypatch.setattr(buffers, "_PINNED", buffers._PinnedPool())
-    monkeypatch.setattr(buffers, "_PINNED_LIMIT", 2 << 19)
+    monkeypatch.setattr(pinned, "POOL", pinned.PinnedPool(limit=2 << 19))
     session, kept = Session(echo(), "cuda"), []
 
     def keep_a_view():
@@ -194,7 +304,7 @@ def test_a_shape_that_repeats_gets_a_graph_and_others_still_run():
 
     assert replays(8, 3, 8, 2) == 2
     replays(1, 1, 1, 1)
-    assert replays(1, 8, 1) == 2
+    assert replays(1, 8, 1, 3) == 3
 
 
 @pytest.mark.parametrize("options", [{"batch": "dynamic"}, {"input": "picture"}, {"size": "dynamic"}], ids=str)
@@ -220,9 +330,11 @@ def test_a_failed_capture_steps_down_and_says_why():
 
 
 def test_a_loop_is_never_captured(monkeypatch):
-    monkeypatch.setattr(buffers.BoundSession, "execute", lambda self: None)  # it would see garbage
+    monkeypatch.setattr(
+        ort.onnxruntime().InferenceSession, "run_with_iobinding", lambda *arguments: None
+    )  # it would see garbage
     session = Session(convert(layout="nms", tune="portable"), "cuda")
-    assert "CUDA graph" not in session.features and "--tune cuda" in session.notes[0]
+    assert "CUDA graph" not in session.features and 'tune="cuda"' in session.notes[0]
 
 
 def test_a_broken_cudnn_shows_while_opening(sample_file):
@@ -274,7 +386,7 @@ def test_an_old_driver_or_card_names_the_remedy(machine):
 def test_tensorrt_for_rtx_names_a_card_that_it_cannot_use(machine, major, minor, is_rtx):
     with machine(major=major, minor=minor):
         (missing,) = missing_for("tensorrt-rtx")
-    assert ("plug-in" if is_rtx else f"stand-in has {major}.{minor}. Use --provider tensorrt") in missing
+    assert ("plug-in" if is_rtx else f'stand-in has {major}.{minor}. Use provider="tensorrt"') in missing
 
 
 def test_bench_has_the_time_on_the_device(tmp_path):

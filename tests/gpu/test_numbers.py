@@ -11,14 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
-from helpers import PICTURES, SAMPLE, assert_close, cli, noise, run
+from helpers import PICTURES, SAMPLE, assert_close, cli, conv, network_of, noise, run
 from other_families import invent_cornernet, write_wts, yolov5_tensors
 
 import dark2onnx
 from dark2onnx.frontends.cornernet.loader import SQUEEZE
+from dark2onnx.runtime import ort
 from dark2onnx.runtime.providers import missing_for, provider_named
 from dark2onnx.runtime.session import Session
+from dark2onnx.runtime.workarounds import Workaround, worked_around
 
 PRECISIONS = ["fp32", "fp16"]
 on_software = pytest.mark.skipif(
@@ -101,6 +104,58 @@ def test_threads_get_their_own_results(provider, sample_file):
         results = list(pool.map(lambda index: sessions[index % 2].run({"images": images[index]}), range(12)))
     for image, result in zip(images, results, strict=True):
         assert_close(result["output0"], run(sample_file, image)["output0"], 1e-3)
+
+
+def test_a_wrong_kernel_is_never_used(provider, sample, monkeypatch):
+    """The fault is put in on the way to the GPU: one convolution has its input channels in the wrong order."""
+
+    def swap_channels(node, graph):
+        node.input[1] = graph.constant("swapped", graph.values(node.input[1])[:, ::-1])
+        return [node]
+
+    model = dark2onnx.convert(sample, tune="cuda", layout="nms", batch="dynamic")
+    name = [node.name for node in model.graph.node if node.op_type == "Conv"][2]
+    fault = Workaround(lambda node, graph: node.name == name, swap_channels)
+    engine = sys.modules[type(provider_named(provider)).__module__]
+    if not hasattr(engine, "worked_around"):
+        pytest.skip("this provider opens models unchanged")
+    monkeypatch.setattr(engine, "worked_around", lambda request, *others: worked_around(request, fault))
+    for _ in range(2):
+        with pytest.raises(dark2onnx.Dark2OnnxError, match="its results are wrong"):
+            dark2onnx.Detector(model, provider=provider)
+
+
+def test_the_cpu_checks_each_model_once(provider, sample, monkeypatch):
+    opened_on, open_session = [], ort.OrtSession.__init__
+
+    def record(self, *arguments, **keywords):
+        open_session(self, *arguments, **keywords)
+        opened_on.append(self.session.get_providers()[0])
+
+    def checks(model):
+        opened_on.clear()
+        Session(model, provider)
+        return ort.CPU in opened_on
+
+    monkeypatch.setattr(ort.OrtSession, "__init__", record)
+    first, second = dark2onnx.convert(sample), dark2onnx.convert(sample, layout="boxes-confs")
+    assert [checks(model) for model in (first, first, second)] == [True, False, True]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("channels", [6, 9, 15, 18, 21, 30, 33])
+def test_a_pruned_network(provider, precision, channels, tmp_path):
+    layers = conv(channels, 3) + conv(8, 3) + conv(channels) + conv(4, 1, more="stride=2") + conv(channels) + conv(8)
+    verified(network_of(tmp_path, layers), provider, precision=precision)
+
+
+def test_another_converter_s_pruned_network_of_any_size(provider):
+    model = onnx.parser.parse_model("""<ir_version: 3, opset_import: ["": 9]>
+        pruned (float[n, 6, h, w] x, float[4, 6, 3, 3] weights) => (float[n, 4, y, z] out)
+        { out = Conv(x, weights) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(4, 6, 3, 3) - 0.5, "weights"))
+    feeds = {"x": noise(2, 6, 9, 7)}
+    assert_close(Session(model, provider).run(feeds)["out"], Session(model, "cpu").run(feeds)["out"], 5e-3)
 
 
 def test_bench_names_the_device(provider, sample_file, capsys):

@@ -36,7 +36,7 @@ def test_it_verifies_in_float32(sample, options):
 def test_cornernet_with_its_function_ties_and_border_rule():
     network, _ = invent_cornernet(replace(SACCADE, stacks=1, widths=(256, 16, 16, 16), repeats=(1,) * 4), (63, 31))
     assert dark2onnx.verify(dark2onnx.convert(network), network, provider="openvino", threads=1).passed
-    with pytest.raises(dark2onnx.Dark2OnnxError, match="fixed --size"):
+    with pytest.raises(dark2onnx.Dark2OnnxError, match="fixed size"):
         Session(dark2onnx.convert(network, size="dynamic"), "openvino")
 
 

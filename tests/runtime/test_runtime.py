@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from helpers import SAMPLE, assert_close, noise, run
@@ -14,8 +15,7 @@ import dark2onnx
 from dark2onnx.base.errors import OptionError, ProviderError
 from dark2onnx.model.metadata import info_of, stamp
 from dark2onnx.model.tuning import Tuning
-from dark2onnx.runtime import ort, providers
-from dark2onnx.runtime import session as session_module
+from dark2onnx.runtime import ort, providers, source
 from dark2onnx.runtime.nvidia import driver
 from dark2onnx.runtime.session import Session
 
@@ -30,18 +30,18 @@ CPU_PROVIDERS = [
 @pytest.mark.parametrize("provider", NVIDIA_PROVIDERS)
 def test_a_named_provider_says_what_is_missing(sample_file, provider, monkeypatch):
     monkeypatch.setattr(driver, "gpus", list)
-    with pytest.raises(ProviderError, match="an NVIDIA GPU"):
+    with pytest.raises(ProviderError, match=r"Missing: .*(NVIDIA|ONNX Runtime)"):
         Session(sample_file, provider)
 
 
 @pytest.mark.parametrize("provider", CPU_PROVIDERS)
 def test_a_cpu_provider_refuses_a_device(sample_file, provider):
-    with pytest.raises(OptionError, match="--device chooses a GPU"):
+    with pytest.raises(OptionError, match="device chooses a GPU"):
         Session(sample_file, provider, device=0)
 
 
 def test_a_device_that_is_not_there_never_becomes_the_cpu(sample_file):
-    with pytest.raises(ProviderError, match="--device 99 names no GPU"):
+    with pytest.raises(ProviderError, match="device=99 names no GPU"):
         Session(sample_file, device=99)
 
 
@@ -102,7 +102,7 @@ def test_calls_that_overlap_share_out_the_cores_and_a_lone_call_has_them_all(sam
 @pytest.mark.parametrize("provider", CPU_PROVIDERS)
 @pytest.mark.parametrize("is_large", [False, True])
 def test_inner_tensors_can_be_exposed(sample, provider, is_large, monkeypatch):
-    monkeypatch.setattr(session_module, "_LARGE_MODEL_VALUES", 0 if is_large else 1 << 30)
+    monkeypatch.setattr(source, "_LARGE_MODEL_VALUES", 0 if is_large else 1 << 30)
     model = dark2onnx.convert(sample)
     inner = next(node.output[0] for node in model.graph.node if node.op_type == "Conv")
     outputs = Session(model, provider, expose=[inner, "output0"]).run({"images": noise(1, 3, 160, 192)})
@@ -150,6 +150,14 @@ def test_the_runtime_is_loaded_with_its_telemetry_off(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
     monkeypatch.setattr(ort, "import_module", lambda name: os.environ["ORT_DISABLE_TELEMETRY"])
     assert ort.onnxruntime.__wrapped__() == "1"
+    assert "ORT_DISABLE_TELEMETRY" not in os.environ
+
+
+def test_verify_on_tensorrt_for_rtx_leaves_tf32_as_it_found_it(monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    with providers.provider_named("tensorrt-rtx").opening(SimpleNamespace(allows_tf32=False)):
+        assert os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
+    assert os.environ["NVIDIA_TF32_OVERRIDE"] == "1"
 
 
 def test_both_runtime_wheels_at_once(monkeypatch):

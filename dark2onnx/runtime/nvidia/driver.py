@@ -1,91 +1,112 @@
-"""NVIDIA's driver and CUDA's runtime library. ONNX Runtime's own list of providers only describes its build."""
+"""NVIDIA's driver, and what a machine lacks. ONNX Runtime's own list of providers only describes its build."""
 
 import ctypes
 import io
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
+from typing import Any
 
 from dark2onnx.base.errors import ProviderError
 from dark2onnx.runtime import ort
+from dark2onnx.runtime.extras import WITHOUT_EXTRA, has_extra, lack_of
+from dark2onnx.runtime.interface import installed_version
 
 CUDA = "CUDAExecutionProvider"
 
-_ON_WINDOWS = sys.platform == "win32"
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # cudaDeviceAttr
 _OLDEST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
 _OLDEST_CARD_FOR_CUDA_13 = (7, 5)
+_NAME_BYTES = 256
 
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
+    capability: tuple[int, int]
     driver_version: int  # of the newest CUDA that it runs: 1000 × major + 10 × minor
+
+
+@cache
+def api() -> Any:
+    """The driver's interface. Unlike CUDA's runtime library, it is the same for every build of ONNX Runtime."""
+    return import_module("cuda.bindings.driver")
+
+
+def call(function: str, *arguments: object) -> Any:
+    """Call a function of the driver, and give its result if it has one."""
+    status, *results = getattr(api(), function)(*arguments)
+    if status:
+        raise ProviderError(f"{function} failed: {status.name}")
+    return results[0] if results else None
 
 
 @cache
 def gpus() -> list[Gpu]:
     """In CUDA's order, which follows CUDA_VISIBLE_DEVICES."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if _ON_WINDOWS else "libcuda.so.1")
-    except OSError:
+        call("cuInit", 0)
+    except (ImportError, RuntimeError, ProviderError):  # no bindings, no driver or no card
         return []
-    count, version = ctypes.c_int(), ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    driver.cuDriverGetVersion(ctypes.byref(version))
-    found = []
-    for ordinal in range(count.value):
-        device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
-        driver.cuDeviceGet(ctypes.byref(device), ordinal)
-        driver.cuDeviceGetName(name, len(name), device)
-        found.append(Gpu(name.value.decode(errors="replace"), version.value))
-    return found
+    return [_gpu(call("cuDeviceGet", ordinal)) for ordinal in range(call("cuDeviceGetCount"))]
+
+
+def _gpu(device: Any) -> Gpu:
+    name = call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")[0].decode(errors="replace")
+    attributes = api().CUdevice_attribute
+    major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    return Gpu(name, (major, minor), call("cuDriverGetVersion"))
+
+
+@cache
+def primary_context(device: int) -> Any:
+    """The one that CUDA's runtime library uses, and so ONNX Runtime."""
+    return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
+
+
+@contextmanager
+def on_device(device: int) -> Iterator[None]:
+    """For a caller's thread, which gets its own current device back afterwards."""
+    call("cuCtxPushCurrent", primary_context(device))
+    try:
+        yield
+    finally:
+        call("cuCtxPopCurrent")
 
 
 def missing(device: int, extra: str) -> list[str]:
     """What any of NVIDIA's providers lacks here. `extra` installs the one in question."""
     lacks = ort.missing_runtime()
     if not lacks and CUDA not in ort.onnxruntime().get_available_providers():
-        lacks.append(f"the GPU build of ONNX Runtime (uninstall onnxruntime, then install dark2onnx[{extra}])")
+        first = " in place of onnxruntime, which must be uninstalled first" if has_extra(extra) else ""
+        lacks.append(lack_of(f"the GPU build of ONNX Runtime{first}", extra))
+    if not installed_version("cuda-bindings"):
+        return lacks or ["NVIDIA's Python bindings (pip install cuda-bindings)"]
     if not gpus():
         lacks.append("an NVIDIA GPU with its driver")
     elif device >= len(gpus()):
         present = ", ".join(f"{index} is {gpu.name}" for index, gpu in enumerate(gpus()))
         lacks.append(f"an NVIDIA GPU numbered {device} ({present})")
-    return lacks or _missing_for_this_cuda(device, extra)
+    elif not has_extra("gpu-cuda12") and gpus()[device].driver_version < 13000 and lacks:
+        # As on JetPack 6: the extra would install, and then not run.
+        return [f"a driver for CUDA 13, the only CUDA that ONNX Runtime has a package for here ({WITHOUT_EXTRA})"]
+    return lacks or _missing_for_this_cuda(gpus()[device], extra)
 
 
-def _missing_for_this_cuda(device: int, extra: str) -> list[str]:
-    gpu, cuda = gpus()[device], _cuda_major()
-    remedy = " (or install dark2onnx[gpu-cuda12] in place of this ONNX Runtime)" if cuda > 12 else ""
+def _missing_for_this_cuda(gpu: Gpu, extra: str) -> list[str]:
+    cuda = _cuda_major()
+    older = "install dark2onnx[gpu-cuda12] in place of this ONNX Runtime" if has_extra("gpu-cuda12") else WITHOUT_EXTRA
+    remedy = f" (or {older})" if cuda > 12 else ""
     if gpu.driver_version // 1000 < cuda:
         return [f"a driver for CUDA {cuda}, which is version {_OLDEST_DRIVER.get(cuda, 'newer')} or later{remedy}"]
-    try:
-        is_too_old = cuda >= 13 and capability(device) < _OLDEST_CARD_FOR_CUDA_13
-        _cuda_runtime()
-    except OSError:
-        return [f"the CUDA {cuda} libraries (install dark2onnx[{extra if cuda > 12 else 'gpu-cuda12'}])"]
-    except ProviderError as error:
-        return [f"a working CUDA ({error})"]
-    return [f"a card that CUDA {cuda} supports: {gpu.name} is older than Turing{remedy}"] if is_too_old else []
-
-
-def capability(device: int) -> tuple[int, int]:
-    """A GPU's compute capability."""
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    call("cudaDeviceGetAttribute", ctypes.byref(major), _CAPABILITY_MAJOR, device)
-    call("cudaDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR, device)
-    return major.value, minor.value
-
-
-def call(function: str, *arguments: object) -> None:
-    """Call a function of CUDA's runtime library."""
-    library = _cuda_runtime()
-    if status := getattr(library, function)(*arguments):
-        library.cudaGetLastError()  # clears it, or ONNX Runtime would take it for its own
-        raise ProviderError(f"{function} failed: {library.cudaGetErrorString(status).decode()}")
+    if cuda >= 13 and gpu.capability < _OLDEST_CARD_FOR_CUDA_13:
+        return [f"a card that CUDA {cuda} supports: {gpu.name} is older than Turing{remedy}"]
+    if not _load_libraries():
+        return [lack_of(f"the CUDA {cuda} libraries", extra if cuda > 12 else "gpu-cuda12")]
+    return []
 
 
 def _cuda_major() -> int:
@@ -95,10 +116,12 @@ def _cuda_major() -> int:
 
 
 @cache
-def _cuda_runtime() -> ctypes.CDLL:
-    ort.hide_warnings()
+def _load_libraries() -> bool:
+    """CUDA and cuDNN, from NVIDIA's wheels or else from the system. Returns whether CUDA is there."""
     with redirect_stdout(io.StringIO()):  # it prints its failures, which show again when a session opens
-        ort.onnxruntime().preload_dlls()  # CUDA and cuDNN, from NVIDIA's wheels
-    library = ctypes.CDLL(f"cudart64_{_cuda_major()}.dll" if _ON_WINDOWS else f"libcudart.so.{_cuda_major()}")
-    library.cudaGetErrorString.restype = ctypes.c_char_p
-    return library
+        ort.onnxruntime().preload_dlls()
+    try:
+        ctypes.CDLL(f"cudart64_{_cuda_major()}.dll" if sys.platform == "win32" else f"libcudart.so.{_cuda_major()}")
+    except OSError:
+        return False
+    return True

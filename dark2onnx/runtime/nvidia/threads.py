@@ -4,7 +4,6 @@ ONNX Runtime keeps a captured graph for each thread, so one thread must make all
 in CUDA's global mode, in which other threads' calls fail or spoil the capture, so all other sessions must pause.
 """
 
-import os
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -12,8 +11,6 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 from threading import Condition, Thread
 from typing import Any, TypeVar
-
-from dark2onnx.base.errors import ProviderError
 
 Returned = TypeVar("Returned")
 _Job = tuple[Callable[[], Any], "Future[Any]"]
@@ -27,13 +24,10 @@ class Worker:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
-        self._process = os.getpid()
         Thread(target=_serve, args=(self._jobs,), name="dark2onnx-gpu", daemon=True).start()
         weakref.finalize(self, self._jobs.put, None).atexit = False
 
     def call(self, function: Callable[[], Returned]) -> Returned:
-        if os.getpid() != self._process:
-            raise ProviderError("CUDA does not survive a fork. Open the model in the process that uses it")
         outcome: Future[Returned] = Future()
         self._jobs.put((function, outcome))
         return outcome.result()

@@ -55,14 +55,15 @@ def providers_to_try(asked: str | None, device: int | None, info: ModelInfo | No
     """
     if asked is not None:
         return [_checked(provider_named(asked), device)], []
-    preferred, candidates = made_for(info), _candidates(device, info)
+    preferred = made_for(info)
+    candidates = _candidates(device, info)
     lacks = {provider.name: "; ".join(_lacks_as_a_default(provider, device or 0)) for provider in candidates}
     usable = [provider for provider in candidates if not lacks[provider.name]]
     if not usable and device is None:
         raise ProviderError(f"running a model needs {lacks['cpu']}")
     if not usable:
         reasons = ". ".join(f"{name} lacks {missing}" for name, missing in lacks.items())
-        raise ProviderError(f"--device {device} names no GPU that can run here: {reasons}")
+        raise ProviderError(f"{named('device', device)} names no GPU that can run here: {reasons}")
     if preferred and usable[0].name not in preferred and preferred[0] in lacks:
         note = f"this model was tuned for {preferred[0]}, and may be slower on {usable[0].name}"
         return usable, [f"{note}. Missing: {lacks[preferred[0]]}"]
@@ -72,9 +73,9 @@ def providers_to_try(asked: str | None, device: int | None, info: ModelInfo | No
 
 def _checked(provider: Provider, device: int | None) -> Provider:
     if device is not None and not provider.is_gpu:
-        raise OptionError(f"--device chooses a GPU, and --provider {provider.name} runs on the CPU")
+        raise OptionError(f"{named('device')} chooses a GPU, and {named('provider', provider.name)} runs on the CPU")
     if missing := provider.missing(device or 0):
-        raise ProviderError(f"--provider {provider.name} cannot run here. Missing: {'; '.join(missing)}")
+        raise ProviderError(f"{named('provider', provider.name)} cannot run here. Missing: {'; '.join(missing)}")
     return provider
 
 

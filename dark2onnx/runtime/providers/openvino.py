@@ -14,10 +14,12 @@ import numpy as np
 from onnx.inliner import inline_local_functions
 
 from dark2onnx.base.errors import ProviderError
+from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array
 from dark2onnx.model.file import read_model
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.tensors import TensorSpec
+from dark2onnx.runtime.extras import lack_of
 from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, Provider, installed_version
 from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16, use_bfloat16
 from dark2onnx.runtime.providers.openvino_int8 import make_unsigned, signed_pairs
@@ -33,10 +35,14 @@ def openvino() -> Any:
     """The module, with its telemetry off.
 
     Importing it reports to Google Analytics, unless its telemetry package cannot be imported. Only recent versions of
-    that package obey an environment variable, so the package is hidden instead.
+    that package obey an environment variable, so the package is hidden meanwhile.
     """
     sys.modules.setdefault(_TELEMETRY, None)  # type: ignore[arg-type]
-    module = import_module("openvino")
+    try:
+        module = import_module("openvino")
+    finally:
+        if sys.modules.get(_TELEMETRY) is None:
+            sys.modules.pop(_TELEMETRY, None)
     module.Tensor(np.zeros(1, np.float32))  # its first use of NumPy deadlocks if two threads make it at once
     return module
 
@@ -166,7 +172,8 @@ def _read(core: Any, request: OpenRequest) -> Any:
             operation.output(0).replace(opset.negative(largest).output(0))
         elif kind == "TensorIterator" and request.info:  # it fails, or gives other shapes
             raise ProviderError(
-                "OpenVINO cannot run Scan, which corner pooling needs at a dynamic size. Convert with a fixed --size"
+                "OpenVINO cannot run Scan, which corner pooling needs at a dynamic size. Convert with a fixed "
+                + named("size")
             )
     return model
 
@@ -230,7 +237,7 @@ class OpenVino(Provider):
     precision_forms = {"fp16": "to_float16", "bf16": "to_bfloat16", "int8": "to_int8_openvino"}
 
     def missing(self, device: int = 0) -> list[str]:
-        return [] if installed_version("openvino") else ["the openvino package (install dark2onnx[openvino])"]
+        return [] if installed_version("openvino") else [lack_of("the openvino package", "openvino")]
 
     def computes_in(self, precision: PrecisionName) -> bool:
         return precision != "bf16" or has_bfloat16(openvino().Core())

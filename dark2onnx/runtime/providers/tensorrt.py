@@ -17,10 +17,13 @@ from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.files import writing
 from dark2onnx.model.shape_profile import ShapeProfile
 from dark2onnx.runtime import ort
+from dark2onnx.runtime.extras import WITHOUT_EXTRA, has_extra, lack_of
 from dark2onnx.runtime.interface import OpenRequest
 from dark2onnx.runtime.nvidia import driver, engines
-from dark2onnx.runtime.nvidia.runner import NvidiaProvider, SessionPlan, Setup
+from dark2onnx.runtime.nvidia.executor import NvidiaProvider
+from dark2onnx.runtime.nvidia.setups import SessionPlan, Setup
 
+_TENSORRT = "TensorrtExecutionProvider"
 _VERSIONS = ((10, 14, 1), (11,))  # from the one that ONNX Runtime was built against, to the first that it cannot load
 
 
@@ -39,14 +42,22 @@ class TensorRt(NvidiaProvider):
     needs_shape_profile = True
 
     def missing(self, device: int = 0) -> list[str]:
+        # Found now, because an engine takes minutes to build.
+        offered = [] if ort.missing_runtime() else ort.onnxruntime().get_available_providers()
+        if _TENSORRT not in offered and (driver.CUDA in offered or not has_extra("tensorrt")):
+            remedy = "install dark2onnx[tensorrt]" if has_extra("tensorrt") else WITHOUT_EXTRA
+            return [f"a build of ONNX Runtime with the TensorRT provider ({remedy})"]
         missing = driver.missing(device, "tensorrt")
         try:
             version = tensorrt().__version__
         except (ImportError, OSError):
-            return [*missing, "TensorRT 10 (install dark2onnx[tensorrt])"]
+            return [*missing, lack_of("TensorRT 10", "tensorrt")]
         if not _VERSIONS[0] <= tuple(map(int, version.split(".")[:3])) < _VERSIONS[1]:
-            missing.append(f"TensorRT 10.14.1 or a later 10, in place of {version} (install dark2onnx[tensorrt])")
+            missing.append(lack_of(f"TensorRT 10.14.1 or a later 10, in place of {version}", "tensorrt"))
         return missing
+
+    def version(self) -> object:
+        return tensorrt().__version__
 
     def setups(self, request: OpenRequest, plan: SessionPlan) -> Sequence[Setup]:
         return [Setup(("strongly typed engine",), partial(_open, request, plan))]
@@ -55,13 +66,13 @@ class TensorRt(NvidiaProvider):
 def _open(request: OpenRequest, plan: SessionPlan) -> ort.OrtSession:
     cached = engines.engine_folder(request, plan.profile, tensorrt().__version__) / "engine.onnx"
     if not cached.is_file():
-        timings = engines.cache_folder(request, tensorrt().__version__) / "timings"  # they serve every model
+        timings = engines.card_folder(request, tensorrt().__version__) / "timings"  # they serve every model
         wrapped = build_engine(request, plan.profile, timings)
         with writing(cached) as file:
             file.write(wrapped.SerializeToString())
     device = {"device_id": str(request.device)}
     options = device | {"trt_cuda_graph_enable": str(plan.cuda_graph)}
-    chain = [("TensorrtExecutionProvider", options), (driver.CUDA, device)]
+    chain = [(_TENSORRT, options), (driver.CUDA, device)]
     return ort.OrtSession(replace(request, source=cached.read_bytes(), dims={}), chain)
 
 
@@ -76,7 +87,7 @@ def build_engine(request: OpenRequest, profile: ShapeProfile, timings: Path) -> 
         raise ProviderError(f"TensorRT cannot read it: {parser.get_error(0)}")
 
     config = builder.create_builder_config()
-    if request.exact:
+    if not request.allows_tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     if free := [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]:
@@ -94,7 +105,7 @@ def build_engine(request: OpenRequest, profile: ShapeProfile, timings: Path) -> 
     with writing(timings) as file:
         file.write(bytes(measured.serialize()))
     outputs = {tensor.name: tensor for tensor in map(network.get_output, range(network.num_outputs))}
-    return _as_model(bytes(engine), inputs, [outputs[name] for name in request.output_names])
+    return _as_model(bytes(engine), inputs, [outputs[name] for name in request.all_outputs])
 
 
 @cache

@@ -1,15 +1,19 @@
 """TensorRT for RTX, as a plug-in of ONNX Runtime. Its networks are always strongly typed."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+from dark2onnx.base.spelling import named
 from dark2onnx.model.shape_profile import BOUNDS
 from dark2onnx.runtime import ort
+from dark2onnx.runtime.extras import has_extra, lack_of
+from dark2onnx.runtime.guest import environment_variable
 from dark2onnx.runtime.interface import OpenRequest, installed_version
 from dark2onnx.runtime.nvidia import driver, engines
-from dark2onnx.runtime.nvidia.runner import NvidiaProvider, SessionPlan, Setup
+from dark2onnx.runtime.nvidia.executor import NvidiaProvider
+from dark2onnx.runtime.nvidia.setups import SessionPlan, Setup
 
 _PACKAGE = "onnxruntime-ep-nv-tensorrt-rtx-cu13"
 
@@ -25,23 +29,33 @@ class TensorRtRtx(NvidiaProvider):
     def missing(self, device: int = 0) -> list[str]:
         missing = driver.missing(device, "tensorrt-rtx")
         if not missing:
-            capability = driver.capability(device)
+            capability = driver.gpus()[device].capability
             if capability not in ((8, 6), (8, 9)) and capability < (12, 0):
+                others = ["tensorrt", "cuda"] if has_extra("tensorrt") else ["cuda"]
+                instead = " or ".join(named("provider", name) for name in others)
                 return [
                     f"an RTX card, of compute capability 8.6, 8.9, or 12.0 or later: {self.device_name(device)} has "
-                    f"{capability[0]}.{capability[1]}. Use --provider tensorrt or --provider cuda"
+                    f"{capability[0]}.{capability[1]}. Use {instead}"
                 ]
         if not installed_version(_PACKAGE):
-            return [*missing, "the TensorRT for RTX plug-in (install dark2onnx[tensorrt-rtx])"]
+            return [*missing, lack_of("the TensorRT for RTX plug-in", "tensorrt-rtx")]
         if not missing and _plugin_device(device) is None:
             return [f"a GPU that the TensorRT for RTX plug-in offers: it did not find {self.device_name(device)}"]
         return missing
 
+    def version(self) -> object:
+        return installed_version(_PACKAGE)
+
+    @contextmanager
+    def opening(self, request: OpenRequest) -> Iterator[None]:
+        """The plug-in has no option for TF32. TensorRT reads the variable as it builds an engine and its context."""
+        tf32 = nullcontext() if request.allows_tf32 else environment_variable("NVIDIA_TF32_OVERRIDE", "0")
+        with ort.telemetry_off(), tf32:
+            yield
+
     def setups(self, request: OpenRequest, plan: SessionPlan) -> Sequence[Setup]:
-        if request.exact:
-            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the plug-in has no option for it
         options = {
-            "nv_runtime_cache_path": str(engines.engine_folder(request, plan.profile, installed_version(_PACKAGE))),
+            "nv_runtime_cache_path": str(engines.engine_folder(request, plan.profile, self.version())),
             "enable_cuda_graph": str(int(plan.cuda_graph)),
         }
         if not all(tensor.is_fixed for tensor in request.inputs):

@@ -3,23 +3,55 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache
 from threading import RLock
 from typing import Any
 
 from dark2onnx.base.types import Array
-from dark2onnx.model.shape_profile import usual_shapes
+from dark2onnx.model.shape_profile import Shapes, usual_shapes
 from dark2onnx.runtime import ort, vulkan
+from dark2onnx.runtime.cpu_check import CpuCheck
+from dark2onnx.runtime.extras import lack_of
 from dark2onnx.runtime.interface import Executor, OpenRequest, Provider, installed_version
+from dark2onnx.runtime.workarounds import PAD_CONV_CHANNELS, worked_around
 
+_PACKAGE = "onnxruntime-ep-webgpu"
 _ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 # All sessions share one WebGPU device, which with most versions of ONNX Runtime only one thread may use at a time.
 _DEVICE_LOCK = RLock()
 
 
-class _Session(ort.OrtSession):
+class _WebGpuExecutor(ort.OrtSession):
+    def __init__(self, request: OpenRequest) -> None:
+        conditions = ("webgpu", installed_version(_PACKAGE), _adapters()[request.device])
+        check = CpuCheck(request, conditions)
+        options = {
+            "adapterIndex": str(request.device),
+            "powerPreference": "high-performance",
+            "enableInt64": "1",  # or each node that handles indices costs a trip to the CPU
+        }
+        super().__init__(worked_around(check.request, PAD_CONV_CHANNELS), plugin=(_plugin_devices()[0], options))
+        self._pending_check: CpuCheck | None = None
+        if shapes := usual_shapes(request.inputs, request.info, request.usual_dims):
+            self.run(request.zeros(shapes))  # shaders are compiled, and can fail, only at the first run
+            self._hold(check, shapes)
+        else:  # another converter's model with free dimensions: the first run will tell
+            check.request = replace(check.request, source=check.request.model_bytes())
+            self._pending_check = check
+
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
         with _DEVICE_LOCK:
-            return super().run(feeds)
+            outputs = super().run(feeds)
+            if self._pending_check:
+                self._hold(self._pending_check, {name: array.shape for name, array in feeds.items()})
+                self._pending_check = None
+            return outputs
+
+    def _hold(self, check: CpuCheck, shapes: Shapes) -> None:
+        check.hold(self.run_all, shapes)
+        self.notes = check.notes
 
 
 class WebGpu(Provider):
@@ -30,8 +62,8 @@ class WebGpu(Provider):
     precision_forms = {"fp16": "to_float16"}
 
     def missing(self, device: int = 0) -> list[str]:
-        if not installed_version("onnxruntime-ep-webgpu"):
-            return ["the WebGPU plug-in (install dark2onnx[webgpu])"]
+        if not installed_version(_PACKAGE):
+            return [lack_of("the WebGPU plug-in", "webgpu")]
         if missing := ort.missing_runtime():
             return missing
         try:
@@ -57,21 +89,15 @@ class WebGpu(Provider):
         return _adapters()[device].is_software
 
     def open(self, request: OpenRequest) -> Executor:
-        options = {
-            "adapterIndex": str(request.device),
-            "powerPreference": "high-performance",
-            "enableInt64": "1",  # or each node that handles indices costs a trip to the CPU
-        }
-        with _DEVICE_LOCK:
-            session = _Session(request, plugin=(_plugin_devices()[0], options))
-            # Shaders are compiled, and can fail, only at the first run.
-            if shapes := usual_shapes(request.inputs, request.info, request.usual_dims):
-                session.run(request.zeros(shapes))
-        return session
+        with _DEVICE_LOCK, ort.telemetry_off():
+            return _WebGpuExecutor(request)
 
 
+@cache
 def _plugin_devices() -> list[Any]:
-    return ort.plugin_devices("onnxruntime_ep_webgpu")
+    # The plug-in warns of a software adapter, which a session's notes do too.
+    with ort.log_silenced() if _ALLOW_SOFTWARE in os.environ else nullcontext():
+        return ort.plugin_devices("onnxruntime_ep_webgpu")
 
 
 def _adapters() -> list[vulkan.Adapter]:
@@ -79,7 +105,10 @@ def _adapters() -> list[vulkan.Adapter]:
         return vulkan.adapters()
     # Elsewhere the plug-in offers the CPU only where there is no GPU, and software is allowed.
     cpu = ort.onnxruntime().OrtHardwareDeviceType.CPU
-    return [vulkan.Adapter(f"{item.device.vendor} GPU", item.device.type == cpu) for item in _plugin_devices()]
+    return [
+        vulkan.Adapter(f"{item.device.vendor} GPU", item.device.type == cpu, (item.device.device_id,))
+        for item in _plugin_devices()
+    ]
 
 
 PROVIDER = WebGpu()
