@@ -52,23 +52,26 @@ def dry_cuda_variables(name: str, scratch: Path) -> tuple[Path, dict[str, str]]:
     home, headers = CACHE / f"dry-{name}-{sys.implementation.cache_tag}", CACHE / f"dry-{name}-headers"
     subprocess.check_call([*UV, "venv", "--allow-existing", "--python", Path(sys.executable).resolve(), home])
     install = [*UV, "pip", "install", "--python", home / "bin" / "python"]
-    subprocess.check_call([*install, *runtime, "pytest", "hypothesis", "--editable", HERE.parents[1]])
+    subprocess.check_call([*install, *runtime, "pytest", "hypothesis", "--editable", f"{HERE.parents[1]}[opencv]"])
     # Apart, or ONNX Runtime would load the real library that comes with them.
     subprocess.check_call([*install, "--no-deps", "--target", headers, *header_wheels])
     packages = Path(sysconfig.get_path("purelib", vars={"base": str(home)}))
     dry_cuda.build(scratch, packages / "onnxruntime", sorted(headers.glob("nvidia/*/include")))
-    # Kernels compute nothing here, so no run would agree with the CPU.
-    return home / "bin", {"LD_LIBRARY_PATH": str(scratch), "PYTHONPATH": str(HERE), "DARK2ONNX_SKIP_CPU_CHECK": "1"}
+    return home / "bin", {
+        "LD_LIBRARY_PATH": str(scratch),
+        "PYTHONPATH": os.pathsep.join([str(HERE), str(HERE.parents[1])]),
+        "DARK2ONNX_SKIP_CPU_CHECK": "1",  # kernels compute nothing here
+    }
 
 
 def main(name: str = "", *arguments: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         if name == "webgpu":
             programs, variables = Path(sys.executable).parent, webgpu_variables()
-            tests = ["test_numbers.py", "test_every_layer.py", "test_trained_model.py"]
+            tests = ["test_numbers.py", "test_every_layer.py", "test_feeding.py", "test_trained_model.py"]
         elif name in CUDA_PACKAGES:
             programs, variables = dry_cuda_variables(name, Path(scratch))
-            tests = ["test_dry_cuda.py"]
+            tests = ["test_dry_cuda.py", "test_feeding.py"]
         else:
             sys.exit(__doc__)
         variables |= {"DARK2ONNX_CACHE": scratch}
