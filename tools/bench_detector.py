@@ -1,6 +1,6 @@
 """Detector beside OpenCV on the same jobs, and what more threads give. Each line starts with a ratio of times.
 
-    python tools/bench_detector.py yolo-fastest-1.1.cfg PHOTO.jpg [--opencv4 PYTHON] [--only resize|opencv|threads]
+    python tools/bench_detector.py yolo-fastest-1.1.cfg PHOTO.jpg [--opencv4 PYTHON] [--only PART]
 
 Only OpenCV 4 has the Darknet reader, so `DetectionModel` runs in another Python, which needs opencv-python-headless<5.
 The threads' figures are by the clock, so they need idle cores.
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -123,12 +124,32 @@ def sharing(network: Network, photo: Path) -> None:
             compare(f"a shared Detector on {provider}", runs, rounds=3)
 
 
+def tiling(network: Network, photo: Path) -> None:
+    """On copies of the photo side by side, so that every tile has something to find."""
+    detector = dark2onnx.Detector(network, provider="cpu", threads=1, tiles=True)
+    for across in (6, 18):
+        pixels = np.tile(frame_of(photo, (640, 360)), (across, across, 1))
+        before = detector.timings.run
+        start = time.perf_counter()
+        found = len(detector.detect(pixels))
+        seconds = time.perf_counter() - start
+        run = detector.timings.run - before
+        tracemalloc.start()
+        detector.detect(pixels)
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        picture = f"{pixels.shape[1]}×{pixels.shape[0]}"
+        print(
+            f"{seconds / run:5.2f}  tiles of {picture}, over the model's runs: {found} found, {peak:.0f} MB of arrays"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cfg", type=Path)
     parser.add_argument("photo", type=Path)
     parser.add_argument("--opencv4", default=sys.executable, metavar="PYTHON")
-    parser.add_argument("--only", choices=["resize", "opencv", "threads"])
+    parser.add_argument("--only", choices=["resize", "opencv", "threads", "tiles"])
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
     network = dark2onnx.load(arguments.cfg)
@@ -137,6 +158,8 @@ def main() -> None:
         resizing(network, arguments.photo)
     if arguments.only in (None, "threads"):
         sharing(network, arguments.photo)
+    if arguments.only in (None, "tiles"):
+        tiling(network, arguments.photo)
     if arguments.only in (None, "opencv"):
         against_opencv(arguments.cfg, network, arguments.photo, arguments.opencv4)
 
