@@ -91,18 +91,21 @@ class _CheckedFile(io.BufferedWriter):
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and rename at the end, so that a failure leaves an earlier file whole."""
     check_writable(path)
-    target = real_path(path)
-    partial = target.parent / f".{secrets.token_hex(6)}.partial"
+    is_there = os.path.lexists(path)
+    target = real_path(path) if is_there else path  # which takes longer than writing a label file does
+    partial = target.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        if not is_folder(folder := target.parent):
+            real_path(folder).mkdir(parents=True, exist_ok=True)
         try:
             with _CheckedFile(io.FileIO(partial, "x")) as file:
                 yield file
-            if target.exists():
+            if is_there and target.exists():
                 partial.chmod(target.stat().st_mode)
             _put_in_place(partial, target)
-        finally:
+        except BaseException:
             partial.unlink(missing_ok=True)
+            raise
     except OSError as error:
         raise write_error(path, error) from error
 

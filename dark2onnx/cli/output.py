@@ -6,9 +6,10 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -164,10 +165,10 @@ def _cause(error: BaseException) -> str:
 
 
 def to_json(document: Any) -> str:
-    try:
-        return json.dumps(document, allow_nan=False)
-    except ValueError:
-        return json.dumps(_finite(document))
+    """In ASCII, which every terminal takes. msgspec is five times faster, but escapes nothing and takes fewer types."""
+    with suppress(TypeError, UnicodeError):
+        return msgspec.json.format(msgspec.json.encode(document), indent=0).decode("ascii")
+    return json.dumps(_finite(document))
 
 
 def _finite(value: Any) -> Any:

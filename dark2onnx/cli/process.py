@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -69,6 +69,8 @@ def encodable(text: str, stream: TextIO) -> str:
     if text.isascii():
         return text
     encoding = stream.encoding or "utf-8"
+    with suppress(UnicodeEncodeError):
+        return text.encode(encoding).decode(encoding)
     spelled = (char if char.encode(encoding, "ignore") else _ASCII_SIGNS.get(char, char) for char in text)
     return "".join(spelled).encode(encoding, "backslashreplace").decode(encoding)
 
@@ -84,18 +86,15 @@ class _Stream:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._guarded():
-            self._stream.write(encodable(text, self._stream))
+        self._guarded(self._stream.write, encodable(text, self._stream))
         return len(text)
 
     def flush(self) -> None:
-        with self._guarded():
-            self._stream.flush()
+        self._guarded(self._stream.flush)
 
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, action: Callable[..., object], *arguments: str) -> None:
         try:
-            yield
+            action(*arguments)
         except OSError as error:
             self.has_reader = False
             # Python flushes the stream again as it exits.

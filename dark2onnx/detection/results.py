@@ -79,9 +79,14 @@ class Result:
     @cached_property
     def detections(self) -> tuple[Detection, ...]:
         """The same detections as objects."""
-        boxes: list[Any] = list(map(tuple, self.boxes.tolist())) if self.has_boxes else [None] * len(self)
+        return tuple(Detection(**fields) for fields in self._as_dicts())
+
+    def _as_dicts(self) -> list[dict[str, Any]]:
+        boxes = list(map(tuple, self.boxes.tolist())) if self.has_boxes else [None] * len(self)
         rows = zip(self.class_ids.tolist(), self.scores.tolist(), boxes, strict=True)
-        return tuple(Detection(class_id, self.names[class_id], score, box) for class_id, score, box in rows)
+        return [
+            {"class_id": number, "name": self.names[number], "score": score, "box": box} for number, score, box in rows
+        ]
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -200,7 +205,7 @@ class Result:
         where = {"path": self.path} | {key: value for key, value in place.items() if value is not None}
         if self.error:
             return where | {"error": self.error}
-        detections = tuple(vars(item).copy() for item in self)
+        detections = tuple(self._as_dicts())
         return where | {"width": self.width, "height": self.height, "detections": detections, "error": None}
 
     def as_array(self) -> Array:
@@ -211,10 +216,11 @@ class Result:
 
     def as_darknet_labels(self) -> str:
         """Lines of class, centre x, centre y, width and height as fractions, clipped to the picture."""
-        rows = self.as_array()
-        corners = (rows[:, :4] / [self.width, self.height, self.width, self.height]).clip(0, 1)
+        if not self.has_boxes:
+            return ""
+        corners = (self.boxes / [self.width, self.height, self.width, self.height]).clip(0, 1)
         return "".join(
-            f"{label:.0f} {(x1 + x2) / 2:.6f} {(y1 + y2) / 2:.6f} {x2 - x1:.6f} {y2 - y1:.6f}\n"
-            for (x1, y1, x2, y2), label in zip(corners, rows[:, 5], strict=True)
+            f"{label} {(x1 + x2) / 2:.6f} {(y1 + y2) / 2:.6f} {x2 - x1:.6f} {y2 - y1:.6f}\n"
+            for (x1, y1, x2, y2), label in zip(corners.tolist(), self.class_ids.tolist(), strict=True)
             if x2 > x1 and y2 > y1
         )

@@ -82,7 +82,7 @@ class Destinations:
                     f"Write to another folder, outside {searched}"
                 )
 
-    def reserve(self, target: Path, source: str, *, series: bool = False) -> bool:
+    def reserve(self, target: Path | str, source: str, *, series: bool = False) -> bool:
         """Give a name to a source. False if it has it already, because it was given twice.
 
         A `series` is a video's numbered files, which are remembered as one so that memory stays flat.

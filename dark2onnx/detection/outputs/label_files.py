@@ -1,5 +1,6 @@
 """Writing Darknet label files, and the class names that go with them."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -54,7 +55,8 @@ class LabelFiles:
             self._note_second_truth(result.file.path, path)
 
     def _note_second_truth(self, picture: Path, written: Path) -> None:
-        if not self._holds_truths(picture.parent, written.parent) or written.stem != picture.stem:
+        folders = (os.path.dirname(picture), os.path.dirname(written))  # noqa: PTH120, as `parent` is much slower
+        if not self._holds_truths(*folders) or written.stem != picture.stem:
             return
         others = (file for file in self._truths.files_of(picture) if real_path(file) != real_path(written))
         if other := next(others, None):
@@ -65,6 +67,6 @@ class LabelFiles:
             )
 
 
-def _holds_truths(picture_folder: Path, folder: Path) -> bool:
+def _holds_truths(picture_folder: str, folder: str) -> bool:
     """Whether eval and trainers look there. This needs a new finder, since the folder may have been made just now."""
-    return real_path(folder) in map(real_path, LabelFinder().folders_of(picture_folder))
+    return real_path(Path(folder)) in map(real_path, LabelFinder().folders_of(Path(picture_folder)))

@@ -207,7 +207,7 @@ class ResultWriter:
                 self._labels.write(path, result)
         if self._request.coco and self._journal:
             image = _image_name(name, result.frame)
-            self._destinations.reserve(self._request.coco.path / image, source, series=series)
+            self._destinations.reserve(f"{self._request.coco.path}/{image}", source, series=series)
             if image not in self._journal.offsets:
                 self._begin(result.names)
                 self._journal.add(image, coco.record_of(result))
@@ -222,7 +222,7 @@ class ResultWriter:
             return False
         try:
             if self._request.coco:
-                image = self._request.coco.path / _image_name(name, number)
+                image = f"{self._request.coco.path}/{_image_name(name, number)}"
                 self._destinations.reserve(image, str(file.path), series=True)
             if self._labels:
                 path = self._labels.path_of(name, number)
