@@ -83,7 +83,9 @@ def command(
 @contextmanager
 def _progress(quiet: bool) -> Iterator[Callable[[str], None]]:
     """Shows a search's steps: on a terminal each in place of the last, and in a log one every few seconds."""
-    console, start, next_line = Console(stderr=True), time.monotonic(), 0.0
+    console = Console(stderr=True)
+    start = time.monotonic()
+    next_line = 0.0
 
     def show(step: str) -> None:
         nonlocal next_line
@@ -149,7 +151,8 @@ def _facts(conversion: "Conversion") -> dict[str, Any]:
 def _print_summary(conversion: "Conversion", target: Path, names_file: str | None) -> None:
     from dark2onnx.inspection import summarise_model
 
-    info, model = conversion.info, conversion.model
+    info = conversion.info
+    model = conversion.model
     plan = info.plan
     tune = info.requested["tune"]
     out.say(f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB, {plan.precision}, tuned: {tune})", "bold")

@@ -64,7 +64,8 @@ def _inspect_source(source: Path, reading: SourceOptions, json: bool) -> None:
     if reading.resize:
         raise OptionError("--resize has no effect on what inspect shows")
     network = with_names(read_source(source, reading, needs_weights=False), source, reading.names)
-    summary, hashes = summarise(network), network.source.hashes
+    summary = summarise(network)
+    hashes = network.source.hashes
     has_weights = "weights" in hashes
     if json:
         print(out.to_json(asdict(summary) | {"weights_fit": has_weights or None, "names": network.names}))

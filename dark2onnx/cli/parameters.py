@@ -45,7 +45,8 @@ def split_source_files(files: Sequence[Path], reading: SourceOptions) -> tuple[P
             raise OptionError(f"{files[0]} and --names both give the class names. Leave one out")
         if len(files) == 1:
             raise OptionError(f"{files[0]} describes no network. Give the cfg after it, and then the weights")
-        reading, files = replace(reading, names=files[0]), files[1:]
+        reading = replace(reading, names=files[0])
+        files = files[1:]
     if len(files) > 2:
         raise OptionError(f"{files[2]} is one file too many. The order is {SOURCE_FILES}")
     return files[0], replace(reading, weights=files[1] if len(files) == 2 else None)

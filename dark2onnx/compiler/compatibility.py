@@ -74,7 +74,8 @@ def _split(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
 
 def _gather(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
     """OpenCV up to 4.6 and pnnx take only one index. YOLOv1 repeats its class scores, which is a few whole ranges."""
-    (x, indices), axis = node.inputs, node.attrs.get("axis", 0)
+    (x, indices) = node.inputs
+    axis = node.attrs.get("axis", 0)
     if not _has_fixed_size(x) or len(x.shape) < 2 or not is_constant(indices) or indices.values.ndim != 1:
         return None
     positions = indices.values % x.shape[axis]
@@ -108,7 +109,8 @@ def _reduce(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
     x, y = node.inputs[0], node.outputs[0]
     if not _has_fixed_size(x) or not y.shape or y.shape[1:] != [1, *x.shape[2:]]:
         return None
-    length, pool = x.shape[1], "MaxPool" if node.op == "ReduceMax" else "AveragePool"
+    length = x.shape[1]
+    pool = "MaxPool" if node.op == "ReduceMax" else "AveragePool"
     window = {"kernel_shape": [length, 1], "strides": [1, 1], "pads": [0] * 4}
     pooled = emit(pool, emit("Reshape", x, [0, 1, length, -1]), **window)
     if node.op == "ReduceSum":
@@ -118,17 +120,21 @@ def _reduce(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
 
 def _space_to_depth(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
     """YOLOv2 has it. OpenCV 4.5.5 lacks it, and pnnx puts its channels in another order."""
-    (x,), block = node.inputs, node.attrs["blocksize"]
+    (x,) = node.inputs
+    block = node.attrs["blocksize"]
     if not _has_fixed_size(x):
         return None
-    channels, height, width = x.shape[1], x.shape[2] // block, x.shape[3] // block
+    channels = x.shape[1]
+    height = x.shape[2] // block
+    width = x.shape[3] // block
     blocks = emit("Reshape", x, [0, channels * height, block, width, block])
     return [emit("Reshape", emit("Transpose", blocks, perm=[0, 2, 4, 1, 3]), [0, -1, height, width])]
 
 
 def _depth_to_space(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
     """OpenCV 4.5.5 and pnnx lack it."""
-    (x,), block = node.inputs, node.attrs["blocksize"]
+    (x,) = node.inputs
+    block = node.attrs["blocksize"]
     if not _has_fixed_size(x):
         return None
     height, width = x.shape[2:]
@@ -138,12 +144,15 @@ def _depth_to_space(emit: Emitter, node: gs.Node) -> list[Tensor] | None:
 
 def _max_pool(emit: Emitter, node: gs.Node) -> None:
     """Darknet pads more after a map than before it, and pnnx then gives a map of another size."""
-    x, before, after = node.inputs[0], [*node.attrs["pads"][:2]], [*node.attrs["pads"][2:]]
+    x = node.inputs[0]
+    before = [*node.attrs["pads"][:2]]
+    after = [*node.attrs["pads"][2:]]
     if before == after or not _has_fixed_size(x):
         return
     strides = np.array(node.attrs.get("strides", (1, 1)))
     room = np.array(x.shape[2:]) - node.attrs["kernel_shape"] + before
-    steps, even_steps = (room + after) // strides, (room + before) / strides
+    steps = (room + after) // strides
+    even_steps = (room + before) / strides
     if np.array_equal(np.floor(even_steps), steps):
         node.attrs["pads"] = before * 2
     elif np.array_equal(np.ceil(even_steps), steps):

@@ -18,7 +18,8 @@ class Emitter:
     """Adds nodes, named after `scope`: `emit("Mul", x, 2.0)`. Python floats become float32, and integers int64."""
 
     def __init__(self, graph: gs.Graph, scope: str = "") -> None:
-        self.graph, self.scope = graph, scope
+        self.graph = graph
+        self.scope = scope
         self._taken = {*graph.tensors(), *(node.name for node in graph.nodes)}
         self._counts: Counter[str] = Counter()
 
@@ -61,7 +62,8 @@ def replace_nodes(graph: gs.Graph, rewrite: Callable[[Emitter, gs.Node], list[Te
     It may edit the node and return None. Or it emits other nodes, and returns a fresh tensor for each of the node's
     outputs. The new nodes then take its place and write its outputs, but for those that nothing reads.
     """
-    emit, nodes = Emitter(graph), list(graph.nodes)
+    emit = Emitter(graph)
+    nodes = list(graph.nodes)
     results = {output.name for output in graph.outputs}
     graph.nodes = []
     for node in nodes:

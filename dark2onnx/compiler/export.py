@@ -29,7 +29,8 @@ def export(graph: gs.Graph, plan: BuildPlan) -> onnx.ModelProto:
     arrays = {}
     for name, tensor in graph.tensors().items():
         if is_constant(tensor):
-            arrays[name], tensor.values = tensor.values, np.empty(0, tensor.dtype)
+            arrays[name] = tensor.values
+            tensor.values = np.empty(0, tensor.dtype)
     model: onnx.ModelProto = gs.export_onnx(graph)
     for initializer in model.graph.initializer:
         array = arrays.pop(initializer.name)

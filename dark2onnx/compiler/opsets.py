@@ -46,7 +46,8 @@ def translate(graph: gs.Graph, opset: int) -> None:
         for part in (graph, *graph.functions):
             replace_nodes(part, partial(_translate_node, target=target))
             others = [entry for entry in part.import_domains or () if entry.domain]
-            part.opset, part.import_domains = opset, [onnx.helper.make_opsetid("", opset), *others]
+            part.opset = opset
+            part.import_domains = [onnx.helper.make_opsetid("", opset), *others]
     graph.ir_version = ir_version_of(opset)
 
 
@@ -117,11 +118,13 @@ def _softmax(emit: Emitter, node: gs.Node, target: _Target) -> Tensor | None:
     if target.opset >= 13:
         return None
     order = list(range(len(target.types[node.outputs[0].name].shape.dim)))
-    axis, last = order[node.attrs.get("axis", -1)], order[-1]
+    axis = order[node.attrs.get("axis", -1)]
+    last = order[-1]
     if axis == last:
         node.attrs["axis"] = last
         return None
-    order[axis], order[last] = last, axis
+    order[axis] = last
+    order[last] = axis
     swapped = emit("Transpose", node.inputs[0], perm=order)
     return emit("Transpose", emit("Softmax", swapped, axis=last), perm=order)
 

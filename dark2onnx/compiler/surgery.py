@@ -26,7 +26,8 @@ def network_input(graph: gs.Graph) -> Tensor:
 
 
 def typed(tensor: Tensor, shape: Sequence[Dim] | None, dtype: Any = np.float32) -> Tensor:
-    tensor.dtype, tensor.shape = np.dtype(dtype), None if shape is None else list(shape)
+    tensor.dtype = np.dtype(dtype)
+    tensor.shape = None if shape is None else list(shape)
     return tensor
 
 

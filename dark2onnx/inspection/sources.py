@@ -77,7 +77,8 @@ def summarise(network: Network) -> Summary:
 
 def _flops(network: Network, node: Node) -> int:
     """As Darknet counts them: two for each multiply-add, and one for each element of a pooling window."""
-    op, output = node.op, network.shapes[node.output]
+    op = node.op
+    output = network.shapes[node.output]
     if isinstance(op, ops.Conv | ops.Dense):
         return 2 * op.weights.size * prod(output[1:])
     if isinstance(op, ops.ConvTranspose):
@@ -89,7 +90,8 @@ def _geometry(layer: Layer, steps: list[ops.Op]) -> tuple[Shape | None, Shape | 
     """Size, stride and groups, for a layer that is one window. Antialiasing adds a second, which has the stride."""
     windows = [op for op in steps if isinstance(op, ops.Conv | ops.Pool)]
     if len(windows) in (1, 2) and layer.kind not in ("local", "normalization", "head", "merge", "residual", "decode"):
-        first, stride = windows[0], windows[-1].strides
+        first = windows[0]
+        stride = windows[-1].strides
         if isinstance(first, ops.Conv):
             return first.weights.shape[2:], stride, first.groups
         return (first.size, first.size), stride, None

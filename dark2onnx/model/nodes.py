@@ -12,7 +12,8 @@ def tensors_read(node: onnx.NodeProto) -> list[str]:
 
 def nodes_for(graph: onnx.GraphProto, names: Iterable[str], known: Collection[str] = ()) -> list[onnx.NodeProto]:
     """The nodes that compute these tensors from the `known` ones and the graph's inputs, in order."""
-    wanted, nodes = set(names), []
+    wanted = set(names)
+    nodes = []
     for node in reversed(graph.node):
         if wanted.intersection(node.output) and not any(name in known for name in node.output):
             wanted.update(tensors_read(node))

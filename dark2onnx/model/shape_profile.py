@@ -21,7 +21,8 @@ class ShapeProfile:
     @classmethod
     def around(cls, inputs: Sequence[TensorSpec], info: ModelInfo | None, usual: Shapes) -> "ShapeProfile":
         """For the usual shapes, any smaller batch or size, and pictures up to 1080p."""
-        smallest, largest = {}, {}
+        smallest = {}
+        largest = {}
         for tensor in inputs:
             pairs = enumerate(zip(tensor.shape, usual[tensor.name], strict=True))
             ranges = [_range(axis, dim, length, info) for axis, (dim, length) in pairs]
@@ -38,7 +39,8 @@ class ShapeProfile:
 
     def widened(self, shapes: Shapes, info: ModelInfo | None) -> "ShapeProfile":
         """One that also covers `shapes`. Limits double, so that a growing shape costs few engines."""
-        smallest, largest = {}, {}
+        smallest = {}
+        largest = {}
         for name, shape in shapes.items():
             smallest[name] = tuple(map(min, self.min[name], shape))
             pairs = enumerate(zip(self.max[name], shape, strict=True))

@@ -15,7 +15,8 @@ from dark2onnx.compiler.surgery import Tensor, is_static, nodes_of, take_over, t
 from dark2onnx.ir import ops
 from dark2onnx.model.plan import BuildPlan
 
-DOMAIN, OP_TYPE = "dark2onnx", "CornerPool"
+DOMAIN = "dark2onnx"
+OP_TYPE = "CornerPool"
 
 
 def corner_pool(emit: Emitter, op: ops.CornerPool, x: Tensor) -> Tensor:
@@ -64,7 +65,8 @@ def define_corner_pool(graph: gs.Graph, plan: BuildPlan) -> None:
     body: Callable[..., Tensor] = partial(one_max_pool, longest=longest) if is_fixed else scan
     emit = Emitter(graph)
     for node in nodes:
-        direction, y = node.attrs["direction"], node.outputs[0]
+        direction = node.attrs["direction"]
+        y = node.outputs[0]
         settings = max_pool_settings(direction, longest) if is_fixed else scan_settings(direction)
         node.attrs.update(settings)
         if plan.inline_functions:

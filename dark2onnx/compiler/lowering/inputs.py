@@ -35,7 +35,8 @@ def lower_input(emit: Emitter, network: Network, plan: BuildPlan, batch: Dim) ->
     fed = gs.Variable(plan.input_name, np.dtype(np.uint8), [batch, *fed_sides, channels])
     emit.graph.inputs.append(fed)
     # TensorRT allows bytes only at the very edge of a graph, so the cast comes first.
-    planes, frame = emit("Transpose", to_float(emit, fed), perm=[0, 3, 1, 2]), None
+    planes = emit("Transpose", to_float(emit, fed), perm=[0, 3, 1, 2])
+    frame = None
     if plan.input == "picture":
         planes, frame = _fit(emit, fed, planes, network.resize, fixed_sides)
     return typed(emit("Mul", planes, 1 / 255), [batch, channels, *sides]), frame
@@ -57,7 +58,8 @@ def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: l
     corner = (
         emit("Sub", [side // 2 for side in canvas], emit("Div", new, 2)) if rule.fit == "pad" else emit("Div", spare, 2)
     )
-    origin, scale = to_float(emit, corner), emit("Div", to_float(emit, old), to_float(emit, new))
+    origin = to_float(emit, corner)
+    scale = emit("Div", to_float(emit, old), to_float(emit, new))
     if rule.fit == "crop":
         start = emit("Neg", corner)
         planes = emit("Slice", planes, start, emit("Add", start, canvas), [2, 3])
@@ -73,7 +75,8 @@ def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: l
 
 def _size_keeping_aspect(emit: Emitter, old: Tensor, rule: ResizeRule, canvas: list[int]) -> Tensor:
     # Each side's length if the other side fills the canvas.
-    numerator, denominator = emit("Mul", old, canvas[::-1]), emit("Gather", old, [1, 0])
+    numerator = emit("Mul", old, canvas[::-1])
+    denominator = emit("Gather", old, [1, 0])
     if rule.single_scale:
         exact = emit("Div", to_float(emit, numerator), to_float(emit, denominator))
         sides = emit("Cast", emit("Round", exact), to=TensorProto.INT64)

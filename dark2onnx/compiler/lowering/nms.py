@@ -83,7 +83,8 @@ def _best_pairs(emit: Emitter, corners: Tensor, scores: Tensor, nms: Nms) -> _Pa
     # Before a Loop, a pass may leave out boxes that cannot pass.
     boxes = dims(emit, scores, 2) if nms.rounds else emit("Gather", emit("Shape", scores), [2])
     best, chosen, count, boxes_passing = _top(emit, emit("ReduceMax", scores, axes=[1]), boxes, nms)
-    corners, scores = pick_columns(emit, corners, chosen, 4), pick_columns(emit, scores, chosen, classes)
+    corners = pick_columns(emit, corners, chosen, 4)
+    scores = pick_columns(emit, scores, chosen, classes)
     if nms.rule.best_class_only or classes == 1:
         return _Pairs(corners, best, to_float(emit, emit("ArgMax", scores, axis=1)), count, boxes_passing)
     flat = emit("Reshape", emit("Transpose", scores, perm=[0, 2, 1]), [0, 1, -1])
@@ -109,7 +110,8 @@ def _decide_in_rounds(emit: Emitter, table: Tensor, valid: Tensor, nms: Nms, rou
     suppresses = suppression_matrix(emit, table, table, nms.rule, nms.iou_threshold)
     before = kept = valid
     for _ in range(rounds):
-        before, kept = kept, _is_zero(emit, emit("MatMul", kept, suppresses))
+        before = kept
+        kept = _is_zero(emit, emit("MatMul", kept, suppresses))
     return emit("Mul", kept, valid), emit("Mul", emit("Abs", emit("Sub", kept, before)), valid)
 
 
@@ -121,7 +123,8 @@ def _decide_in_loop(
     Memory grows with K and not with its square. The loop ends when all are decided, or the rows are more than full.
     """
     inner = Emitter(gs.Graph(name="suppress", opset=OPSET), "suppress")
-    turn, going = typed(gs.Variable("suppress/turn"), [], np.int64), typed(gs.Variable("suppress/going"), [], np.bool_)
+    turn = typed(gs.Variable("suppress/turn"), [], np.int64)
+    going = typed(gs.Variable("suppress/going"), [], np.bool_)
     kept, undecided = (typed(gs.Variable(f"suppress/{name}"), [None, 1, None]) for name in ("kept", "undecided"))
 
     waiting = inner("Mul", undecided, priority)

@@ -30,7 +30,8 @@ class _Facts(NamedTuple):
 def describe_pairs(emit: Emitter, corners: Tensor, label: Tensor, priority: Tensor) -> Tensor:
     """[B, facts, K], from corners [B, 4, K] in fractions of the frame. A higher priority is a better pair."""
     low, high = emit.several("Split", 2, corners, [2, 2], axis=1)
-    centre, size = emit("Mul", emit("Add", low, high), 0.5), emit("Add", emit("Sub", high, low), _TINY)
+    centre = emit("Mul", emit("Add", low, high), 0.5)
+    size = emit("Add", emit("Sub", high, low), _TINY)
     area = emit("Mul", *emit.several("Split", 2, size, [1, 1], axis=1))
     table = emit("Concat", corners, centre, size, area, label, priority, axis=1)
     return typed(table, [None, len(_Facts._fields), None])

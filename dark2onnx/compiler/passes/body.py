@@ -8,7 +8,8 @@ from dark2onnx.compiler.surgery import is_constant
 
 def body_nodes(graph: gs.Graph) -> list[gs.Node]:
     """The nodes from the first weighted layers to the last. Preprocessing lies before them, and decoding after."""
-    after, before = set[str](), set[str]()
+    after = set[str]()
+    before = set[str]()
     for node in graph.nodes:
         if node.op in LINEAR_OPS or (node.op != "Shape" and any(x.name in after for x in node.inputs)):
             after.update(x.name for x in node.outputs)

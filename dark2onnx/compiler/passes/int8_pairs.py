@@ -54,7 +54,8 @@ class Pairs:
 
     def __init__(self, emit: Emitter, statistics: Mapping[str, Statistics], signed: bool) -> None:
         self.ranges = {name: item.range for name, item in statistics.items()}
-        self._emit, self._signed = emit, signed
+        self._emit = emit
+        self._signed = signed
         self._made: dict[str, Tensor] = {}
 
     def parameters(self, tensor: Tensor) -> tuple[Array, Array]:

@@ -122,7 +122,8 @@ def _lower_head(
 
 def _likely_cells(emit: Emitter, gated: GatedHead, features: Tensor, gate: Tensor) -> Tensor:
     """In their own order: the cells in which any anchor of any picture passes, and the first, so that there is one."""
-    op, anchors = gated.convolution, len(gated.head.anchors)
+    op = gated.convolution
+    anchors = len(gated.head.anchors)
     filters = slice(_OBJECTNESS_ENTRY[gated.head.form], None, len(op.weights) // anchors)
     bias = None if op.bias is None else np.ascontiguousarray(op.bias[filters])
     logits = conv(emit, replace(op, weights=np.ascontiguousarray(op.weights[filters]), bias=bias), features)

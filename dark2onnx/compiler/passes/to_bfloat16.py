@@ -36,7 +36,8 @@ def round_to_bfloat16(graph: gs.Graph, chosen: Collection[str]) -> int:
         emit.near(node)
         constants = [emit.tensor(array.astype(bfloat16).astype(array.dtype)) for array in parameters(node)]
         node.inputs = [rounded(node.inputs[0]), *constants]
-        result, node.outputs[0] = node.outputs[0], gs.Variable(emit.new_name("Exact"))
+        result = node.outputs[0]
+        node.outputs[0] = gs.Variable(emit.new_name("Exact"))
         rounded(node.outputs[0]).inputs[0].outputs = [result]
     return len(chosen)
 

@@ -37,7 +37,8 @@ def _is_float(tensor: Tensor) -> bool:
 
 def to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
     """`chosen` names the nodes to convert."""
-    emit, halves = Emitter(graph), dict[str, Tensor]()
+    emit = Emitter(graph)
+    halves = dict[str, Tensor]()
     nodes = [node for node in graph.nodes if node.name in chosen]
     for node in nodes:
         emit.near(node)
@@ -58,7 +59,8 @@ def to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
 
 def round_to_float16(graph: gs.Graph, chosen: Collection[str]) -> int:
     """What `to_float16` computes on a GPU, in a form that the CPU provider cannot quietly run at full precision."""
-    emit, done = Emitter(graph), set[str]()
+    emit = Emitter(graph)
+    done = set[str]()
 
     def rounded(x: Tensor) -> Tensor:
         if is_constant(x):

@@ -21,7 +21,9 @@ _RESCALING_OPS = ("LeakyRelu", "Add", "Concat")  # they have integer kernels, an
 
 # Mish is x·σ(g(x)) with g(x) = x + softplus(x − ln 2). Two lines that meet at x = 0 stand in for g. They are a least
 # squares fit for normally distributed x, and are within 0.01 of Mish everywhere.
-_MISH_OFFSET, _MISH_LEFT_SLOPE, _MISH_RIGHT_SLOPE = 0.279, 1.102, 1.605
+_MISH_OFFSET = 0.279
+_MISH_LEFT_SLOPE = 1.102
+_MISH_RIGHT_SLOPE = 1.605
 _STEPS_IN_OFFSET = 4  # so that a byte spans all of the sigmoid's slope
 _GATE_CLOSED = -7.0  # below this, Mish and Swish are within 0.007 of zero
 
@@ -34,7 +36,8 @@ def to_int8_onnxruntime(graph: gs.Graph, chosen: Collection[str], statistics: Ma
     pool_before_activation(graph)
     tidy(graph)
     emit = Emitter(graph)
-    pairs, wanted = Pairs(emit, statistics, signed=False), _on_the_way_to(graph, chosen)
+    pairs = Pairs(emit, statistics, signed=False)
+    wanted = _on_the_way_to(graph, chosen)
     for node in nodes_of(graph, "Conv", *_RESCALING_OPS, *PICKING_OPS):
         emit.near(node)
         if node.name in chosen:

@@ -24,7 +24,9 @@ def to_int8_openvino(graph: gs.Graph, chosen: Collection[str], statistics: Mappi
     """`chosen` names the convolutions to convert."""
     slice_partial_splits(graph)
     tidy(graph)
-    emit, movers, statistics = Emitter(graph), _integer_movers(graph, chosen, statistics), dict(statistics)
+    emit = Emitter(graph)
+    movers = _integer_movers(graph, chosen, statistics)
+    statistics = dict(statistics)
     for conv in nodes_of(graph, "Conv"):
         source = producer(conv.inputs[0])
         if conv.name in chosen and is_depthwise(conv) and source is not None and source.name not in movers:

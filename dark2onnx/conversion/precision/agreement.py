@@ -102,7 +102,8 @@ class Agreement:
 
     def _answers(self, runs: Iterable[Values]) -> tuple[Array, list[PictureBoxes]]:
         """For each view of each picture: its last maps, and a detector's boxes."""
-        maps, found = [], []
+        maps = []
+        found = []
         for row, picture in islice(self._by_picture(runs), self.pictures.runs):
             maps.append(row)
             found += [picture] if picture else []

@@ -88,7 +88,8 @@ class Inputs:
         self.bflops = max(summarise(network).bflops, 1e-3)
         half = int(np.clip(_BFLOPS_A_HALF / self.bflops, _FEWEST_IN_A_HALF, _MOST_IN_A_HALF))
         self.most = 2 * half
-        drawn, given = [], []
+        drawn = []
+        given = []
         if size := network.size:
             drawn = self._drawn(_SYNTHETIC_PICTURES, size)
             if calibration is not None:

@@ -115,7 +115,8 @@ def _strips_to_time(shape: ConvShape, form: Winograd) -> list[Strips]:
 def _layer_alone(shape: ConvShape, form: Winograd | None) -> onnx.ModelProto:
     """A convolution between two cheap ones, which give it the layout and the warm input that it has in a network."""
     graph = gs.Graph(name="layer", opset=OPSET, ir_version=IR_VERSION)
-    emit, sides = Emitter(graph, "layer"), [shape.height, shape.width]
+    emit = Emitter(graph, "layer")
+    sides = [shape.height, shape.width]
 
     def convolve(x: Tensor, filters: int, size: int) -> Tensor:
         weights = np.full((filters, x.shape[1], size, size), 0.01, np.float32)

@@ -24,14 +24,16 @@ from dark2onnx.runtime.providers import missing_for, provider_named, providers_t
 
 # The least share of a model's time that all the rewrites leave, and that Winograd alone does. A provider that would
 # lose even then is not searched further.
-_LEAST_AFTER_REWRITES, _LEAST_AFTER_WINOGRAD = 0.2, 0.4
+_LEAST_AFTER_REWRITES = 0.2
+_LEAST_AFTER_WINOGRAD = 0.4
 _PRICE_OF_DOUBLING = 0.01  # the share of the time that must be saved for each doubling of the weights
 _ACCURATE_TILE: Tile = 4  # larger ones round three times as much
 
 
 def search(assembler: Assembler, request: BuildRequest, progress: Callable[[str], None]) -> Conversion:
     """The fastest candidate that passes `verify`, with the table of all."""
-    contest, providers = Contest(assembler, request, progress), _providers(request)
+    contest = Contest(assembler, request, progress)
+    providers = _providers(request)
     plain = [contest.enter(_entry(request, provider, "fp32")) for provider in providers]
     notes = [] if request.precision in (None, "fp32") else _try_precisions(contest, request, providers)
     on_cpu = [entry for entry, provider in zip(plain, providers, strict=True) if entry.can_win and not provider.is_gpu]

@@ -21,7 +21,8 @@ def with_speed_finding(
     if missing := missing_for(provider):
         return replace(reduced, notes=[*reduced.notes, f"the speed was not measured. Missing: {'; '.join(missing)}"])
     exact = partial(assembler.assemble, replace(request, precision="fp32"), reduced.info.tuning)
-    feed, stopwatch = typical_feed(assembler.network, reduced.info.plan), Stopwatch(request.threads)
+    feed = typical_feed(assembler.network, reduced.info.plan)
+    stopwatch = Stopwatch(request.threads)
     models = [Runnable(lambda: exact().model, feed, provider), Runnable(lambda: reduced.model, feed, provider)]
     before, after = stopwatch.race(models, _PATIENCE, to_the_end=True)
     finding = f"{after / before:.2f} of float32's time on this CPU ({provider}, {stopwatch.method()})"
