@@ -15,7 +15,7 @@ from dark2onnx.model.plan import BuildPlan
 
 
 @dataclass(frozen=True)
-class Frame:
+class PictureMapping:
     """How input pixels map to those of the fed picture: (point − origin) × scale. Each tensor is [x, y]."""
 
     size: Tensor
@@ -23,7 +23,7 @@ class Frame:
     scale: Tensor
 
 
-def lower_input(emit: Emitter, network: Network, plan: BuildPlan, batch: Dim) -> tuple[Tensor, Frame | None]:
+def lower_input(emit: Emitter, network: Network, plan: BuildPlan, batch: Dim) -> tuple[Tensor, PictureMapping | None]:
     channels, *fixed_sides = network.input_shape
     named_sides = ["height", "width"]
     sides = named_sides if network.dynamic_size else fixed_sides
@@ -42,7 +42,9 @@ def lower_input(emit: Emitter, network: Network, plan: BuildPlan, batch: Dim) ->
     return typed(emit("Mul", planes, 1 / 255), [batch, channels, *sides]), frame
 
 
-def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: list[int]) -> tuple[Tensor, Frame]:
+def _fit(
+    emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: list[int]
+) -> tuple[Tensor, PictureMapping]:
     """Sizes here are [height, width]."""
     old = dims(emit, fed, 1, 2)
     if rule.fit == "crop" and rule.crops_first:  # only classifiers do, which have no boxes to map back
@@ -70,7 +72,7 @@ def _fit(emit: Emitter, fed: Tensor, planes: Tensor, rule: ResizeRule, canvas: l
         scale = emit("Expand", emit("ReduceMax", emit("Div", to_float(emit, old), np.array(canvas, np.float32))), [2])
     elif rule.fit == "letterbox":
         origin = emit("Mul", to_float(emit, spare), 0.5)
-    return planes, Frame(*(emit("Gather", pair, [1, 0]) for pair in (to_float(emit, old), origin, scale)))
+    return planes, PictureMapping(*(emit("Gather", pair, [1, 0]) for pair in (to_float(emit, old), origin, scale)))
 
 
 def _size_keeping_aspect(emit: Emitter, old: Tensor, rule: ResizeRule, canvas: list[int]) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from dark2onnx.compiler.emitter import Emitter
-from dark2onnx.compiler.lowering.inputs import Frame
+from dark2onnx.compiler.lowering.inputs import PictureMapping
 from dark2onnx.compiler.lowering.nms import lower_nms
 from dark2onnx.compiler.lowering.shapes import dims, to_float
 from dark2onnx.compiler.surgery import Tensor, is_static, typed
@@ -24,9 +24,9 @@ class Tail:
 
     emit: Emitter
     network: Network
-    options: BuildPlan
+    plan: BuildPlan
     tensors: Mapping[str, Tensor]
-    frame: Frame | None
+    frame: PictureMapping | None
 
     @property
     def result(self) -> Tensor:
@@ -49,7 +49,7 @@ class Tail:
         centres, sizes, scores = self.split(self.result)
         if OBJECTNESS in self.network.side_outputs:
             objectness = self.tensors[self.network.side_outputs[OBJECTNESS]]
-            scores = emit("Mul", scores, to_float(emit, emit("Greater", objectness, self.options.score_threshold)))
+            scores = emit("Mul", scores, to_float(emit, emit("Greater", objectness, self.plan.score_threshold)))
         half = emit("Mul", sizes, 0.5)
         corners = emit("Concat", emit("Sub", centres, half), emit("Add", centres, half), axis=1)
         return corners, typed(scores, [batch, self.network.classes, count])
@@ -71,7 +71,7 @@ def _default(tail: Tail) -> Outputs:
 
 
 def _nms(tail: Tail) -> Outputs:
-    emit, batch, nms = tail.emit, tail.result.shape[0], Nms.of(tail.network, tail.options)
+    emit, batch, nms = tail.emit, tail.result.shape[0], Nms.of(tail.network, tail.plan)
     (corners, scores), extent = tail.corners_and_scores(), tail.extent()
     rows, truncated = lower_nms(emit, corners, scores, extent, nms)
     if tail.frame and tail.network.resize.clips_boxes:

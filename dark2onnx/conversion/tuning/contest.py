@@ -42,7 +42,7 @@ _ERRORS_OF_ONE_CANDIDATE = (AccuracyError, LimitError, ModelError, OptionError, 
 
 
 @dataclass(eq=False)
-class Entry:
+class Contestant:
     """A candidate while the search goes on. Its model is dropped once it is beaten, and made again if needed."""
 
     request: BuildRequest
@@ -74,7 +74,7 @@ class Contest:
         self.assembler = assembler
         self.stopwatch = Stopwatch(request.threads)
         self.progress = progress
-        self.entries: list[Entry] = []
+        self.entries: list[Contestant] = []
         self._method = self.stopwatch.method()  # by which the entries' seconds were measured
         self._request = request
         self.plan = plan_for(assembler.network, request)  # what all the entries have in common
@@ -84,10 +84,10 @@ class Contest:
         takes_pictures = network.size is not None and network.input_shape[0] in (1, 3)
         self._is_end_to_end = request.tune == "auto" and takes_pictures and network.task != "features"
 
-    def plan_of(self, entry: Entry) -> BuildPlan:
+    def plan_of(self, entry: Contestant) -> BuildPlan:
         return plan_for(self.assembler.network, entry.request, entry.tuning)
 
-    def enter(self, entry: Entry, rival: Entry | None = None) -> Entry:
+    def enter(self, entry: Contestant, rival: Contestant | None = None) -> Contestant:
         """Time an entry against a rival, by default the leader. If it cannot be made or run, it gets an `error`."""
         rival = rival or self.leader() or next((other for other in self.entries if other.error is None), None)
         self._free_all_but(rival, self.leader())
@@ -109,12 +109,12 @@ class Contest:
             self._free_all_but(*finalists)
             self._race(finalists)
 
-    def leader(self) -> Entry | None:
+    def leader(self) -> Contestant | None:
         """Never one that is slower than the first, which is the default conversion, however small its file."""
         entries = [entry for entry in self.entries if entry.can_win]
         return preferred([entry for entry in entries if entry.seconds <= entries[0].seconds]) if entries else None
 
-    def passes_verify(self, entry: Entry) -> bool:
+    def passes_verify(self, entry: Contestant) -> bool:
         if entry.fails_verify is None:
             self.progress(f"{entry.provider}, {entry.precision}: verifying")
             self._free_all_but(entry)
@@ -132,7 +132,7 @@ class Contest:
                 entry.fails_verify = True
         return not entry.fails_verify
 
-    def try_fewer_threads(self, entry: Entry) -> None:
+    def try_fewer_threads(self, entry: Contestant) -> None:
         """A small model can be faster on some of a large machine's cores than on all. If so, its file says so."""
         conversion = self.conversion(entry)
         threads = usable_cores() // 2
@@ -149,7 +149,7 @@ class Contest:
             stamp(conversion.model, entry.conversion.info)
             threads //= 2
 
-    def conversion(self, entry: Entry) -> Conversion:
+    def conversion(self, entry: Contestant) -> Conversion:
         if entry.conversion is None:
             entry.conversion = self.assembler.assemble(entry.request, entry.tuning, checked=entry.checked)
             graph = entry.conversion.model.graph  # measured in parts, as measuring the whole would copy it
@@ -157,7 +157,7 @@ class Contest:
             entry.loss = entry.conversion.loss if entry.checked else None
         return entry.conversion
 
-    def finish(self, winner: Entry, notes: list[str]) -> Conversion:
+    def finish(self, winner: Contestant, notes: list[str]) -> Conversion:
         """The winner's conversion, with the table."""
         conversion = self.conversion(winner)
         self._free_all_but()
@@ -178,7 +178,7 @@ class Contest:
         findings = conversion.findings | {"timed": f"{span}; {self._method}"}
         return replace(conversion, findings=findings, notes=[*conversion.notes, *notes], candidates=candidates)
 
-    def _race(self, entries: list[Entry]) -> None:
+    def _race(self, entries: list[Contestant]) -> None:
         """Time entries together. The first links them to all the others, whose times are scaled to match."""
         first = entries[0]
         is_timed = first.seconds < inf
@@ -193,16 +193,16 @@ class Contest:
         for entry, seconds in zip(entries, times, strict=True):
             entry.seconds = seconds
 
-    def _free_all_but(self, *kept: Entry | None) -> None:
+    def _free_all_but(self, *kept: Contestant | None) -> None:
         for entry in self.entries:
             if entry not in kept:
                 entry.runnable = entry.conversion = None
 
-    def _runnable(self, entry: Entry) -> Runnable:
+    def _runnable(self, entry: Contestant) -> Runnable:
         entry.runnable = entry.runnable or self._new_runnable(entry)
         return entry.runnable
 
-    def _new_runnable(self, entry: Entry, threads: int | None = None) -> Runnable:
+    def _new_runnable(self, entry: Contestant, threads: int | None = None) -> Runnable:
         def model() -> onnx.ModelProto:
             return self.conversion(entry).model
 
@@ -210,14 +210,14 @@ class Contest:
             return EndToEnd(model, entry.provider, self._device(entry), threads)
         return Runnable(model, self._feed, entry.provider, self._device(entry), threads)
 
-    def _device(self, entry: Entry) -> int | None:
+    def _device(self, entry: Contestant) -> int | None:
         return self._request.device if provider_named(entry.provider).is_gpu else None
 
 
-def preferred(entries: list[Entry]) -> Entry:
+def preferred(entries: list[Contestant]) -> Contestant:
     """The fastest, unless one that is close to it has a smaller file or is earlier in the list."""
 
-    def close_to_the_fastest(among: list[Entry], share: float) -> list[Entry]:
+    def close_to_the_fastest(among: list[Contestant], share: float) -> list[Contestant]:
         limit = min(entry.seconds for entry in among) * (1 + share) + _SAME_SECONDS
         return [entry for entry in among if entry.seconds <= limit]
 
@@ -226,7 +226,7 @@ def preferred(entries: list[Entry]) -> Entry:
     return close_to_the_fastest([entry for entry in close if entry.size <= smallest * (1 + _SAME_SIZE)], _SAME)[0]
 
 
-def describe(entry: Entry) -> str:
+def describe(entry: Contestant) -> str:
     """Its rewrites, in the words of the table."""
     if provider_named(entry.provider).is_gpu:
         return f"as {named('tune', entry.request.tune)}"

@@ -13,7 +13,7 @@ from dark2onnx.compiler.build import optimise
 from dark2onnx.compiler.passes.catalog import PASSES
 from dark2onnx.conversion.assembly import Assembler, Conversion
 from dark2onnx.conversion.precision.evidence import EvidenceError
-from dark2onnx.conversion.tuning.contest import TOO_QUICK_TO_TUNE, Contest, Entry, preferred
+from dark2onnx.conversion.tuning.contest import TOO_QUICK_TO_TUNE, Contest, Contestant, preferred
 from dark2onnx.conversion.tuning.layers import choose_forms, time_layers
 from dark2onnx.model.precisions import PRECISIONS, PrecisionName
 from dark2onnx.model.tuning import Tile, Tuning
@@ -60,19 +60,19 @@ def _providers(request: BuildRequest) -> list[Provider]:
     return usable or providers_to_try(None, request.device, None)[0]
 
 
-def _entry(request: BuildRequest, provider: Provider, precision: PrecisionName, checked: bool = True) -> Entry:
+def _entry(request: BuildRequest, provider: Provider, precision: PrecisionName, checked: bool = True) -> Contestant:
     """The first candidate for a provider. A file from `--tune cpu` does not say where it must run."""
     own = replace(request, precision=precision, tune=cast(Tune, provider.tune) if provider.is_gpu else request.tune)
     tuning = Tuning(rewrites=REDUCED_REWRITES if precision != "fp32" and not provider.is_gpu else {})
     if request.tune == "auto":
         tuning = replace(tuning, provider=provider.name, threads=request.threads)
     competes = (request.precision or "fp32") in ("auto", precision)
-    return Entry(own, tuning, provider.name, checked, competes)
+    return Contestant(own, tuning, provider.name, checked, competes)
 
 
-def _with_rewrites(entry: Entry, **changes: Any) -> Entry:
+def _with_rewrites(entry: Contestant, **changes: Any) -> Contestant:
     tuning = replace(entry.tuning, rewrites={**entry.tuning.rewrites, **msgspec.to_builtins(changes)})
-    return Entry(entry.request, tuning, entry.provider)
+    return Contestant(entry.request, tuning, entry.provider)
 
 
 def _could_lead(contest: Contest, seconds: float) -> bool:
@@ -80,7 +80,7 @@ def _could_lead(contest: Contest, seconds: float) -> bool:
     return leader is None or seconds < leader.seconds
 
 
-def _sketches(request: BuildRequest, opset: int, providers: list[Provider]) -> list[Entry]:
+def _sketches(request: BuildRequest, opset: int, providers: list[Provider]) -> list[Contestant]:
     """One for each reduced precision that the options allow, on each provider that has it."""
     precisions = [item for item in PRECISIONS.values() if request.precision in ("auto", item.name)]
     return [
@@ -104,7 +104,7 @@ def _try_precisions(contest: Contest, request: BuildRequest, providers: list[Pro
         # A precision that is too coarse for the network on one provider is so on the others.
         too_coarse = {entry.precision for entry in contest.entries if entry.fails_verify and not entry.error}
         if could_win and sketch.precision not in too_coarse:
-            entry = contest.enter(Entry(sketch.request, sketch.tuning, sketch.provider))
+            entry = contest.enter(Contestant(sketch.request, sketch.tuning, sketch.provider))
             if isinstance(entry.error, EvidenceError):
                 if request.precision != "auto":
                     raise entry.error
@@ -116,7 +116,7 @@ def _try_precisions(contest: Contest, request: BuildRequest, providers: list[Pro
     return []
 
 
-def _try_rewrites(contest: Contest, best: Entry) -> None:
+def _try_rewrites(contest: Contest, best: Contestant) -> None:
     if best.seconds < TOO_QUICK_TO_TUNE or not _could_lead(contest, best.seconds * _LEAST_AFTER_REWRITES):
         return
     # Each is tried on top of those before it that gained.
@@ -133,7 +133,7 @@ def _try_rewrites(contest: Contest, best: Entry) -> None:
         contest.enter(_with_rewrites(best, winograd=forms, stay_in_rows=True))
 
 
-def _verified_winner(contest: Contest) -> tuple[Entry, list[str]]:
+def _verified_winner(contest: Contest) -> tuple[Contestant, list[str]]:
     """The first leader to pass, and any notes. A Winograd model that fails gets a second try with smaller tiles."""
     while leader := contest.leader():
         is_the_default = len(contest.entries) == 1 and leader.request.tune == "cpu"
