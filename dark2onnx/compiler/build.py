@@ -38,8 +38,9 @@ def optimise(network: Network, plan: BuildPlan) -> Optimised:
 
 def finish(graph: gs.Graph, network: Network, info: ModelInfo) -> tuple[onnx.ModelProto, ModelInfo]:
     """The graph as a model, and the metadata that it carries. This uses the graph up."""
-    if info.output_kind == "candidates" and info.layout.outputs and info.plan.layout != "default":
-        gate = GATE if GATE in graph.tensors() else None
+    tensors = set(graph.tensors())
+    if info.output_kind == "candidates" and info.plan.layout != "default" and network.output in tensors:
+        gate = GATE if GATE in tensors else None
         info = replace(info, inner=InnerTensors(network.output, network.side_outputs.get(OBJECTNESS), gate))
     model = export(graph, info.plan)
     stamp(model, info)

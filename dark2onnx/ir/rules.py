@@ -46,12 +46,9 @@ class NmsRule:
     distance_power: float | None = None
     best_class_only: bool = False
     soft_sigma: float | None = None  # lowers overlapping scores instead of removing them
-    limit: int | None = None  # detections per picture
 
     def __post_init__(self) -> None:
         if self.distance_power is not None and not isfinite(self.distance_power):
             raise ValueError("distance_power must be finite")
         if self.soft_sigma is not None and not 0 < self.soft_sigma < float("inf"):
             raise ValueError("soft_sigma must be above 0")
-        if self.limit is not None and self.limit < 1:
-            raise ValueError("limit must be 1 or more")

@@ -17,6 +17,7 @@ from dark2onnx.compiler.passes.winograd import ConvShape
 from dark2onnx.conversion.converter import build
 from dark2onnx.conversion.tuning import contest
 from dark2onnx.conversion.tuning.layers import choose_forms
+from dark2onnx.model.metadata import stamp
 from dark2onnx.model.tuning import Winograd
 from dark2onnx.runtime import timing
 from dark2onnx.runtime.providers.cpu import Cpu
@@ -69,7 +70,7 @@ def test_tune_cpu_keeps_portable_where_every_rewrite_loses(script, network):
 
 def test_close_times_go_to_the_smaller_file_and_then_to_onnx_runtime():
     def entry(seconds, size):
-        return contest.Entry(None, None, "cpu", seconds=seconds, size=size)
+        return contest.Contestant(None, None, "cpu", seconds=seconds, size=size)
 
     for rivals, winner in (
         ([entry(0.98, 300), entry(1, 100)], 1),
@@ -210,9 +211,12 @@ def test_options_without_an_effect_are_refused(sample, options):
 def test_what_cannot_be_replayed(network, sample, sample_file, tmp_path):
     path = saved(build(network, tune="cpu", cpu_block=8), tmp_path / "tuned.onnx")
     assert dark2onnx.convert(network, replay=path).SerializeToString() == path.read_bytes()
+    half = saved(build(network, tune="cpu", precision="fp16"), tmp_path / "half.onnx")
     for source, options, message in (
         (sample, {"replay": sample_file}, "records no choices"),
         (network, {"replay": path, "size": "dynamic"}, "fixed size"),
+        (network, {"replay": half, "precision": "fp32"}, 'not made with precision="fp32"'),
+        (network, {"replay": path, "tune": "portable"}, 'not made with tune="portable"'),
         (network, {"replay": path, "tune": "cuda"}, 'not made with tune="cuda"'),
         (network, {"replay": path, "precision": "fp16"}, 'not made with precision="fp16"'),
     ):
@@ -220,12 +224,24 @@ def test_what_cannot_be_replayed(network, sample, sample_file, tmp_path):
             dark2onnx.convert(source, **options)
 
 
+@pytest.mark.parametrize(
+    "rewrites", [{"novel": True}, {"winograd": {"a": {"tile": 99}}}, {"pad_channels": "x"}, {"pad_channels": 0}]
+)
+def test_a_record_that_cannot_be_followed_is_refused(network, tmp_path, rewrites):
+    conversion = build(network, tune="cpu", cpu_block=8)
+    stamp(conversion.model, replace(conversion.info, tuning=dark2onnx.Tuning(rewrites=rewrites)))
+    with pytest.raises(dark2onnx.ModelError, match=r"(?i)tune the model again"):
+        build(network, replay=saved(conversion, tmp_path / "tuned.onnx"))
+
+
 def test_the_command(capsys, tmp_path):
     """With real timing."""
     path = tmp_path / "tuned.onnx"
     status, out, errors = cli(capsys, "convert", SAMPLE, "--tune", "auto", "--threads", 1, "-o", path)
     assert (status, "Tuning, " in errors) == (0, True)
-    assert all(text in out for text in ("openvino", "kept", "CPU time on one thread", "runs on"))
+    assert all(
+        text in out for text in ("openvino", "kept", "picture to its results", "CPU time on one thread", "runs on")
+    )
     onnx.checker.check_model(path, full_check=True)
     status, out, _ = cli(capsys, "convert", SAMPLE, "--replay", path, "-o", tmp_path / "again.onnx", "--json")
     assert (status, json.loads(out)["tuning"]["threads"]) == (0, 1)

@@ -42,9 +42,29 @@ def test_stored_models_still_verify_and_detect(network, path):
     assert_close(detector.detect(PICTURE).as_array(), want, 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("nms", {"layout": "nms"}),
+        ("nms-gpu", {"layout": "nms", "tune": "cuda", "batch": 1}),
+        ("tuned", {"tune": "cpu", "cpu_block": 8}),
+    ],
+)
+def test_format_2_gets_the_plan_that_its_options_resolve_to(network, name, options):
+    old = info_of(onnx.load(DATA / "format-2" / f"{name}.onnx"))
+    new = dark2onnx.build(network, **options, score_threshold=0.3, max_detections=old.plan.max_detections).info
+    assert (old.plan.provider, old.plan.nms, old.inner) == (new.plan.provider, new.plan.nms, new.inner)
+    assert old.tuning == new.tuning
+
+
+def test_a_source_s_limit_in_an_old_file_is_passed_over(network):
+    model = edited(onnx.load(DATA / "format-2" / "default.onnx"), "nms", lambda stored: stored | {"limit": 5})
+    assert dark2onnx.verify(model, network).passed and len(dark2onnx.Detector(model).detect(PICTURE)) > 5
+
+
 def test_additions_are_passed_over(sample_file):
     model = onnx.load(sample_file)
-    for key in ("options", "network", "source", "resize", "nms"):
+    for key in ("options", "plan", "network", "source", "resize", "nms"):
         assert info_of(edited(model, key, lambda stored: stored | {"novel": [1]})) == info_of(model)
 
 
@@ -53,9 +73,10 @@ def test_additions_are_passed_over(sample_file):
     [
         ("format_version", lambda _: 99, "newer"),
         ("format_version", lambda _: 0, "damaged"),
-        ("nms", lambda stored: stored | {"limit": -1}, "limit"),
+        ("nms", lambda stored: stored | {"soft_sigma": -1}, "soft_sigma"),
         ("resize", lambda stored: stored | {"fit": "squash"}, "fit"),
         ("options", lambda stored: stored | {"score_threshold": 7}, "score_threshold"),
+        ("plan", lambda stored: stored | {"nms": {"rows": 0}}, "room for NMS"),
         ("network", lambda stored: stored | {"stride": 0}, "stride"),
         ("network", lambda stored: stored | {"input_shape": [3, 80, 96]}, "input"),
         ("options", lambda stored: stored | {"layout": "nms"}, "nms"),
@@ -68,7 +89,7 @@ def test_wrong_values_are_refused_by_name(sample_file, key, change, message):
         info_of(edited(onnx.load(sample_file), key, change))
 
 
-@pytest.mark.parametrize("name", ["format-1/model.onnx", "format-2/nms.onnx"])
+@pytest.mark.parametrize("name", ["format-1/model.onnx", "format-3/nms.onnx"])
 @pytest.mark.parametrize("odd", [None, -1, 0, 1e99, float("nan"), "", "x", True, [], [None], {}, {"a": 1}])
 def test_no_odd_value_gives_a_traceback(name, odd):
     model, refused = onnx.load(DATA / name), 0

@@ -31,6 +31,8 @@ def _with_setting(listing: PassListing, network: Network, plan: BuildPlan) -> Pa
         return bound(rewrite, network=network, plan=plan)
     kinds = {name: kind for name, kind in get_type_hints(rewrite).items() if name not in ("graph", "return")}
     try:  # a replayed setting comes from a file
+        if listing.settings and plan.rewrites[listing.name] not in listing.settings:
+            raise msgspec.ValidationError(f"expected one of {listing.settings}")
         settings = {name: msgspec.convert(plan.rewrites[listing.name], kind) for name, kind in kinds.items()}
     except msgspec.ValidationError as error:
         raise ModelError(
