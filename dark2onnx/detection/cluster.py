@@ -2,17 +2,18 @@
 
 import atexit
 import logging
-import os
 import pickle
 import socket
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
 from dark2onnx.base.errors import Dark2OnnxError, OptionError, ProviderError
+from dark2onnx.base.spelling import flag_of, named, naming_flags
 from dark2onnx.base.types import PathLike
 from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.options import DetectOptions
@@ -20,7 +21,9 @@ from dark2onnx.detection.results import Result
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.metadata import info_of
 from dark2onnx.model.options.running import ProviderName
+from dark2onnx.model.readable import with_free_batch
 from dark2onnx.model.tensors import inputs_of
+from dark2onnx.runtime.guest import environment_variable
 from dark2onnx.runtime.providers import for_cluster, provider_named
 from dark2onnx.vision.pictures.finding import PictureFile, find_files
 from dark2onnx.vision.video.sources import is_video
@@ -32,16 +35,18 @@ _RETRIES = 3
 
 
 class _Worker:
-    def __init__(self, model: Any, settings: Mapping[str, Any]) -> None:
+    def __init__(self, model: Any, settings: Mapping[str, Any], names_flags: bool = False) -> None:
         # Kept for the first call, so that it reaches the user as it is and not inside Ray's report of a dead actor.
         self._detector: Detector | Dark2OnnxError
         try:
-            self._detector = Detector(import_module("ray").get(model), **settings)
+            with naming_flags() if names_flags else nullcontext():
+                self._detector = Detector(import_module("ray").get(model), **settings)
         except Dark2OnnxError as error:
             self._detector = error
 
     def __call__(self, task: Mapping[str, Any]) -> dict[str, Any]:
-        results, failure = list[Result](), None
+        results = list[Result]()
+        failure = None
         try:
             if isinstance(self._detector, Dark2OnnxError):
                 raise self._detector
@@ -58,25 +63,30 @@ def stream_on_ray(
 
     Workers read the pictures by their absolute paths, so they need the same file system.
     """
-    options, proto, named = DetectOptions(**settings), read_model(model), list(pictures)
-    if any(map(is_video, named)):
-        raise OptionError("--ray takes pictures, and not videos")
+    options = DetectOptions(**settings)
+    proto = read_model(model)
+    sources = list(pictures)
+    if any(map(is_video, sources)):
+        raise OptionError(f"{named('ray')} takes pictures, and not videos")
     if options.device is not None:
-        raise OptionError("--device has no effect with --ray, which gives each worker a GPU")
+        raise OptionError(f"{named('device')} has no effect with {named('ray')}, which gives each worker a GPU")
     if len(inputs_of(proto)) > 1:
-        raise OptionError("--ray cannot run a recurrent model, whose frames must follow one another")
-    threads, batch = options.threads or 1, info_of(proto).plan.checked_batch(options.batch)
-    files = list(find_files(named))
+        raise OptionError(f"{named('ray')} cannot run a recurrent model, whose frames must follow one another")
+    threads = options.threads or 1
+    batch = info_of(with_free_batch(proto)).plan.checked_batch(options.batch)
+    files = list(find_files(sources))
     ray = _connect(address)
     provider, needs, capacity = _placement(ray, options.provider, threads)
     if not files:
         return iter(()), f"{provider}, on Ray"
-    paths, step = [str(file.path.absolute()) for file in files], max(_PICTURES_PER_TASK, batch)
+    paths = [str(file.path.absolute()) for file in files]
+    step = max(_PICTURES_PER_TASK, batch)
     # Pickled, because Ray's columns hold only UTF-8 text, and a file name need not be that.
     tasks = [{"first": i, "paths": pickle.dumps(paths[i : i + step])} for i in range(0, len(paths), step)]
-    arguments = (ray.put(proto.SerializeToString()), options.keywords() | {"provider": provider, "threads": threads})
+    keywords = options.keywords() | {"provider": provider, "threads": threads}
+    arguments = (ray.put(proto.SerializeToString()), keywords, named("ray") == flag_of("ray"))
     # Ray 2.61 warns that max_task_retries will go, but has nothing in its place.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with _logs_silenced(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         outcomes = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
             _Worker,
             fn_constructor_args=arguments,
@@ -90,24 +100,37 @@ def stream_on_ray(
 
 
 def _connect(address: str) -> Any:
-    # Read at import. Ray's 20 tries take a quarter of an hour on a port that is open but not the head node's.
-    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "1")
-    os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")  # or a call after its shutdown starts a cluster here
     try:
-        ray = import_module("ray")
-        import_module("ray.data")
+        # Both are read at import. Ray's 20 tries take a quarter of an hour on a port that is open but not the head
+        # node's, and with auto-connect a call after its shutdown starts a cluster here.
+        with (
+            environment_variable("RAY_NUM_REDIS_GET_RETRIES", "1"),
+            environment_variable("RAY_ENABLE_AUTO_CONNECT", "0"),
+        ):
+            ray = import_module("ray")
+            import_module("ray.data")
     except ImportError as error:
-        raise ProviderError("--ray needs Ray. Install the extra dark2onnx[ray]") from error
+        raise ProviderError(f"{named('ray')} needs Ray. Install the extra dark2onnx[ray]") from error
     if not ray.is_initialized():
         try:
             _check_address(address)
-            ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
+            with _logs_silenced():
+                ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
         except (OSError, ValueError, RuntimeError) as error:
             raise ProviderError(f"cannot use a Ray cluster at {address}: {error}") from error
-        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         # Even with log_to_driver off, Ray reports a worker's death on standard output, in the middle of --json.
         ray._private.worker._worker_logs_enabled = False
     return ray
+
+
+@contextmanager
+def _logs_silenced() -> Iterator[None]:
+    """Ray's own loggers, which print to standard error, while we use it."""
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("ray", "ray.data")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
 
 
 def _check_address(address: str) -> None:
@@ -120,7 +143,9 @@ def _check_address(address: str) -> None:
     except ValueError:
         host = port = None
     if not host or not port:
-        raise OptionError(f"--ray must be auto, or the head node's HOST:PORT as `ray start` prints it, not {address!r}")
+        raise OptionError(
+            f"{named('ray')} must be auto, or the head node's HOST:PORT as `ray start` prints it, not {address!r}"
+        )
     socket.create_connection((host, port), _CONNECT_SECONDS).close()
 
 
@@ -132,11 +157,11 @@ def _placement(ray: Any, asked: ProviderName | None, threads: int) -> tuple[str,
     provider = asked or for_cluster(has_gpus=gpus > 0)
     if provider_named(provider).is_gpu:
         if not gpus:
-            raise ProviderError(f"--provider {provider} needs a GPU, and the Ray cluster has none")
+            raise ProviderError(f"{named('provider', provider)} needs a GPU, and the Ray cluster has none")
         return provider, {"num_gpus": 1}, gpus
     capacity = sum(int(node.get("CPU", 0)) // threads for node in nodes)
     if not capacity:
-        raise OptionError(f"each worker needs --threads CPUs, and no node of the Ray cluster has {threads}")
+        raise OptionError(f"each worker needs {named('threads')} CPUs, and no node of the Ray cluster has {threads}")
     return provider, {"num_cpus": threads}, capacity
 
 
@@ -145,7 +170,8 @@ def _rows(ray: Any, outcomes: Any) -> Iterator[Mapping[str, Any]]:
     # Left unfinished until Python ends, it would call Ray after Ray's own exit handler.
     atexit.register(rows.close)
     try:
-        yield from rows
+        with _logs_silenced():
+            yield from rows
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise ProviderError(
@@ -164,7 +190,8 @@ def _in_order(rows: Iterator[Mapping[str, Any]], files: Sequence[PictureFile]) -
             raise ProviderError("the Ray cluster returned results out of order")
         for result in results:
             if not result.frame:  # or else it is a further page of the same file
-                file, done = files[done], done + 1
+                file = files[done]
+                done += 1
             error = file.error or (result.error and result.error.replace(str(file.path.absolute()), str(file.path)))
             yield replace(result, path=str(file.path), error=error, file=file)
         if failure:
