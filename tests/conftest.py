@@ -16,6 +16,8 @@ settings.load_profile("seeded")
 # These change what is printed. The readline library sets COLUMNS for child processes, and so for parallel workers.
 for name in ("COLUMNS", "FORCE_COLOR", "TTY_COMPATIBLE"):
     os.environ.pop(name, None)
+if sys.platform == "win32":
+    os.symlink = lambda *_, **__: pytest.skip("needs symbolic links, which Windows keeps for administrators")
 
 
 def pytest_configure(config):

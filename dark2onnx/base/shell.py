@@ -8,6 +8,7 @@ from collections.abc import Iterable
 _SPECIAL = r"[^\w\\/.:=+-]"
 # Backslashes go with the character that follows: before a quotation mark they would escape it.
 _SPECIAL_RUN = re.compile(rf"(?:\\*{_SPECIAL})+")
+_LIST = re.compile(r"\w+(,\w+)+")
 # Variables expand inside double quotes too, unless a quotation mark breaks their name.
 _QUOTED_IN_PARTS = re.compile(r"\$|%.*%|\\$")
 _ALWAYS_READ_BY_POWERSHELL = re.compile(rf'[`"“”„]|\${_SPECIAL}')
@@ -23,7 +24,7 @@ def quote(word: object) -> str:
 
 def quote_for_windows(word: str) -> str:
     """One form for cmd.exe and PowerShell, or PowerShell's where no form suits both."""
-    if word and not _SPECIAL_RUN.search(word):
+    if (word and not _SPECIAL_RUN.search(word)) or _LIST.fullmatch(word):
         return word
     in_parts = _QUOTED_IN_PARTS.search(word)
     # PowerShell ends a word that starts with a quotation mark at the next one.

@@ -1,7 +1,8 @@
+import io
 import json
 
 import pytest
-from helpers import split_command
+from helpers import PICTURES, cli, split_command
 
 from dark2onnx.cli import output as out
 
@@ -61,3 +62,21 @@ def test_progress_passes_every_item_on(capsys, monkeypatch, total):
     monkeypatch.setenv("TERM", "xterm")
     assert list(out.progress(iter("abc"), total, "frames")) == ["a", "b", "c"]
     assert "3 frames" in capsys.readouterr().err
+
+
+def test_a_code_page_loses_no_letter_and_keeps_those_that_it_has(monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr("sys.stdout", pipe)
+    out.say("3×3 → café 猫")
+    assert pipe.buffer.getvalue().decode("cp1252").strip() == r"3×3 -> café \u732b"
+
+
+def test_a_usage_error_hides_an_addresses_secrets(capsys):
+    status, _, err = cli(capsys, "bundle", "m.onnx", "rtsp://admin:secret@camera", "--target", "triton", "-o", "out")
+    assert status == 2 and "***@camera" in err and "secret" not in err
+
+
+def test_a_missing_picture_keeps_a_name_that_looks_like_a_login(capsys, sample_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    _, printed, err = cli(capsys, "detect", sample_file, PICTURES / "scene-3.jpg", "12:30@door.jpg", "--json")
+    assert "12:30@door.jpg" in err and "***" not in printed + err

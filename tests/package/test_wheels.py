@@ -10,12 +10,15 @@ import pytest
 from helpers import ROOT
 from platforms.run import PYPROJECT, PYTHONS
 
+from dark2onnx.runtime.extras import PLATFORMS
+
+# As uv names each, and then as Python does.
 TARGETS = {
-    "Linux, x86-64": "x86_64-manylinux_2_28",
-    "Linux, 64-bit ARM": "aarch64-manylinux_2_35",
-    "Windows, x86-64": "x86_64-pc-windows-msvc",
-    "Windows, ARM": "aarch64-pc-windows-msvc",
-    "macOS 14, Apple silicon": "aarch64-apple-darwin",
+    "Linux, x86-64": ("x86_64-manylinux_2_28", "linux", "x86_64"),
+    "Linux, 64-bit ARM": ("aarch64-manylinux_2_35", "linux", "aarch64"),
+    "Windows, x86-64": ("x86_64-pc-windows-msvc", "win32", "AMD64"),
+    "Windows, ARM": ("aarch64-pc-windows-msvc", "win32", "ARM64"),
+    "macOS 14, Apple silicon": ("aarch64-apple-darwin", "darwin", "arm64"),
 }
 PAGE = (ROOT / "docs" / "platforms.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"(?m)^\| ([^|]+) \| (3\.\d+) to (3\.\d+) \|([^|]*)\|", PAGE)
@@ -43,8 +46,10 @@ def installs(extra, target, python):
         text=True,
     )
     assert done.returncode == 0 or "No solution found" in done.stderr, done.stderr
-    package = re.match(r"[\w-]+", requirements[-1])[0]
-    return f"\n{package}==" in done.stdout
+    packages = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
+    if extra != "opencv":  # which only makes the others faster
+        packages.discard("opencv-python-headless")
+    return all(f"\n{package}==" in done.stdout for package in packages)
 
 
 def test_the_table_has_every_platform_and_python():
@@ -55,8 +60,13 @@ def test_the_table_has_every_platform_and_python():
 
 @pytest.mark.parametrize(("platform", "oldest", "newest", "lacks"), ROWS, ids=[row[0] for row in ROWS])
 def test_extras_resolve_or_are_marked(platform, oldest, newest, lacks):
-    cases = [(extra, TARGETS[platform], python) for extra in EXTRAS for python in (oldest, newest)]
+    cases = [(extra, TARGETS[platform][0], python) for extra in EXTRAS for python in (oldest, newest)]
     with ThreadPoolExecutor(4) as pool:
         works = list(pool.map(lambda case: installs(*case), cases))
     missing = {(extra, python) for (extra, _, python), done in zip(cases, works, strict=True) if not done}
-    assert missing == {(extra, python) for extra in re.findall("`(.*?)`", lacks) for python in (oldest, newest)}
+    marked = set(re.findall("`(.*?)`", lacks))
+    if platform == "Linux, 64-bit ARM":  # it resolves, but that wheel of ONNX Runtime has no TensorRT provider
+        missing |= {("tensorrt", oldest), ("tensorrt", newest)}
+    assert missing == {(extra, python) for extra in marked for python in (oldest, newest)}
+    advised = {extra for extra, platforms in PLATFORMS.items() if TARGETS[platform][1:] in platforms}
+    assert advised == PLATFORMS.keys() - marked
