@@ -91,7 +91,8 @@ def _read_if_torch(path: Path) -> Checkpoint | None:
 
 def _require_cfg(source: Path) -> None:
     """Where the suffix promises something else, that says best what is wrong."""
-    start, suffix = _start_of(source), source.suffix.lower()
+    start = _start_of(source)
+    suffix = source.suffix.lower()
     if b"[net" in start:
         return
     if suffix == ".weights":

@@ -92,12 +92,16 @@ class Builder:
         self._shapes = {INPUT: input_shape}
         self._states: dict[str, str] = {}
         self._uses: Counter[str] = Counter()
-        self._index, self._kind = 0, ""
+        self._index = 0
+        self._kind = ""
         self._line: int | None = None
         self._key: str | None = None
 
     def begin_layer(self, kind: str, line: int | None = None, key: str | None = None) -> None:
-        self._index, self._kind, self._line, self._key = len(self.layers), kind, line, key
+        self._index = len(self.layers)
+        self._kind = kind
+        self._line = line
+        self._key = key
 
     def end_layer(self, output: Value | None, parameters: int = 0, sources: Sequence[int] = ()) -> None:
         name = output.name if output else None
@@ -123,7 +127,8 @@ class Builder:
     def new_state(self, shape: Shape) -> Value:
         ops.check_elements(shape)
         name = f"state_{len(self._states)}"
-        self._states[name], self._shapes[name] = name, shape
+        self._states[name] = name
+        self._shapes[name] = shape
         return Value(self, name, shape)
 
     def update_state(self, state: Value, value: Value) -> None:
@@ -131,6 +136,7 @@ class Builder:
 
     def finish(self, output: Value, **facts: Any) -> Network:
         """The network, with `facts` as its other fields."""
-        nodes, layers = tuple(self._nodes), tuple(self.layers)
+        nodes = tuple(self._nodes)
+        layers = tuple(self.layers)
         facts.setdefault("output_kind", "candidates" if facts["task"] == "detect" else "values")
         return Network(nodes, self._shapes, layers, output.name, states=self._states, **facts)

@@ -151,7 +151,8 @@ class Network:
 
     def nodes_for(self, names: Iterable[str], known: Container[str] = ()) -> list[Node]:
         """The nodes that compute these values from the `known` ones and the inputs, in order."""
-        wanted, nodes = set(names), []
+        wanted = set(names)
+        nodes = []
         for node in reversed(self.nodes):
             if node.output in wanted and node.output not in known:
                 wanted.update(node.inputs)

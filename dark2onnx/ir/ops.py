@@ -272,7 +272,8 @@ class SpaceToDepth(Op):
     reverse: bool = False
 
     def infer(self, *shapes: Shape) -> Shape:
-        (channels, height, width), block = shapes[0], self.block
+        channels, height, width = shapes[0]
+        block = self.block
         if self.reverse:
             require(channels % block**2 == 0, f"{block**2} does not divide {channels} channels")
             return channels // block**2, height * block, width * block

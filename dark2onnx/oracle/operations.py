@@ -73,7 +73,9 @@ def conv(op: ops.Conv, x: Array) -> Array:
 
 
 def conv_transpose(op: ops.ConvTranspose, x: Array) -> Array:
-    (batch, _, height, width), (_, filters, size, _), step = x.shape, op.weights.shape, op.stride
+    batch, _, height, width = x.shape
+    _, filters, size, _ = op.weights.shape
+    step = op.stride
     y = np.zeros((batch, filters, (height - 1) * step + size, (width - 1) * step + size), np.float32)
     for i, j in np.ndindex(size, size):
         spread = np.ascontiguousarray(op.weights[:, :, i, j].T) @ x.reshape(batch, -1, height * width)

@@ -13,13 +13,16 @@ WIDTH = 256
 
 class Blocks:
     def __init__(self, tensors: StateDict, builder: Builder) -> None:
-        self._tensors, self._builder = tensors, builder
+        self._tensors = tensors
+        self._builder = builder
         self._layer_of: dict[str, int] = {}
 
     @contextmanager
     def layer(self, kind: str, key: str | None, *inputs: Value) -> Iterator[list[Value]]:
         """The layer's output is what the caller appends to the list."""
-        before, index, result = self._tensors.values_taken, len(self._builder.layers), list[Value]()
+        before = self._tensors.values_taken
+        index = len(self._builder.layers)
+        result = list[Value]()
         sources = [self._layer_of[x.name] for x in inputs if x.name in self._layer_of]
         self._builder.begin_layer(kind, key=key)
         yield result

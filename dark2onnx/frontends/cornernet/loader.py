@@ -80,7 +80,8 @@ def load_cornernet(checkpoint: Checkpoint, size: Size | None, epsilon: float | N
 
 def build_cornernet(tensors: StateDict, variant: Variant, size: Size | None) -> Network:
     builder = Builder((3, *_checked_size(variant, size)[::-1]))
-    blocks, last = Blocks(tensors, builder), variant.stacks - 1
+    blocks = Blocks(tensors, builder)
+    last = variant.stacks - 1
     features, levels = _backbone(blocks, variant, builder.images)
     classes = tensors.count(f"tl_heats.{last}.1.bias")
     corners = {
@@ -155,14 +156,16 @@ def _backbone(blocks: Blocks, variant: Variant, images: Value) -> tuple[Value, l
 def _hourglass(blocks: Blocks, variant: Variant, key: str, x: Value, level: int) -> list[Value]:
     """The outputs of this level and those inside it, innermost first."""
     block = blocks.fire if variant.squeezed else blocks.residual
-    (outer, inner), repeats = variant.widths[level : level + 2], variant.repeats[level]
+    outer, inner = variant.widths[level : level + 2]
+    repeats = variant.repeats[level]
 
     def run(name: str, y: Value, widths: list[int], first_stride: int = 1) -> Value:
         for index, width in enumerate(widths):
             y = block(f"{key}.{name}.{index}", y, width, 1 if index else first_stride)
         return y
 
-    skip, low = run("up1", x, [outer] * repeats), run("low1", x, [inner] * repeats, 2)
+    skip = run("up1", x, [outer] * repeats)
+    low = run("low1", x, [inner] * repeats, 2)
     inside = _hourglass(blocks, variant, f"{key}.low2", low, level + 1) if level + 2 < len(variant.widths) else []
     low = inside[-1] if inside else run("low2", low, [inner] * variant.repeats[-1])
     low = run("low3", low, [inner] * (repeats - 1) + [outer])

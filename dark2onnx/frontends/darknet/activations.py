@@ -71,7 +71,8 @@ _NAMES_ELSEWHERE = {"silu": "swish", "none": "linear", "identity": "linear", "si
 
 
 def read_activation(context: Context, default: str) -> Activation:
-    options, section = context.options, context.options.section.name
+    options = context.options
+    section = context.options.section.name
     name = options.word("activation", default)
     if name not in ACTIVATIONS:
         _report_unknown(context, name)
@@ -85,7 +86,8 @@ def read_activation(context: Context, default: str) -> Activation:
 
 
 def _report_unknown(context: Context, name: str) -> None:
-    options, bare = context.options, without_comment(name)
+    options = context.options
+    bare = without_comment(name)
     meant = _NAMES_ELSEWHERE.get(bare.lower()) or next(iter(get_close_matches(bare[:40].lower(), ACTIVATIONS, 1)), "")
     edit = f" If {meant} is meant, write activation={meant}" if meant else ""
     heads = [section for section in context.assembly.sections if section.name == "yolo"]

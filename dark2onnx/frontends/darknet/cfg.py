@@ -111,7 +111,8 @@ def read_cfg(path: Path) -> list[Section]:
         elif content.startswith("["):
             # White space that Darknet does not remove makes the name unknown to it.
             is_header = re.fullmatch(r"\[[^\]]*\]", content) and squeeze(line).startswith("[")
-            name, key = content[1:-1] if is_header else squeeze(line), ""
+            name = content[1:-1] if is_header else squeeze(line)
+            key = ""
             sections.append(Section(_ALIASES.get(name, name), number))
             if len(sections) > limits.LAYERS + 1:
                 raise LimitError(f"{path}: past the limit of {limits.LAYERS:,} layers")

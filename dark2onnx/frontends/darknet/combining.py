@@ -27,7 +27,8 @@ def _sides(value: Value) -> tuple[int, ...]:
 
 def route(context: Context) -> Value:
     options = context.options
-    groups, group = options.integer("groups", 1, minimum=1), options.integer("group_id", 0, minimum=0)
+    groups = options.integer("groups", 1, minimum=1)
+    group = options.integer("group_id", 0, minimum=0)
     sources = context.references("layers")
     if group >= groups or groups > _MOST_GROUPS:
         raise SourceError(f"it needs group_id < groups ≤ {_MOST_GROUPS}, but has group_id={group} and groups={groups}")
@@ -90,13 +91,17 @@ def _input_weights(context: Context, inputs: int, channels: int) -> Array | None
 
 def _resampling_shortcut(context: Context, output: Output) -> Value:
     """pjreddie's rule: a larger source is subsampled, and a smaller one is added at spaced positions."""
-    alpha, beta = context.options.number("alpha", 1), context.options.number("beta", 1)
-    x, source = context.element_wise_input(), context.read(output)
+    alpha = context.options.number("alpha", 1)
+    beta = context.options.number("beta", 1)
+    x = context.element_wise_input()
+    source = context.read(output)
     shared = np.zeros((x.shape[0], *[1] * (len(x.shape) - 1)), bool)
     shared[: source.shape[0]] = True
     if _sides(source) != _sides(x):
-        x, source = context.map, context.read_map(output)
-        (height, width), (source_height, source_width) = _sides(x), _sides(source)
+        x = context.map
+        source = context.read_map(output)
+        height, width = _sides(x)
+        source_height, source_width = _sides(source)
         if (source_height // height, height // source_height) != (source_width // width, width // source_width):
             raise MisalignedError(f"it adds {show(source.shape)} to {show(x.shape)}, whose sides are not in one ratio")
         shared = shared.reshape(-1, 1, 1)
@@ -133,7 +138,8 @@ def shortcut_terms(context: Context, outputs: list[Output]) -> list[Value]:
 
 
 def shortcut(context: Context) -> Value:
-    activation, outputs = read_activation(context, "linear"), context.references("from")
+    activation = read_activation(context, "linear")
+    outputs = context.references("from")
     if context.fork.shortcut_resamples:
         return activation(_resampling_shortcut(context, outputs[0]))
     terms = shortcut_terms(context, outputs)
@@ -145,8 +151,10 @@ def shortcut(context: Context) -> Value:
 
 
 def scale_channels(context: Context) -> Value:
-    activation, per_pixel = read_activation(context, "linear"), context.options.flag("scale_wh")
-    source, gate = context.read_map(context.references("from")[0]), context.map
+    activation = read_activation(context, "linear")
+    per_pixel = context.options.flag("scale_wh")
+    source = context.read_map(context.references("from")[0])
+    gate = context.map
     needed = (1, *source.shape[1:]) if per_pixel else (source.shape[0], 1, 1)
     require(gate.shape == needed, f"scaling {show(source.shape)} needs a {show(needed)} gate, not {show(gate.shape)}")
     return activation(source * gate)
@@ -154,6 +162,7 @@ def scale_channels(context: Context) -> Value:
 
 def sam(context: Context) -> Value:
     activation = read_activation(context, "linear")
-    source, gate = context.read_map(context.references("from")[0]), context.map
+    source = context.read_map(context.references("from")[0])
+    gate = context.map
     require(gate.shape == source.shape, f"it multiplies unequal shapes, {show(gate.shape)} and {show(source.shape)}")
     return activation(source * gate)

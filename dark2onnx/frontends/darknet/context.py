@@ -69,8 +69,11 @@ class Context:
     """One section while it is built."""
 
     def __init__(self, assembly: Assembly, options: Reader) -> None:
-        self.assembly, self.options = assembly, options
-        self.fork, self.builder, self.weights = assembly.fork, assembly.builder, assembly.weights
+        self.assembly = assembly
+        self.options = options
+        self.fork = assembly.fork
+        self.builder = assembly.builder
+        self.weights = assembly.weights
         self.index = len(assembly.outputs)
         images = self.builder.images
         self.previous = assembly.outputs[-1] if assembly.outputs else Output(images, len(images.shape) == 3)

@@ -54,7 +54,8 @@ def explain_misfit(plan: Plan, network: Network, file: WeightsFile) -> str:
 
 def _causes(plan: Plan, network: Network, file: WeightsFile, stored: float) -> Iterator[str]:
     if abs(stored - plan.floats) == 1:
-        version, header = ".".join(map(str, file.version)), file.header_bytes(plan.fork, plan.floats)
+        version = ".".join(map(str, file.version))
+        header = file.header_bytes(plan.fork, plan.floats)
         yield (
             f"It is 4 bytes off: the header may be of the other kind. Version {version} means {header} bytes, "
             "but the tool that wrote the file may have used the other length. Darknet would then misread every value. "
@@ -88,7 +89,8 @@ def _other_class_count(plan: Plan, network: Network, stored: float) -> Iterator[
 
 def _class_edits(plan: Plan, network: Network, classes: int) -> Edits:
     """The changes that give a detector or classifier this many classes."""
-    sections, edits = plan.cfg.sections, {}
+    sections = plan.cfg.sections
+    edits = {}
     ends = [head.layer for head in network.heads] or ([len(network.layers)] if network.task == "classify" else [])
     for end in ends:
         feeder = next((index for index in range(end, 0, -1) if sections[index].name in _WIDTH_KEYS), None)

@@ -52,7 +52,8 @@ def _report_bare_line(options: Reader, text: str) -> None:
 
 
 def _report_other_key(options: Reader, key: str, absent: list[str]) -> None:
-    name, line = options.section.name, options.line(key)
+    name = options.section.name
+    line = options.line(key)
     # Such as `activation: leaky # was=mish`, `stride:=2` or `"filters"=8`.
     word = next(iter(re.findall(r"\w+", key[:80].lower().replace("-", "_"))), "")
     if "".join(key.split()) in absent:

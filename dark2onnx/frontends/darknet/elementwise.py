@@ -27,7 +27,8 @@ def logistic(context: Context) -> Value:
 
 
 def iseg(context: Context) -> Value:
-    classes, ids = context.options.integer("classes", 20, minimum=1), context.options.integer("ids", 32, minimum=1)
+    classes = context.options.integer("classes", 20, minimum=1)
+    ids = context.options.integer("ids", 32, minimum=1)
     masks, embeddings = context.map.split(classes, ids)
     return concat([masks.unary("sigmoid"), embeddings])
 
@@ -41,7 +42,9 @@ def normalization(context: Context) -> Value:
     """LRN, whose running sum in Darknet loses the square of channel size/2 everywhere. The sum is a 1×1 convolution."""
     options = context.options
     size = options.integer("size", 5, minimum=1)
-    alpha, beta, kappa = options.number("alpha", 1e-4), options.number("beta", 0.75), options.number("kappa", 1)
+    alpha = options.number("alpha", 1e-4)
+    beta = options.number("beta", 0.75)
+    kappa = options.number("kappa", 1)
     x = context.map
     channels = x.shape[0]
     require(size // 2 < channels <= _MOST_LRN_CHANNELS, f"size={size} does not suit {channels} channels")
@@ -55,7 +58,8 @@ def normalization(context: Context) -> Value:
 
 def softmax(context: Context) -> Value:
     options = context.options
-    groups, temperature = options.integer("groups", 1, minimum=1), options.number("temperature", 1)
+    groups = options.integer("groups", 1, minimum=1)
+    temperature = options.number("temperature", 1)
     if temperature < 1e-30:
         options.fault("temperature", "temperature must be above 0")
         temperature = 1

@@ -173,7 +173,8 @@ def disputes(sections: Sequence[Section], network: Network, has_weights: bool) -
     """The places where AlexeyAB's and pjreddie's forks both build a cfg, and compute different things."""
     needed = {name for node in network.nodes_for([network.output]) for name in node.inputs}
     for section, layer in zip(sections[1:], network.layers, strict=True):
-        options, line = Reader(section, ALEXEYAB, Findings()), section.line
+        options = Reader(section, ALEXEYAB, Findings())
+        line = section.line
         if section.name in ("gru", "lstm"):
             yield Fault(line, f"alexeyab and pjreddie store the gates of [{section.name}] in different orders")
         elif section.name == "rnn" and not options.has("hidden") and not has_weights:

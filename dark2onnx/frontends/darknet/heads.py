@@ -30,7 +30,8 @@ def _read_count(context: Context) -> int:
 
 def _read_anchors(context: Context, slots: list[int], count: int) -> Anchors:
     """Slots beyond `num` make Darknet read out of bounds; the listed pairs are evidently what was meant."""
-    options, needed = context.options, 2 * max(slots) + 2
+    options = context.options
+    needed = 2 * max(slots) + 2
     values = options.numbers("anchors", whole=False, ends_at_comment=options.section.name == "yolo", used=needed)
     if min(slots) < 0 or (max(slots) >= count and len(values) < needed):
         raise SourceError(f"its mask names anchors {min(slots)} to {max(slots)}, but {len(values) // 2} are listed")
@@ -53,7 +54,8 @@ def _read_nms(context: Context) -> NmsRule:
 
 
 def _read_feed(context: Context, anchors: int, classes: int, other_entries: int) -> Value:
-    x, needed = context.map, anchors * (classes + other_entries)
+    x = context.map
+    needed = anchors * (classes + other_entries)
     if needed > _MOST_CHANNELS:
         raise SourceError(f"its {needed:,} channels are past the limit of {_MOST_CHANNELS:,} for a head")
     if x.shape[0] == needed:
@@ -81,15 +83,19 @@ def _darknet_output(x: Value, anchors: int, squashed: list[bool], centres: tuple
     def per_channel(entries: Array) -> Array:
         return np.tile(entries, anchors).reshape(-1, 1, 1)
 
-    is_squashed, is_centre = np.array(squashed), np.isin(np.arange(len(squashed)), centres)
+    is_squashed = np.array(squashed)
+    is_centre = np.isin(np.arange(len(squashed)), centres)
     mixed = x.unary("sigmoid") * per_channel(is_squashed) + x * per_channel(~is_squashed)
     return mixed * per_channel(np.where(is_centre, gain, 1)) - per_channel(np.where(is_centre, (gain - 1) / 2, 0))
 
 
 def yolo(context: Context) -> Value:
     options = context.options
-    classes, gain = options.integer("classes", 20, minimum=1), options.number("scale_x_y", 1)
-    anchors, nms, new_coords = _read_masked_anchors(context), _read_nms(context), options.flag("new_coords")
+    classes = options.integer("classes", 20, minimum=1)
+    gain = options.number("scale_x_y", 1)
+    anchors = _read_masked_anchors(context)
+    nms = _read_nms(context)
+    new_coords = options.flag("new_coords")
     if new_coords and context.previous.is_linear:
         options.doubt(
             "new_coords",
@@ -105,8 +111,10 @@ def yolo(context: Context) -> Value:
 
 def port_yolo(context: Context) -> Value:
     """In the PyTorch ports the code decides the form of the boxes, whatever the cfg says."""
-    classes, anchors = context.options.integer("classes", 20, minimum=1), _read_masked_anchors(context)
-    x, squared = _read_feed(context, len(anchors), classes, 5), context.fork.squares_boxes
+    classes = context.options.integer("classes", 20, minimum=1)
+    anchors = _read_masked_anchors(context)
+    x = _read_feed(context, len(anchors), classes, 5)
+    squared = context.fork.squares_boxes
     head, boxes, scores = decode_yolo(x, context.index, anchors, "squared" if squared else "exp", 2 if squared else 1)
     context.assembly.decoded.append(Decoded(head, boxes, scores, context.fork.port_nms))
     return x.then(ops.Identity())
@@ -114,8 +122,10 @@ def port_yolo(context: Context) -> Value:
 
 def gaussian_yolo(context: Context) -> Value:
     options = context.options
-    classes, gain = options.integer("classes", 20, minimum=1), options.number("scale_x_y", 1)
-    anchors, nms = _read_masked_anchors(context), _read_nms(context)
+    classes = options.integer("classes", 20, minimum=1)
+    gain = options.number("scale_x_y", 1)
+    anchors = _read_masked_anchors(context)
+    nms = _read_nms(context)
     point = options.choice("yolo_point", "center", ("center", "left_top", "right_bottom"))
     x = _read_feed(context, len(anchors), classes, 9)
     geometry, objectness, scores = x.then(ops.Candidates(len(anchors))).split(8, 1, classes)
@@ -126,7 +136,8 @@ def gaussian_yolo(context: Context) -> Value:
         corner, size = boxes.split(2, 2)
         boxes = concat([corner + size * (0.5 if point == "left_top" else -0.5), size])
     certainty = 1 - geometry.take(range(1, 8, 2)).unary("sigmoid").then(ops.Reduce("mean", (0,)))
-    scores, objectness = scores.unary("sigmoid"), objectness.unary("sigmoid")
+    scores = scores.unary("sigmoid")
+    objectness = objectness.unary("sigmoid")
     head = replace(head, objectness=objectness.name)
     context.assembly.decoded.append(Decoded(head, boxes, scores * (objectness * certainty), nms))
     return _darknet_output(x, len(anchors), [entry not in (4, 6) for entry in range(9 + classes)], (0, 2), gain)
@@ -152,9 +163,12 @@ def _tree_scores(context: Context, tree: Tree, decoded: Decoded, objectness: Val
 
 
 def region(context: Context) -> Value:
-    options, pjreddie = context.options, context.fork.region == "pjreddie"
-    classes, count = options.integer("classes", 20, minimum=1), _read_count(context)
-    anchors, background = _read_anchors(context, list(range(count)), count), options.flag("background")
+    options = context.options
+    pjreddie = context.fork.region == "pjreddie"
+    classes = options.integer("classes", 20, minimum=1)
+    count = _read_count(context)
+    anchors = _read_anchors(context, list(range(count)), count)
+    background = options.flag("background")
     if options.integer("coords", 4) != 4:
         raise SourceError("coords other than 4 (mask values after the box) are not supported")
     if background and (options.has("tree") or not options.flag("softmax")):
@@ -192,11 +206,14 @@ def region(context: Context) -> Value:
 def detection(context: Context) -> Value:
     """YOLOv1, whose flat input holds all the classes, then all the confidences, then all the boxes."""
     options = context.options
-    side, classes = options.integer("side", 7, minimum=1), options.integer("classes", 1, minimum=1)
-    count, cells = _read_count(context), side * side
+    side = options.integer("side", 7, minimum=1)
+    classes = options.integer("classes", 1, minimum=1)
+    count = _read_count(context)
+    cells = side * side
     if options.integer("coords", 1) != 4:
         raise SourceError("it needs coords=4")
-    x, needed = context.x, cells * (classes + 5 * count)
+    x = context.x
+    needed = cells * (classes + 5 * count)
     require(x.size == needed, f"it needs side² × (classes + 5 × num) = {needed} inputs, but reads {x.size}")
     require(len(context.builder.images.shape) == 3, "it needs a network with a width and a height")
     flat_scores, confidence, flat_boxes = x.flatten().split(cells * classes, cells * count, cells * count * 4)

@@ -43,14 +43,16 @@ def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Plan:
     """Without `weights`, the network has placeholders, and takes next to no memory."""
     findings = Findings()
     net = Reader(cfg.sections[0], fork, findings)
-    input_shape, sections = _input_shape(net, cfg.size), list(cfg.sections[1:])
+    input_shape = _input_shape(net, cfg.size)
+    sections = list(cfg.sections[1:])
     try:
         builder = Builder(input_shape)
     except LimitError as error:
         raise LimitError(f"{cfg.path}, line {net.line('width')}: {error}") from error
     stream = weights or WeightStream()
     assembly = Assembly(sections, fork, cfg.path, stream, builder, _kept_activations(sections, fork))
-    letterbox, misaligned = net.flag("letter_box"), False
+    letterbox = net.flag("letter_box")
+    misaligned = False
     report_dropped_lines(net)
     for section in sections:
         context = Context(assembly, Reader(section, fork, findings))
@@ -89,9 +91,13 @@ def _kept_activations(sections: Sequence[Section], fork: Fork) -> frozenset[int]
 
 
 def _add_layer(context: Context, input_is_guess: bool) -> SourceError | None:
-    options, section, start = context.options, context.options.section, context.weights.position
+    options = context.options
+    section = context.options.section
+    start = context.weights.position
     context.builder.begin_layer(section.name, section.line)
-    value, failure, layer = context.previous.value, None, f"layer {context.index} [{section.name}]"
+    value = context.previous.value
+    failure = None
+    layer = f"layer {context.index} [{section.name}]"
     context.reads_guess = input_is_guess
     build_section = sections_of(context.fork).get(section.name)
     if build_section is None:
@@ -150,7 +156,8 @@ def _resize_rule(assembly: Assembly, last: int, letterbox: bool) -> ResizeRule:
 
 def _finish(assembly: Assembly, letterbox: bool) -> Network:
     last, result = [(index, output.value) for index, output in enumerate(assembly.outputs) if output.value][-1]
-    task, decoded = _task(assembly, last), assembly.decoded
+    task = _task(assembly, last)
+    decoded = assembly.decoded
     facts = {
         "task": task,
         "source": Source("darknet"),

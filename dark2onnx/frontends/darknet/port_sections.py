@@ -20,7 +20,8 @@ _ACTIVATIONS = {name: name for name in ("linear", "leaky", "mish", "swish", "log
 
 
 def _read_activation(context: Context) -> Activation:
-    options, fork = context.options, context.fork
+    options = context.options
+    fork = context.fork
     name = options.word("activation", "")
     if name in _ACTIVATIONS and name not in fork.missing_activations:
         return ACTIVATIONS[_ACTIVATIONS[name]]
@@ -35,17 +36,17 @@ def _read_activation(context: Context) -> Activation:
 
 def convolutional(context: Context) -> Value:
     options = context.options
-    filters, size = options.integer("filters", 1, minimum=1), options.integer("size", 1, minimum=1)
+    filters = options.integer("filters", 1, minimum=1)
+    size = options.integer("size", 1, minimum=1)
     if "," in options.bare_word("size", ""):
         options.fault("size", "a convolution with several sizes (MixConv2d) is not supported")
     stride = options.integer("stride", 1, minimum=1)
     strides = (stride, stride) if options.has("stride") else spatial.read_strides(options)
-    padding, groups = size // 2 if options.flag("pad") else 0, options.integer("groups", 1, minimum=1)
-    window, activation, x = (
-        weighted.Window(size, padding, strides, groups=groups),
-        _read_activation(context),
-        context.map,
-    )
+    padding = size // 2 if options.flag("pad") else 0
+    groups = options.integer("groups", 1, minimum=1)
+    window = weighted.Window(size, padding, strides, groups=groups)
+    activation = _read_activation(context)
+    x = context.map
     context.kernel = weighted.read_conv_kernel(context, x.shape[0], filters, window, options.flag("batch_normalize"))
     return activation(weighted.convolve(context, x, context.kernel, window))
 
@@ -58,13 +59,15 @@ def batch_norm(context: Context) -> Value:
 
 def _pool(context: Context, kind: Literal["max", "mean"]) -> Value:
     stride = context.options.integer("stride", 1, minimum=1)
-    size, x = context.options.integer("size", stride, minimum=1), context.map
+    size = context.options.integer("size", stride, minimum=1)
+    x = context.map
     pad = (size - 1) // 2
     # In these two cases the padding is zeros that take part.
     if (size, stride) == (2, 1):
         x = x.then(ops.Pad(((0, 0), (0, 1), (0, 1))))
     elif kind == "mean" and pad:
-        x, pad = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad)))), 0
+        x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad))))
+        pad = 0
     return x.then(ops.Pool(kind, size, (stride, stride), (pad, pad, pad, pad)))
 
 
@@ -91,7 +94,8 @@ def implicit(context: Context) -> Value:
 
 
 def _with_channel_values(context: Context, kind: Literal["add", "mul"]) -> Value:
-    x, source = context.map, context.read_map(context.references("from")[0])
+    x = context.map
+    source = context.read_map(context.references("from")[0])
     result = x.binary(kind, source)
     require(result.shape == x.shape, f"it cannot spread {show(source.shape)} over {show(x.shape)}")
     return result

@@ -34,7 +34,9 @@ class Reader:
     """A bad value is recorded and replaced by a usable one, so that one run finds all the faults of a cfg."""
 
     def __init__(self, section: Section, fork: "Fork", findings: Findings) -> None:
-        self.section, self._fork, self._findings = section, fork, findings
+        self.section = section
+        self._fork = fork
+        self._findings = findings
         self.asked: set[str] = set()
         self.failed = False
         if fork.strict_text:
@@ -119,7 +121,8 @@ class Reader:
         """Reports a list in brackets or over several lines. If that is a fault, gives the numbers meant."""
         if key in self.section.entries and (key in self.section.repeats or key in self.section.empty):
             return []  # any rows belong to a line that does not count
-        entry, rows = self.section.entries.get(key), self.section.rows.get(key, [])
+        entry = self.section.entries.get(key)
+        rows = self.section.rows.get(key, [])
         written = " ".join(without_comment(line) for line in [(entry and entry.text) or "", *rows])
         if not rows and "[" not in written:
             return []

@@ -47,7 +47,8 @@ def _simple_step(context: Context, x: Value, state: Value, layers: tuple[SubLaye
 
 def rnn(context: Context) -> Value:
     options = context.options
-    outputs, activation = options.integer("output", 1, minimum=1), read_activation(context, "logistic")
+    outputs = options.integer("output", 1, minimum=1)
+    activation = read_activation(context, "logistic")
     hidden = options.integer("hidden", 1, minimum=1) if context.fork.rnn_has_hidden_size else outputs
     own = {1: ACTIVATIONS["logistic"], 2: ACTIVATIONS["loggy"]}.get(options.integer("logistic", 0), activation)
     x = context.x
@@ -64,7 +65,8 @@ def crnn(context: Context) -> Value:
     keys = ("hidden_filters", "output_filters") if always_3x3 else ("hidden", "output")
     hidden, outputs = (context.options.integer(key, 1, minimum=1) for key in keys)
     window = Window(3, 1) if always_3x3 else _read_size_keeping_window(context)
-    activation, x = read_activation(context, "logistic"), context.map
+    activation = read_activation(context, "logistic")
+    x = context.map
     layers = (
         _conv(context, x.shape[0], hidden, window, activation),
         _conv(context, hidden, hidden, window, activation),
@@ -75,7 +77,8 @@ def crnn(context: Context) -> Value:
 
 def _gates(context: Context, records: tuple[str, ...]) -> tuple[Value, int, dict[str, SubLayer]]:
     """U layers read the input and W layers the hidden state."""
-    outputs, x = context.options.integer("output", 1, minimum=1), context.x.flatten()
+    outputs = context.options.integer("output", 1, minimum=1)
+    x = context.x.flatten()
     return x, outputs, {name: _dense(context, x.size if name[0] == "U" else outputs, outputs) for name in records}
 
 
@@ -113,8 +116,10 @@ def lstm(context: Context) -> Value:
 
 def conv_lstm(context: Context) -> Value:
     options = context.options
-    outputs, bound = options.integer("output", 1, minimum=1), options.integer("state_constrain", 32, minimum=0)
-    window, activation = _read_size_keeping_window(context), read_activation(context, "linear")
+    outputs = options.integer("output", 1, minimum=1)
+    bound = options.integer("state_constrain", 32, minimum=0)
+    window = _read_size_keeping_window(context)
+    activation = read_activation(context, "linear")
     squash_name = options.bare_word("lstm_activation", "tanh")
     if squash_name not in ("tanh", "leaky", "linear"):
         raise SourceError("lstm_activation must be tanh, leaky or linear: Darknet computes no others")
@@ -136,5 +141,6 @@ def conv_lstm(context: Context) -> Value:
 
 def history(context: Context) -> Value:
     """At one time step per call, Darknet keeps no history: the earlier frames are zeros."""
-    frames, x = context.options.integer("history_size", 4, minimum=1), context.map
+    frames = context.options.integer("history_size", 4, minimum=1)
+    x = context.map
     return x.extend(frames * x.shape[0])

@@ -57,7 +57,8 @@ def _depth_maximum(x: Value, outputs: int) -> Value:
 
 def maxpool(context: Context) -> Value:
     options = context.options
-    strides, antialiasing = read_strides(options), options.integer("antialiasing", 0)
+    strides = read_strides(options)
+    antialiasing = options.integer("antialiasing", 0)
     if options.flag("maxpool_depth"):
         y = _depth_maximum(context.map, options.integer("out_channels", 1, minimum=1))
     else:
@@ -96,7 +97,8 @@ def _blocks_to_channels(x: Value, block: int) -> Value:
 
 
 def upsample(context: Context) -> Value:
-    stride, scale = context.options.integer("stride", 2), context.options.number("scale", 1)
+    stride = context.options.integer("stride", 2)
+    scale = context.options.number("scale", 1)
     if stride == 0:
         context.options.fault("stride", "stride must not be 0")
     x = context.map
@@ -119,10 +121,13 @@ def crop(context: Context) -> Value:
 def reorg(context: Context) -> Value:
     """YOLOv2's permutation: space-to-depth on the buffer read as a larger map with fewer channels."""
     options = context.options
-    stride, reverse = options.integer("stride", 1, minimum=1), options.flag("reverse")
-    extra, flatten = options.integer("extra", 0, minimum=0), options.flag("flatten")
+    stride = options.integer("stride", 1, minimum=1)
+    reverse = options.flag("reverse")
+    extra = options.integer("extra", 0, minimum=0)
+    flatten = options.flag("flatten")
     x = context.map
-    (channels, height, width), area = x.shape, stride**2
+    channels, height, width = x.shape
+    area = stride**2
     if extra or flatten:
         require(stride == 1 and not (extra and flatten), "flatten= and extra= each need stride=1, and not the other")
     if extra:
@@ -140,8 +145,10 @@ def reorg(context: Context) -> Value:
 
 
 def reorg3d(context: Context) -> Value:
-    stride, reverse = context.options.integer("stride", 1, minimum=1), context.options.flag("reverse")
-    x, area = context.map, stride**2
+    stride = context.options.integer("stride", 1, minimum=1)
+    reverse = context.options.flag("reverse")
+    x = context.map
+    area = stride**2
     if not reverse:
         return _blocks_to_channels(x, stride)
     require(x.shape[0] % area**2 == 0, f"stride⁴ = {area**2} does not divide its {x.shape[0]} input channels")

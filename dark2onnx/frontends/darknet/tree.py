@@ -39,7 +39,8 @@ class Tree:
         ancestors = np.append(np.where(self.parents < 0, count, self.parents), count)
         x = x.extend(count + 1, value=1.0)
         while (ancestors < count).any():
-            x, ancestors = x * x.take(ancestors), ancestors[ancestors]
+            x = x * x.take(ancestors)
+            ancestors = ancestors[ancestors]
         return x.take(range(count))
 
 

@@ -43,7 +43,8 @@ def read_window(options: Reader, default_size: int, strides: Pair) -> Window:
 
 
 def read_norm(context: Context, stream: WeightStream, offset: Array, stored: bool = True) -> ops.BatchNorm:
-    count, epsilon = len(offset), context.fork.epsilon
+    count = len(offset)
+    epsilon = context.fork.epsilon
     initial = (filled(value, count) for value in (1, 0, 0))
     scale, mean, variance = stream.take_as(context.index, "statistics", 3, count) if stored else initial
     if stream.is_real and variance.min() + epsilon <= 0:
@@ -56,7 +57,8 @@ def _kernel(weights: Array, bias: Array, norm: ops.BatchNorm | None) -> Kernel:
 
 
 def read_conv_kernel(context: Context, channels: int, filters: int, window: Window, normalised: bool) -> Kernel:
-    groups, own_section = window.groups, context.options.section.name == "convolutional"
+    groups = window.groups
+    own_section = context.options.section.name == "convolutional"
     require(channels % groups == 0, f"groups={groups} does not divide its {channels} input channels")
     require(filters % groups == 0, f"groups={groups} does not divide filters={filters}")
     shape = (filters, channels // groups, window.size, window.size)
@@ -88,10 +90,12 @@ def _binarised(context: Context, kernel: Kernel) -> Kernel:
     """Each filter as ± its mean magnitude, with batch norm folded in first, as Darknet does on loading."""
     if not context.weights.is_real:
         return kernel
-    weights, bias = kernel.weights, kernel.bias
+    weights = kernel.weights
+    bias = kernel.bias
     if norm := kernel.norm:
         gain = norm.scale / np.sqrt(norm.variance + np.float32(norm.epsilon))
-        weights, bias = weights * gain[:, None, None, None], norm.bias - norm.mean * gain
+        weights = weights * gain[:, None, None, None]
+        bias = norm.bias - norm.mean * gain
     magnitude = np.abs(weights).mean(axis=(1, 2, 3), keepdims=True)
     return Kernel(np.where(weights > 0, magnitude, -magnitude), bias, None)
 
@@ -99,9 +103,11 @@ def _binarised(context: Context, kernel: Kernel) -> Kernel:
 def convolve(context: Context, x: Value, kernel: Kernel, window: Window) -> Value:
     pad = window.padding * window.dilation
     if window.xnor:
-        kernel, x = _binarised(context, kernel), x.binary("greater", 0) * 2 - 1
+        kernel = _binarised(context, kernel)
+        x = x.binary("greater", 0) * 2 - 1
         if pad:
-            x, pad = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad)), context.fork.xnor_padding)), 0
+            x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad)), context.fork.xnor_padding))
+            pad = 0
     x, (down, right) = overhang(x, window.size - 2 * window.padding if pad else window.size, window.strides)
     pads = (pad, pad, pad + down, pad + right)
     conv = ops.Conv(kernel.weights, kernel.bias, window.strides, pads, window.dilation, window.groups)
@@ -114,7 +120,8 @@ def _shared_kernel(context: Context, channels: int, filters: int, window: Window
     context.reads_guess |= source.is_guess
     if source.kernel is None:
         raise ShapeError("share_index must name a convolution")
-    needed, found = (filters, channels // window.groups, window.size, window.size), source.kernel.weights.shape
+    needed = (filters, channels // window.groups, window.size, window.size)
+    found = source.kernel.weights.shape
     require(needed == found, f"it needs {ops.show(needed)} weights, but the layer it shares has {ops.show(found)}")
     require(filters % window.groups == 0, f"groups={window.groups} does not divide filters={filters}")
     return source.kernel
@@ -135,7 +142,8 @@ def _with_coordinates(context: Context, y: Value) -> Value:
 def convolutional(context: Context) -> Value:
     options = context.options
     filters = options.integer("filters", 1, minimum=1)
-    strides, antialiasing = read_strides(options), options.integer("antialiasing", 0)
+    strides = read_strides(options)
+    antialiasing = options.integer("antialiasing", 0)
     window = read_window(options, 1, (1, 1) if antialiasing else strides)
     activation = read_activation(context, "logistic")
     if window.xnor and options.flag("bin_output") and context.index not in context.assembly.kept_activations:
@@ -157,10 +165,12 @@ def convolutional(context: Context) -> Value:
 
 def deconvolutional(context: Context) -> Value:
     options = context.options
-    filters, size = options.integer("filters", 1, minimum=1), options.integer("size", 1, minimum=1)
+    filters = options.integer("filters", 1, minimum=1)
+    size = options.integer("size", 1, minimum=1)
     stride = options.integer("stride", 1, minimum=1)
     padding = _read_padding(options, size)
-    activation, x = read_activation(context, "logistic"), context.map
+    activation = read_activation(context, "logistic")
+    x = context.map
     with context.loading() as stream:
         bias = stream.take(filters)
         stored = not options.flag("dontloadscales")
@@ -170,23 +180,30 @@ def deconvolutional(context: Context) -> Value:
 
 
 def connected(context: Context) -> Value:
-    outputs, normalised = context.options.integer("output", 1, minimum=1), context.options.flag("batch_normalize")
-    activation, x = read_activation(context, "logistic"), context.x
+    outputs = context.options.integer("output", 1, minimum=1)
+    normalised = context.options.flag("batch_normalize")
+    activation = read_activation(context, "logistic")
+    x = context.x
     return activation(multiply(x, read_dense_kernel(context, x.size, outputs, normalised)))
 
 
 def local(context: Context) -> Value:
     """Each output pixel's patch becomes one group of a 1×1 convolution."""
     options = context.options
-    filters, size = options.integer("filters", 1, minimum=1), options.integer("size", 1, minimum=1)
-    stride, pad = options.integer("stride", 1, minimum=1), options.integer("pad", 0, minimum=0)
-    activation, x = read_activation(context, "logistic"), context.map
+    filters = options.integer("filters", 1, minimum=1)
+    size = options.integer("size", 1, minimum=1)
+    stride = options.integer("stride", 1, minimum=1)
+    pad = options.integer("pad", 0, minimum=0)
+    activation = read_activation(context, "logistic")
+    x = context.map
     if pad and 2 * pad != size - 1:
         raise SourceError("Darknet only computes [local] soundly with pad=0 or pad=(size−1)/2")
     channels, height, width = ops.Pool("max", size, (stride, stride), (pad, pad, pad, pad)).infer(x.shape)
-    pixels, patch = height * width, channels * size * size
+    pixels = height * width
+    patch = channels * size * size
     with context.loading() as stream:
-        bias, weights = stream.take(filters, height, width), stream.take(pixels * filters, patch, 1, 1)
+        bias = stream.take(filters, height, width)
+        weights = stream.take(pixels * filters, patch, 1, 1)
     if pad:
         x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad))))
     for axis, count in ((1, height), (2, width)):
@@ -198,13 +215,15 @@ def local(context: Context) -> Value:
 
 def batchnorm(context: Context) -> Value:
     x = context.element_wise_input()
-    count, stored = x.shape[0], not context.options.flag("dontload")
+    count = x.shape[0]
+    stored = not context.options.flag("dontload")
     bias = context.weights.take(count) if stored and context.fork.batchnorm_has_bias else filled(0, count)
     return x.then(read_norm(context, context.weights, bias, stored))
 
 
 def implicit(context: Context) -> Value:
-    filters, atoms = context.options.integer("filters", 128, minimum=1), context.options.integer("atoms", 1, minimum=1)
+    filters = context.options.integer("filters", 128, minimum=1)
+    atoms = context.options.integer("atoms", 1, minimum=1)
     with context.loading() as stream:
         values = context.builder.constant(stream.take(filters, atoms, 1))
     return values.then(ops.RepeatForBatch(), context.builder.images)

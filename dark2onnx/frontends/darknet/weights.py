@@ -43,7 +43,8 @@ class WeightsFile:
     @classmethod
     def open(cls, path: Path) -> "WeightsFile":
         with reading(path) as file:
-            start, size = file.read(256), path.stat().st_size
+            start = file.read(256)
+            size = path.stat().st_size
         major, minor, revision, seen = struct.unpack_from("<3iQ", start.ljust(USUAL_HEADER_BYTES, b"\0"))
         return cls(path, size, (major, minor, revision), seen, identify_impostor(start))
 
@@ -96,7 +97,8 @@ class WeightStream:
     """Hands out consecutive arrays. Without values it only counts, and hands out placeholders that take no memory."""
 
     def __init__(self, values: Array | None = None, transposed: bool = False) -> None:
-        self._values, self.transposed = values, transposed
+        self._values = values
+        self.transposed = transposed
         self.position = 0
 
     @property
@@ -104,7 +106,8 @@ class WeightStream:
         return self._values is not None
 
     def take(self, *shape: int) -> Array:
-        start, self.position = self.position, self.position + prod(shape)
+        start = self.position
+        self.position = self.position + prod(shape)
         if 4 * self.position > limits.MODEL_BYTES:
             raise LimitError("the weights are past the 2 GB that an ONNX file can hold")
         if self._values is None:

@@ -59,7 +59,8 @@ def read_pickle(stream: BytesIO, resolve: Callable[[Any], Any]) -> Any:
     for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
         if count == MOST_OPCODES:
             raise LimitError(f"its pickle is past the limit of {MOST_OPCODES:,} opcodes")
-        name, stack = opcode.name, stacks[-1]
+        name = opcode.name
+        stack = stacks[-1]
         value: Any = argument
         if name in ("BINPUT", "LONG_BINPUT", "MEMOIZE"):
             memo[len(memo) if name == "MEMOIZE" else value] = stack[-1]

@@ -166,7 +166,9 @@ class StockYolov5:
         return feeds
 
     def _detect(self, feeds: list[int]) -> None:
-        key, tensors, strides = self._key, self._tensors, 8 << np.arange(self._levels)
+        key = self._key
+        tensors = self._tensors
+        strides = 8 << np.arange(self._levels)
         anchors = max(1, tensors.count(f"{key}.anchors") // (2 * self._levels))
         classes = max(1, tensors.count(f"{key}.m.0.bias") // anchors - 5)
         convs = [_conv2d(f"{key}.m.{level}", anchors * (5 + classes)) for level in range(self._levels)]
@@ -175,7 +177,8 @@ class StockYolov5:
         )
 
     def _describe(self) -> str:
-        widest, repeats = self._filters(f"model.{2 * self._levels + 1}"), self._repeats("model.6")
+        widest = self._filters(f"model.{2 * self._levels + 1}")
+        repeats = self._repeats("model.6")
         letter = _STOCK_SIZES.get((widest, repeats), "")
         four_levels = "6" if letter else " P6"
         name = f"YOLOv5{letter}{four_levels if self._levels == 4 else ''}"

@@ -17,7 +17,9 @@ def read_conv(part: Part, channels: int) -> ops.Conv:
     """A Conv2d that reads this many channels."""
     if part.word("padding_mode", "zeros") != "zeros":
         raise part.error(f"has padding_mode={part.word('padding_mode', '')}, which is not supported")
-    filters, groups, kernel = part.size("out_channels"), part.size("groups"), part.sizes("kernel_size")
+    filters = part.size("out_channels")
+    groups = part.size("groups")
+    kernel = part.sizes("kernel_size")
     require(channels % groups == filters % groups == 0, f"groups={groups} does not divide its channels")
     down, across = part.sizes("stride")
     dilation = part.size("dilation")
@@ -33,8 +35,12 @@ def read_conv(part: Part, channels: int) -> ops.Conv:
 
 
 def conv_transpose(part: Part, x: Value) -> Value:
-    filters, groups, size = part.size("out_channels"), part.size("groups"), part.size("kernel_size")
-    stride, pad, extra = part.size("stride"), part.size("padding", 0), part.size("output_padding", 0)
+    filters = part.size("out_channels")
+    groups = part.size("groups")
+    size = part.size("kernel_size")
+    stride = part.size("stride")
+    pad = part.size("padding", 0)
+    extra = part.size("output_padding", 0)
     require(x.shape[0] % groups == filters % groups == 0, f"groups={groups} does not divide its channels")
     if part.size("dilation") != 1 or pad >= size or stride > _LARGEST_UPSAMPLING:
         raise part.error("has a dilation, padding or stride that is not supported")
@@ -52,7 +58,8 @@ def _interleaved_convs(x: Value, weights: Array, bias: Array | None, stride: int
 
     Output `stride·q + r` takes input `q + d` through the tap `r + crop[0] − stride·d`.
     """
-    size, groups = weights.shape[-1], x.shape[0] // weights.shape[1]
+    size = weights.shape[-1]
+    groups = x.shape[0] // weights.shape[1]
     growth = size - sum(crop) - stride  # beyond stride × the input's side
     offsets = np.arange(-((size - 1 - crop[0]) // stride), (stride - 1 + crop[0]) // stride + 1)
     before, after = -int(offsets[0]), max(0, int(offsets[-1]) - (-growth // stride))
@@ -69,7 +76,8 @@ def _interleaved_convs(x: Value, weights: Array, bias: Array | None, stride: int
 
 
 def upsample(part: Part, x: Value) -> Value:
-    factor, mode = part.size("scale_factor"), part.word("mode", "")
+    factor = part.size("scale_factor")
+    mode = part.word("mode", "")
     if mode in ("nearest", "nearest-exact"):
         return x.then(ops.Upsample(factor))
     if mode != "bilinear" or part.get("align_corners") or factor > _LARGEST_UPSAMPLING:
@@ -84,7 +92,9 @@ def upsample(part: Part, x: Value) -> Value:
 
 
 def max_pool(part: Part, x: Value) -> Value:
-    size, (down, across), pad = part.size("kernel_size"), part.sizes("stride"), part.size("padding", 0)
+    size = part.size("kernel_size")
+    down, across = part.sizes("stride")
+    pad = part.size("padding", 0)
     bottom, right = (pad + down - 1, pad + across - 1) if part.flag("ceil_mode") else (pad, pad)
     if part.size("dilation") != 1 or max(bottom, right) >= size:
         raise part.error("has a dilation, padding or ceil_mode that is not supported")
@@ -92,11 +102,14 @@ def max_pool(part: Part, x: Value) -> Value:
 
 
 def average_pool(part: Part, x: Value) -> Value:
-    size, (down, across), pad = part.size("kernel_size"), part.sizes("stride"), part.size("padding", 0)
+    size = part.size("kernel_size")
+    down, across = part.sizes("stride")
+    pad = part.size("padding", 0)
     if part.flag("ceil_mode") or part.get("divisor_override") is not None or pad >= size:
         raise part.error("has a padding, ceil_mode or divisor_override that is not supported")
     if pad and part.flag("count_include_pad"):
-        x, pad = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad)))), 0
+        x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad))))
+        pad = 0
     return x.then(ops.Pool("mean", size, (down, across), (pad, pad, pad, pad)))
 
 

@@ -45,7 +45,8 @@ def _attention(part: Part, inputs: list[Value]) -> Value:
     if part.get("batch_first") or part.get("add_zero_attn"):
         raise part.modified("has batch_first or add_zero_attn, which the stock block lacks")
     with part.building():
-        channels, heads = inputs[0].shape[0], part.size("num_heads")
+        channels = inputs[0].shape[0]
+        heads = part.size("num_heads")
         require(heads <= _MOST_HEADS and channels % heads == 0, f"it cannot split {channels} channels {heads} ways")
         width = channels // heads
         weights = part.take("in_proj_weight", 3 * channels, channels).reshape(3, channels, channels)
