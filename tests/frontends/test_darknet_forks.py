@@ -4,6 +4,8 @@ from helpers import HEADER, OLD_HEADER, assert_close, cfg_text, checked, conv, h
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
+from dark2onnx.frontends import read_source
+from dark2onnx.model.options.source import SourceOptions
 
 X = noise(1, 3, 12, 16)
 REGION = conv(7, 1, "linear") + "[region] num=1 classes=2 anchors=1,1"
@@ -74,6 +76,14 @@ def test_pjreddie_is_recognised_without_asking(tmp_path, layers):
     path = write_model(tmp_path, cfg_text(layers), "pjreddie", OLD_HEADER)
     assert_close(output(path), output(path, fork="pjreddie"), 0)
     assert "pjreddie" in dark2onnx.load(path).readings[0]
+
+
+def test_pjreddie_s_key_under_alexeyab_s_header_is_asked_about(tmp_path):
+    path = write_model(tmp_path, cfg_text(conv(3) + conv(3) + "[shortcut] from=0 alpha=0.5"))
+    with pytest.raises(Dark2OnnxError, match=r"only pjreddie's Darknet knows, yet AlexeyAB's wrote.*fork="):
+        dark2onnx.load(path)
+    earlier = read_source(path, SourceOptions(), was_converted=True)
+    assert earlier.readings[0].startswith("pjreddie") and "convert it again" in earlier.notes[0]
 
 
 def test_keys_of_both_forks_are_named(tmp_path):

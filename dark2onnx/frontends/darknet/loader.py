@@ -111,10 +111,12 @@ def _with_weights_file(cfg: Cfg, file: WeightsFile, options: ReadingOptions, was
     if origin.doubt:
         notes.append(f"{origin.doubt}. If so, convert it again with {named('fork')}")
     if plan.fork is forks.PJREDDIE and not options.fork and file.version == forks.ALEXEYAB_HEADER:
-        notes.append(
-            "the cfg is read as pjreddie's, yet AlexeyAB's Darknet wrote the weights (version 0.2.5). "
-            f"If it trained them, pass {named('fork', 'alexeyab')}"
-        )
+        other = build(cfg, forks.ALEXEYAB)
+        if other.network and diagnosis.fits(other, file, allow_extra):
+            conflict = f"{cfg.path} has a key that only pjreddie's Darknet knows, yet AlexeyAB's wrote {file.path}"
+            if not was_converted:
+                raise SourceError(f"{conflict}. Name the one that trained it: {_how_to_choose()}")
+            notes.append(f"{conflict}. If that trained it, convert it again with {named('fork', 'alexeyab')}")
     if surplus := diagnosis.surplus_bytes(plan, file):
         notes.append(f"the last {surplus:,} bytes of the weights file are not used")
     with np.errstate(all="ignore"):
