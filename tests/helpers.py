@@ -10,9 +10,9 @@ import onnx
 
 import dark2onnx
 from dark2onnx.cli import main
+from dark2onnx.frontends.darknet.attempt import Cfg, build
 from dark2onnx.frontends.darknet.cfg import read_cfg
 from dark2onnx.frontends.darknet.forks import FORKS
-from dark2onnx.frontends.darknet.plan import Cfg, build
 from dark2onnx.frontends.darknet.weights import WeightStream
 from dark2onnx.runtime.session import Session
 

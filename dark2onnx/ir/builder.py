@@ -39,7 +39,7 @@ class Value:
         return self if shape == self.shape else self.then(ops.Reshape(shape))
 
     def tied_to_size(self) -> "Value":
-        """The same value, in a network that can no longer be resized: for what is only right at this size."""
+        """The same value, but the network can no longer be resized."""
         return self.then(ops.Reshape(self.shape))
 
     def flatten(self) -> "Value":
@@ -57,6 +57,10 @@ class Value:
         """Pad the end of one axis up to `length`."""
         widths = tuple((0, length - old if index == axis else 0) for index, old in enumerate(self.shape))
         return self if length == self.shape[axis] else self.then(ops.Pad(widths, value))
+
+    def bordered(self, width: int, value: float = 0.0) -> "Value":
+        """A map, padded on all four sides."""
+        return self.then(ops.Pad(((0, 0), (width, width), (width, width)), value))
 
     def __add__(self, other: "Operand") -> "Value":
         return self.binary("add", other)

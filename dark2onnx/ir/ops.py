@@ -1,6 +1,6 @@
 """The operations of the IR. Shapes leave out the batch, so axis 0 is the channel axis of a map.
 
-An operation that is only right at one input size refuses other shapes: that is how a dynamic size is ruled out.
+An operation that is only right at one input size refuses other shapes, which rules out a dynamic size.
 """
 
 from dataclasses import dataclass
@@ -307,7 +307,7 @@ class PlaceBoxes(Op):
 
 @dataclass(frozen=True)
 class CornerPool(Op):
-    """The maximum of each element and all those on its far side from `direction`: for top, those below it."""
+    """A running maximum towards `direction`: for top, the maximum of each element and all those below it."""
 
     direction: Direction
 

@@ -14,7 +14,7 @@ OneClass = Literal["objectness", "product"]
 # How a head's map becomes boxes and scores. docs/model.md has the formulas.
 HeadForm = Literal["exp", "squared", "squared-no-sigmoid", "softmax", "gaussian", "other"]
 
-# The side output of detectors whose scores leave objectness out, so that it must pass the threshold by itself.
+# A side output, for detectors whose scores do not include the objectness. It is held against the threshold too.
 OBJECTNESS = "objectness"
 
 
@@ -25,7 +25,7 @@ class ResizeRule:
     fit: Fit = "stretch"
     aligned_corners: bool = True  # or else samples lie at the centres of pixels
     fill: float = 0.5  # around the picture, from 0 to 1
-    single_scale: bool = False  # both sides take one factor and are rounded, in place of being cut to whole pixels
+    single_scale: bool = False  # one scale for both axes, and rounded sides. Darknet truncates them
     clips_boxes: bool = False
     input_grows: bool = False  # a dynamic size follows the picture's
     pad_multiple: int | None = None  # a dynamic size is padded to a multiple of this, or else of the stride

@@ -28,7 +28,7 @@ _ROW_OF_NUMBERS = re.compile(r"[-+0-9.,()\[\]][-+0-9.,()\[\]e]*(dtype=.*)?")
 
 
 @dataclass(frozen=True)
-class Entry:
+class CfgLine:
     line: int
     text: str | None  # None for a line without "=", which hides later keys of that name from Darknet
 
@@ -37,8 +37,8 @@ class Entry:
 class Section:
     name: str
     line: int
-    entries: dict[str, Entry] = field(default_factory=dict)  # the first of each key, which Darknet reads
-    repeats: dict[str, Entry] = field(default_factory=dict)  # the last of each key that is given again
+    entries: dict[str, CfgLine] = field(default_factory=dict)  # the first of each key, which Darknet reads
+    repeats: dict[str, CfgLine] = field(default_factory=dict)  # the last of each key that is given again
     empty: dict[str, int] = field(default_factory=dict)  # the line of each key with no value, which Darknet drops
     rows: dict[str, list[str]] = field(default_factory=dict)  # lines of bare numbers, by the key before them
 
@@ -50,7 +50,7 @@ class Fault:
 
 
 def one_per_line(faults: Iterable[Fault]) -> list[Fault]:
-    """The first that is listed for each line, in the order of the lines. One slip can spoil each item of a list."""
+    """Each line's first fault, in the order of the lines. One typo in a list can cause a fault for every item."""
     first: dict[int, Fault] = {}
     for fault in faults:
         first.setdefault(fault.line, fault)
@@ -83,12 +83,12 @@ def quote(text: str) -> str:
 
 
 def squeeze(text: str) -> str:
-    """Darknet removes only these, so a non-breaking space stays."""
+    """Without spaces and tabs, as Darknet reads it. A non-breaking space stays."""
     return re.sub("[ \t]", "", text)
 
 
 def without_comment(text: str, marks: str = "#|;|//") -> str:
-    """`text` up to the first of `marks`. People write all three, but where a Darknet knows any it is only #."""
+    """`text` up to the first comment mark. No Darknet knows another than #, but people write all three."""
     return re.split(marks, text, maxsplit=1)[0].strip()
 
 
@@ -135,7 +135,7 @@ def _add_line(section: Section, number: int, line: str) -> str:
         section.empty.setdefault(key, number)
     else:
         target = section.repeats if key in section.entries else section.entries
-        target[key] = Entry(number, text.strip(" \t") if equals else None)
+        target[key] = CfgLine(number, text.strip(" \t") if equals else None)
     return key
 
 

@@ -6,7 +6,7 @@ from dark2onnx.base.errors import ShapeError, SourceError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.activations import read_activation
-from dark2onnx.frontends.darknet.context import Context, Output
+from dark2onnx.frontends.darknet.context import Context, LayerOutput
 from dark2onnx.frontends.darknet.weights import filled
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value, concat
@@ -27,7 +27,7 @@ def _sides(value: Value) -> tuple[int, ...]:
 
 def route(context: Context) -> Value:
     options = context.options
-    groups = options.integer("groups", 1, minimum=1)
+    groups = options.positive("groups")
     group = options.integer("group_id", 0, minimum=0)
     sources = context.references("layers")
     if group >= groups or groups > _MOST_GROUPS:
@@ -89,8 +89,8 @@ def _input_weights(context: Context, inputs: int, channels: int) -> Array | None
     return np.asarray(shares / (1e-4 + shares.sum(axis=0)), np.float32)
 
 
-def _resampling_shortcut(context: Context, output: Output) -> Value:
-    """pjreddie's rule: a larger source is subsampled, and a smaller one is added at spaced positions."""
+def _resampling_shortcut(context: Context, output: LayerOutput) -> Value:
+    """pjreddie's shortcut: a larger source is subsampled, and a smaller one is added at spaced positions."""
     alpha = context.options.number("alpha", 1)
     beta = context.options.number("beta", 1)
     x = context.element_wise_input()
@@ -123,7 +123,7 @@ def _resample(source: Value, axis: int, length: int) -> tuple[Value, Array]:
     return source.extend(old + 1, axis).take(indices, axis), indices < old
 
 
-def shortcut_terms(context: Context, outputs: list[Output]) -> list[Value]:
+def shortcut_terms(context: Context, outputs: list[LayerOutput]) -> list[Value]:
     """The previous layer, then each of `outputs` cut or padded to its channels."""
     x = context.element_wise_input()
     terms = [x]

@@ -9,7 +9,7 @@ from dark2onnx.base.errors import ShapeError, SourceError
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.cfg import Section
 from dark2onnx.frontends.darknet.forks import Fork
-from dark2onnx.frontends.darknet.reader import Reader
+from dark2onnx.frontends.darknet.reader import SectionReader
 from dark2onnx.frontends.darknet.weights import WeightStream
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value
@@ -30,12 +30,12 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Output:
+class LayerOutput:
     """What a finished layer offers to later ones."""
 
     value: Value | None
     is_image: bool = True  # a vector counts as an n×1×1 image, unless it came from a softmax or a flat route
-    is_guess: bool = False  # stands in for a layer with a fault, so faults of shape after it mean nothing
+    is_guess: bool = False  # a placeholder for a layer with a fault. Shape errors that follow from it are not reported
     kernel: Kernel | None = None
     is_linear: bool = False  # straight from a weighted layer without an activation
 
@@ -61,14 +61,14 @@ class Assembly:
     weights: WeightStream
     builder: Builder
     kept_activations: frozenset[int]  # layers whose activation bin_output does not drop
-    outputs: list[Output] = field(default_factory=list)
+    outputs: list[LayerOutput] = field(default_factory=list)
     decoded: list[Decoded] = field(default_factory=list)
 
 
 class Context:
     """One section while it is built."""
 
-    def __init__(self, assembly: Assembly, options: Reader) -> None:
+    def __init__(self, assembly: Assembly, options: SectionReader) -> None:
         self.assembly = assembly
         self.options = options
         self.fork = assembly.fork
@@ -76,21 +76,21 @@ class Context:
         self.weights = assembly.weights
         self.index = len(assembly.outputs)
         images = self.builder.images
-        self.previous = assembly.outputs[-1] if assembly.outputs else Output(images, len(images.shape) == 3)
+        self.previous = assembly.outputs[-1] if assembly.outputs else LayerOutput(images, len(images.shape) == 3)
         self.sources: list[int] = []
         self.reads_guess = False
-        # For the layer's Output.
+        # For the layer's LayerOutput.
         self.is_image = True
         self.kernel: Kernel | None = None
         self.is_linear = False
 
-    def read(self, output: Output) -> Value:
+    def read(self, output: LayerOutput) -> Value:
         self.reads_guess |= output.is_guess
         if output.value is None:
             raise ShapeError("it reads a [cost] or [contrastive] layer, which computes nothing")
         return output.value
 
-    def read_map(self, output: Output) -> Value:
+    def read_map(self, output: LayerOutput) -> Value:
         value = self.read(output)
         if not output.is_image:
             raise ShapeError("it needs an image, but reads a flat input, a softmax or a route of unequal sizes")
@@ -108,7 +108,7 @@ class Context:
         self.is_image = self.previous.is_image
         return self.x
 
-    def references(self, key: str) -> list[Output]:
+    def references(self, key: str) -> list[LayerOutput]:
         """The earlier layers that a key lists."""
         listed = [int(item) for item in self.options.numbers(key, whole=True)]
         if not listed:

@@ -1,11 +1,11 @@
-"""The lines of a section that Darknet passes over. Those that look meant to change the result are doubts."""
+"""The lines of a section that Darknet passes over. Those that look like a typo stop the conversion."""
 
 import re
 from difflib import get_close_matches
 from itertools import islice
 
 from dark2onnx.frontends.darknet.cfg import has_brackets, quote
-from dark2onnx.frontends.darknet.reader import Reader
+from dark2onnx.frontends.darknet.reader import SectionReader
 
 _MOST_KEYS_COMPARED = 200
 _LISTS = ("anchors", "mask", "layers", "from")
@@ -25,7 +25,7 @@ _WITHOUT_EFFECT = frozenset(
 )
 
 
-def report_dropped_lines(options: Reader) -> None:
+def report_dropped_lines(options: SectionReader) -> None:
     """Call it once the section has been read, since the keys that were asked for are the ones that matter."""
     section = options.section
     absent = sorted(key for key in options.asked if key not in section.entries)
@@ -42,7 +42,7 @@ def report_dropped_lines(options: Reader) -> None:
             _report_other_key(options, key, absent)
 
 
-def _report_bare_line(options: Reader, text: str) -> None:
+def _report_bare_line(options: SectionReader, text: str) -> None:
     meant = max((key for key in options.asked if text.lower().startswith(key)), key=len, default=None)
     line = options.line(text)
     if re.fullmatch(r"\w+\]", text):
@@ -51,7 +51,7 @@ def _report_bare_line(options: Reader, text: str) -> None:
         options.misread(line, f"Darknet ignores '{quote(text)}', which has no =. Write {meant}= before the value")
 
 
-def _report_other_key(options: Reader, key: str, absent: list[str]) -> None:
+def _report_other_key(options: SectionReader, key: str, absent: list[str]) -> None:
     name = options.section.name
     line = options.line(key)
     # Such as `activation: leaky # was=mish`, `stride:=2` or `"filters"=8`.

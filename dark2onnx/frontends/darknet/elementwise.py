@@ -27,8 +27,8 @@ def logistic(context: Context) -> Value:
 
 
 def iseg(context: Context) -> Value:
-    classes = context.options.integer("classes", 20, minimum=1)
-    ids = context.options.integer("ids", 32, minimum=1)
+    classes = context.options.positive("classes", 20)
+    ids = context.options.positive("ids", 32)
     masks, embeddings = context.map.split(classes, ids)
     return concat([masks.unary("sigmoid"), embeddings])
 
@@ -41,7 +41,7 @@ def l2norm(context: Context) -> Value:
 def normalization(context: Context) -> Value:
     """LRN, whose running sum in Darknet loses the square of channel size/2 everywhere. The sum is a 1×1 convolution."""
     options = context.options
-    size = options.integer("size", 5, minimum=1)
+    size = options.positive("size", 5)
     alpha = options.number("alpha", 1e-4)
     beta = options.number("beta", 0.75)
     kappa = options.number("kappa", 1)
@@ -58,7 +58,7 @@ def normalization(context: Context) -> Value:
 
 def softmax(context: Context) -> Value:
     options = context.options
-    groups = options.integer("groups", 1, minimum=1)
+    groups = options.positive("groups")
     temperature = options.number("temperature", 1)
     if temperature < 1e-30:
         options.fault("temperature", "temperature must be above 0")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dark2onnx.frontends.darknet.cfg import Fault, Section, without_comment
-from dark2onnx.frontends.darknet.reader import Findings, Reader
+from dark2onnx.frontends.darknet.reader import Findings, SectionReader
 from dark2onnx.frontends.torch.rules import BEST_CLASS_NMS, LETTERBOX
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.rules import Fit, NmsRule, ResizeRule
@@ -150,7 +150,7 @@ def refused_keys(section: Section) -> list[str]:
 def signs_against(fork: Fork, sections: Sequence[Section]) -> Iterator[Fault]:
     """The places that use something this fork does not know."""
     for section in sections:
-        options = Reader(section, ALEXEYAB, Findings())
+        options = SectionReader(section, ALEXEYAB, Findings())
         if section.name in fork.missing_sections:
             yield Fault(section.line, f"[{section.name}]")
         for key in sorted(fork.ignored_keys.get(section.name, frozenset()) & section.entries.keys()):
@@ -173,7 +173,7 @@ def disputes(sections: Sequence[Section], network: Network, has_weights: bool) -
     """The places where AlexeyAB's and pjreddie's forks both build a cfg, and compute different things."""
     needed = {name for node in network.nodes_for([network.output]) for name in node.inputs}
     for section, layer in zip(sections[1:], network.layers, strict=True):
-        options = Reader(section, ALEXEYAB, Findings())
+        options = SectionReader(section, ALEXEYAB, Findings())
         line = section.line
         if section.name in ("gru", "lstm"):
             yield Fault(line, f"alexeyab and pjreddie store the gates of [{section.name}] in different orders")

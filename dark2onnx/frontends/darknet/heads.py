@@ -22,7 +22,7 @@ _TREE_THRESHOLD = 0.5
 
 
 def _read_count(context: Context) -> int:
-    count = context.options.integer("num", 1, minimum=1)
+    count = context.options.positive("num")
     if count > _MOST_ANCHORS:
         raise SourceError(f"num={count} is past the limit of {_MOST_ANCHORS} anchors")
     return count
@@ -91,7 +91,7 @@ def _darknet_output(x: Value, anchors: int, squashed: list[bool], centres: tuple
 
 def yolo(context: Context) -> Value:
     options = context.options
-    classes = options.integer("classes", 20, minimum=1)
+    classes = options.positive("classes", 20)
     gain = options.number("scale_x_y", 1)
     anchors = _read_masked_anchors(context)
     nms = _read_nms(context)
@@ -111,7 +111,7 @@ def yolo(context: Context) -> Value:
 
 def port_yolo(context: Context) -> Value:
     """In the PyTorch ports the code decides the form of the boxes, whatever the cfg says."""
-    classes = context.options.integer("classes", 20, minimum=1)
+    classes = context.options.positive("classes", 20)
     anchors = _read_masked_anchors(context)
     x = _read_feed(context, len(anchors), classes, 5)
     squared = context.fork.squares_boxes
@@ -122,7 +122,7 @@ def port_yolo(context: Context) -> Value:
 
 def gaussian_yolo(context: Context) -> Value:
     options = context.options
-    classes = options.integer("classes", 20, minimum=1)
+    classes = options.positive("classes", 20)
     gain = options.number("scale_x_y", 1)
     anchors = _read_masked_anchors(context)
     nms = _read_nms(context)
@@ -165,7 +165,7 @@ def _tree_scores(context: Context, tree: Tree, decoded: Decoded, objectness: Val
 def region(context: Context) -> Value:
     options = context.options
     pjreddie = context.fork.region == "pjreddie"
-    classes = options.integer("classes", 20, minimum=1)
+    classes = options.positive("classes", 20)
     count = _read_count(context)
     anchors = _read_anchors(context, list(range(count)), count)
     background = options.flag("background")
@@ -206,8 +206,8 @@ def region(context: Context) -> Value:
 def detection(context: Context) -> Value:
     """YOLOv1, whose flat input holds all the classes, then all the confidences, then all the boxes."""
     options = context.options
-    side = options.integer("side", 7, minimum=1)
-    classes = options.integer("classes", 1, minimum=1)
+    side = options.positive("side", 7)
+    classes = options.positive("classes")
     count = _read_count(context)
     cells = side * side
     if options.integer("coords", 1) != 4:

@@ -10,8 +10,8 @@ from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, Size
 from dark2onnx.frontends import unrecorded
 from dark2onnx.frontends.darknet import diagnosis, forks, ports
+from dark2onnx.frontends.darknet.attempt import Attempt, Cfg, build
 from dark2onnx.frontends.darknet.cfg import CfgError, Fault, fingerprint, one_per_line, read_cfg, show_lines
-from dark2onnx.frontends.darknet.plan import Cfg, Plan, build
 from dark2onnx.frontends.darknet.state_dict_weights import StateDictStream, has_early_keys, has_port_keys
 from dark2onnx.frontends.darknet.weights import WeightsFile, WeightStream
 from dark2onnx.frontends.torch.checkpoint import Checkpoint
@@ -27,7 +27,7 @@ _TORCH_EPSILON = 1e-5  # PyTorch's default, which ultralytics/yolov3 kept until 
 class _Reading:
     """A cfg as one fork builds it."""
 
-    plan: Plan
+    attempt: Attempt
     evidence: str  # for that fork
     digest: str | None = None  # of the weights
     notes: tuple[str, ...] = ()
@@ -46,14 +46,14 @@ def load_darknet(
         reading = _Reading(build(cfg, forks.FORKS[options.fork]), _as_named("fork"))
     else:
         reading = _settle_fork(cfg, None, False)
-    fork = reading.plan.fork
-    network = _accept(reading.plan, fork_given=options.fork is not None)
+    fork = reading.attempt.fork
+    network = _accept(reading.attempt, fork_given=options.fork is not None)
     hashes = {"cfg": fingerprint(cfg.sections)} | ({"weights": reading.digest} if reading.digest else {})
     network = replace(
         network,
         source=Source("darknet", hashes, options.fork, options.allow_extra_weights),
         readings=(f"{fork.title}: {reading.evidence}",),
-        notes=(*_cfg_notes(reading.plan), *reading.notes),
+        notes=(*_cfg_notes(reading.attempt), *reading.notes),
     )
     is_from_torch = isinstance(weights, Checkpoint) or (weights is not None and fork.is_port)
     sign = unrecorded.sign_of_ignored_class(network) if is_from_torch else None
@@ -96,32 +96,32 @@ def _with_weights_file(cfg: Cfg, file: WeightsFile, options: ReadingOptions, was
     else:
         reading = _settle_fork(cfg, file, allow_extra)
         reading = replace(reading, evidence=f"{origin.evidence}, and {reading.evidence}")
-    plan = reading.plan
-    if plan.fork.is_port and (lost := ports.lost_in_weights_file(cfg.sections)):
+    attempt = reading.attempt
+    if attempt.fork.is_port and (lost := ports.lost_in_weights_file(cfg.sections)):
         raise SourceError(
             f"{file.path} cannot hold all of this model: the PyTorch ports write only convolutions to a .weights file, "
             f"and not the weights of [{lost.name}] on line {lost.line} of {cfg.path}. Give the .pt file instead"
         )
-    network = _accept(plan, fork_given=options.fork is not None)
-    if not diagnosis.fits(plan, file, allow_extra):
-        raise SourceError(diagnosis.explain_misfit(plan, network, file))
-    values, digest = file.read(plan.fork, plan.floats)
+    network = _accept(attempt, fork_given=options.fork is not None)
+    if not diagnosis.fits(attempt, file, allow_extra):
+        raise SourceError(diagnosis.explain_misfit(attempt, network, file))
+    values, digest = file.read(attempt.fork, attempt.floats)
     _check_finite(values, network, file)
     notes = []
     if origin.doubt:
         notes.append(f"{origin.doubt}. If so, convert it again with {named('fork')}")
-    if plan.fork is forks.PJREDDIE and not options.fork and file.version == forks.ALEXEYAB_HEADER:
+    if attempt.fork is forks.PJREDDIE and not options.fork and file.version == forks.ALEXEYAB_HEADER:
         other = build(cfg, forks.ALEXEYAB)
         if other.network and diagnosis.fits(other, file, allow_extra):
             conflict = f"{cfg.path} has a key that only pjreddie's Darknet knows, yet AlexeyAB's wrote {file.path}"
             if not was_converted:
                 raise SourceError(f"{conflict}. Name the one that trained it: {_how_to_choose()}")
             notes.append(f"{conflict}. If that trained it, convert it again with {named('fork', 'alexeyab')}")
-    if surplus := diagnosis.surplus_bytes(plan, file):
+    if surplus := diagnosis.surplus_bytes(attempt, file):
         notes.append(f"the last {surplus:,} bytes of the weights file are not used")
     with np.errstate(all="ignore"):
-        plan = build(cfg, plan.fork, WeightStream(values, file.transposed))
-    return _Reading(plan, reading.evidence, digest, tuple(notes))
+        attempt = build(cfg, attempt.fork, WeightStream(values, file.transposed))
+    return _Reading(attempt, reading.evidence, digest, tuple(notes))
 
 
 def _with_state_dict(cfg: Cfg, checkpoint: Checkpoint, options: ReadingOptions) -> _Reading:
@@ -141,15 +141,15 @@ def _with_state_dict(cfg: Cfg, checkpoint: Checkpoint, options: ReadingOptions) 
     _accept(build(cfg, fork), fork_given=options.fork is not None)
     stream = StateDictStream(checkpoint)
     with np.errstate(all="ignore"):
-        plan = build(cfg, fork, stream)
+        attempt = build(cfg, fork, stream)
     unused = stream.tensors.unused()
     digest = stream.tensors.finish("(?s).*" if options.allow_extra_weights else "")["weights"]
     notes = (f"{len(unused):,} tensors of the weights file are not used",) if unused else ()
-    return _Reading(plan, evidence, digest, notes)
+    return _Reading(attempt, evidence, digest, notes)
 
 
 def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> _Reading:
-    """Among the Darknets: by what only one knows, then by what only one can load, then by the weights header."""
+    """Which Darknet: the one that alone knows a key, else the one that alone loads the files, else by the header."""
     against_alexeyab = next(forks.signs_against(forks.ALEXEYAB, cfg.sections), None)
     against_pjreddie = next(forks.signs_against(forks.PJREDDIE, cfg.sections), None)
     if against_alexeyab and against_pjreddie:
@@ -162,14 +162,14 @@ def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> _Read
         fork = forks.PJREDDIE if against_alexeyab else forks.ALEXEYAB
         other = "AlexeyAB's" if against_alexeyab else "pjreddie's"
         return _Reading(build(cfg, fork), f"line {sign.line} has {sign.message}, which {other} fork does not know")
-    plans = [build(cfg, fork) for fork in (forks.ALEXEYAB, forks.PJREDDIE)]
-    sound = [plan for plan in plans if plan.network]
-    if plans[0].misaligned and cfg.size and build(replace(cfg, size=None), forks.ALEXEYAB).network:
+    attempts = [build(cfg, fork) for fork in (forks.ALEXEYAB, forks.PJREDDIE)]
+    sound = [attempt for attempt in attempts if attempt.network]
+    if attempts[0].misaligned and cfg.size and build(replace(cfg, size=None), forks.ALEXEYAB).network:
         # Only the size broke it: resampling shortcuts cannot be what the author meant.
-        return _Reading(plans[0], "it builds the cfg at its own size")
+        return _Reading(attempts[0], "it builds the cfg at its own size")
     if file:
-        exact = [plan for plan in sound if diagnosis.fits(plan, file, allow_extra=False)]
-        loadable = exact or [plan for plan in sound if diagnosis.fits(plan, file, allow_extra)]
+        exact = [attempt for attempt in sound if diagnosis.fits(attempt, file, allow_extra=False)]
+        loadable = exact or [attempt for attempt in sound if diagnosis.fits(attempt, file, allow_extra)]
     else:
         loadable = sound
     if len(loadable) == 2 and loadable[0].network and not (file and file.version == forks.ALEXEYAB_HEADER):
@@ -186,26 +186,28 @@ def _settle_fork(cfg: Cfg, file: WeightsFile | None, allow_extra: bool) -> _Read
         evidence = "pjreddie's fork never writes their version, 0.2.5"
     else:
         evidence = f"nothing points to {named('fork', 'pjreddie')}, which would letterbox pictures"
-    return _Reading((loadable or sound or plans)[0], evidence)
+    return _Reading((loadable or sound or attempts)[0], evidence)
 
 
-def _accept(plan: Plan, fork_given: bool) -> Network:
-    findings = plan.findings
+def _accept(attempt: Attempt, fork_given: bool) -> Network:
+    findings = attempt.findings
     faults = findings.faults
     doubts: list[Fault] = []
     if not fork_given:
-        # Whatever else is wrong from a misread line's section on may only follow from it.
+        # A misread line can cause the faults after it, so those are not reported.
         faults, doubts = (list(filter(findings.precedes_misread, found)) for found in (faults, findings.doubts))
         doubts += findings.misread
-    if plan.network and not doubts:
-        return plan.network
-    advice = [diagnosis.suggest_sizes(plan)] if plan.misaligned and faults else []
+    if attempt.network and not doubts:
+        return attempt.network
+    advice = [diagnosis.suggest_sizes(attempt)] if attempt.misaligned and faults else []
     if doubts and not faults:
-        is_port = plan.fork.is_port
-        choice = f"pass {named('fork', plan.fork.name)} to compute what it computes." if is_port else _how_to_choose()
+        is_port = attempt.fork.is_port
+        choice = (
+            f"pass {named('fork', attempt.fork.name)} to compute what it computes." if is_port else _how_to_choose()
+        )
         advice.append(f"Edit the cfg to say what is meant, or {choice}")
     overruled = findings.misread if fork_given else []  # which may be the cause
-    raise CfgError(plan.cfg.path, [*faults, *doubts, *overruled], "\n".join(filter(None, advice)))
+    raise CfgError(attempt.cfg.path, [*faults, *doubts, *overruled], "\n".join(filter(None, advice)))
 
 
 def _check_finite(values: Array, network: Network, file: WeightsFile) -> None:
@@ -219,9 +221,9 @@ def _check_finite(values: Array, network: Network, file: WeightsFile) -> None:
             )
 
 
-def _cfg_notes(plan: Plan) -> list[str]:
-    """Among them the doubts that a named fork overruled."""
+def _cfg_notes(attempt: Attempt) -> list[str]:
+    """With a fork named, its doubts are notes too."""
     lines: dict[str, list[int]] = {}
-    for note in (*one_per_line([*plan.findings.misread, *plan.findings.doubts]), *plan.findings.notes):
+    for note in (*one_per_line([*attempt.findings.misread, *attempt.findings.doubts]), *attempt.findings.notes):
         lines.setdefault(note.message, []).append(note.line)
     return [f"{show_lines(numbers)}: {message}" for message, numbers in lines.items()]

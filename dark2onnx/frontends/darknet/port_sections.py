@@ -36,14 +36,14 @@ def _read_activation(context: Context) -> Activation:
 
 def convolutional(context: Context) -> Value:
     options = context.options
-    filters = options.integer("filters", 1, minimum=1)
-    size = options.integer("size", 1, minimum=1)
+    filters = options.positive("filters")
+    size = options.positive("size")
     if "," in options.bare_word("size", ""):
         options.fault("size", "a convolution with several sizes (MixConv2d) is not supported")
-    stride = options.integer("stride", 1, minimum=1)
+    stride = options.positive("stride")
     strides = (stride, stride) if options.has("stride") else spatial.read_strides(options)
     padding = size // 2 if options.flag("pad") else 0
-    groups = options.integer("groups", 1, minimum=1)
+    groups = options.positive("groups")
     window = weighted.Window(size, padding, strides, groups=groups)
     activation = _read_activation(context)
     x = context.map
@@ -58,15 +58,15 @@ def batch_norm(context: Context) -> Value:
 
 
 def _pool(context: Context, kind: Literal["max", "mean"]) -> Value:
-    stride = context.options.integer("stride", 1, minimum=1)
-    size = context.options.integer("size", stride, minimum=1)
+    stride = context.options.positive("stride")
+    size = context.options.positive("size", stride)
     x = context.map
     pad = (size - 1) // 2
     # In these two cases the padding is zeros that take part.
     if (size, stride) == (2, 1):
         x = x.then(ops.Pad(((0, 0), (0, 1), (0, 1))))
     elif kind == "mean" and pad:
-        x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad))))
+        x = x.bordered(pad)
         pad = 0
     return x.then(ops.Pool(kind, size, (stride, stride), (pad, pad, pad, pad)))
 
@@ -87,9 +87,7 @@ def route_first_halves(context: Context) -> Value:
 
 
 def implicit(context: Context) -> Value:
-    values = context.weights.take_as(
-        context.index, "implicit", 1, context.options.integer("filters", 1, minimum=1), 1, 1
-    )
+    values = context.weights.take_as(context.index, "implicit", 1, context.options.positive("filters"), 1, 1)
     return context.builder.constant(values[0]).then(ops.RepeatForBatch(), context.builder.images)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from dark2onnx.base.errors import SourceError
 from dark2onnx.base.spelling import named
 from dark2onnx.frontends.darknet import diagnosis
+from dark2onnx.frontends.darknet.attempt import Cfg, build
 from dark2onnx.frontends.darknet.cfg import Section, without_comment
 from dark2onnx.frontends.darknet.forks import ALEXEYAB, ULTRALYTICS, WONGKINYIU, Fork, refused_keys
-from dark2onnx.frontends.darknet.plan import Cfg, build
-from dark2onnx.frontends.darknet.reader import Findings, Reader
+from dark2onnx.frontends.darknet.reader import Findings, SectionReader
 from dark2onnx.frontends.darknet.sections import SECTIONS, sections_of
 from dark2onnx.frontends.darknet.state_dict_weights import has_early_keys
 from dark2onnx.frontends.darknet.weights import WeightsFile
@@ -54,8 +54,8 @@ def origin_of_weights_file(cfg: Cfg, file: WeightsFile, allow_extra: bool, was_c
         if not may_be_port:
             return Origin(None, sign)
     forks = ports if rules_out_darknet else [ALEXEYAB, *ports]
-    plans = [build(cfg, fork) for fork in forks]
-    fitting = [plan.fork for plan in plans if plan.network and diagnosis.fits(plan, file, allow_extra)]
+    attempts = [build(cfg, fork) for fork in forks]
+    fitting = [attempt.fork for attempt in attempts if attempt.network and diagnosis.fits(attempt, file, allow_extra)]
     if lost_in_weights_file(cfg.sections):
         # Only Darknet can have written all of it. As a port's, it is refused.
         return Origin(None if ALEXEYAB in fitting else ports[-1], "no PyTorch port writes all of these weights")
@@ -76,7 +76,7 @@ def _read_header(sections: Sequence[Section], file: WeightsFile) -> tuple[bool, 
         return True, "its header counts no training pictures"
     if file.seen not in _PUBLISHED:
         return False, f"the weights count {file.seen:,} training pictures"
-    heads = (Reader(section, ALEXEYAB, Findings()) for section in sections if section.name == "yolo")
+    heads = (SectionReader(section, ALEXEYAB, Findings()) for section in sections if section.name == "yolo")
     found = {
         (head.integer("classes", 20), tuple(head.numbers("anchors", whole=False, ends_at_comment=True)))
         for head in heads

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dark2onnx.frontends.darknet.cfg import Entry, Fault, Section, has_brackets, quote, squeeze, without_comment
+from dark2onnx.frontends.darknet.cfg import CfgLine, Fault, Section, has_brackets, quote, squeeze, without_comment
 
 if TYPE_CHECKING:
     from dark2onnx.frontends.darknet.forks import Fork
@@ -21,16 +21,18 @@ _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 @dataclass
 class Findings:
     faults: list[Fault] = field(default_factory=list)
-    doubts: list[Fault] = field(default_factory=list)  # what Darknet computes, but no author can have meant
+    doubts: list[Fault] = field(
+        default_factory=list
+    )  # lines that Darknet accepts, but computes otherwise than was meant
     notes: list[Fault] = field(default_factory=list)
-    misread: list[Fault] = field(default_factory=list)  # see Reader.misread
-    first_misread: int | None = None  # the line of the first section that has one of those
+    misread: list[Fault] = field(default_factory=list)  # doubts that can change the shapes of later layers
+    first_misread: int | None = None  # the line of the first section with a misread line
 
     def precedes_misread(self, fault: Fault) -> bool:
         return self.first_misread is None or fault.line < self.first_misread
 
 
-class Reader:
+class SectionReader:
     """A bad value is recorded and replaced by a usable one, so that one run finds all the faults of a cfg."""
 
     def __init__(self, section: Section, fork: "Fork", findings: Findings) -> None:
@@ -55,7 +57,7 @@ class Reader:
         self._findings.doubts.append(Fault(self.line(key), message))
 
     def misread(self, line: int, message: str) -> None:
-        """A doubt about a line that Darknet drops or takes for other numbers, which can upset all later shapes."""
+        """Record a line that Darknet drops, or reads as other numbers."""
         self._findings.misread.append(Fault(line, message))
         self._findings.first_misread = self._findings.first_misread or self.section.line
 
@@ -72,7 +74,7 @@ class Reader:
         return without_comment(text, "#") if self._fork.strict_text else squeeze(text)
 
     def bare_word(self, key: str, default: str) -> str:
-        """A word without its comment, for a key with which a comment leaves no other reading."""
+        """A word without its trailing comment."""
         return without_comment(self.word(key, default), "#")
 
     def choice(self, key: str, default: str, choices: tuple[str, ...]) -> str:
@@ -97,6 +99,9 @@ class Reader:
             self.fault(key, f"{key} must be at least {minimum}, but Darknet reads {value}")
         return max(value, minimum)
 
+    def positive(self, key: str, default: int = 1) -> int:
+        return self.integer(key, default, minimum=1)
+
     def number(self, key: str, default: float) -> float:
         text = self._text(key)
         return default if text is None else self._parse(key, text, whole=False)
@@ -118,7 +123,7 @@ class Reader:
         return [self._parse(key, item, whole) for item in items]
 
     def _printed_array(self, key: str) -> list[float]:
-        """Reports a list in brackets or over several lines. If that is a fault, gives the numbers meant."""
+        """Reports a list that was pasted from NumPy. Gives its numbers where Darknet would stop at it."""
         if key in self.section.entries and (key in self.section.repeats or key in self.section.empty):
             return []  # any rows belong to a line that does not count
         entry = self.section.entries.get(key)
@@ -147,7 +152,7 @@ class Reader:
             self._report_repeat(key, entry, self.section.repeats[key])
         return entry.text
 
-    def _report_repeat(self, key: str, first: Entry, second: Entry) -> None:
+    def _report_repeat(self, key: str, first: CfgLine, second: CfgLine) -> None:
         if first.text is None:
             self.doubt(key, f"the bare word {key} hides {key}= on line {second.line} from Darknet. Remove one of them")
         elif squeeze(first.text) != squeeze(second.text or ""):

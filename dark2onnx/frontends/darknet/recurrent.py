@@ -47,9 +47,9 @@ def _simple_step(context: Context, x: Value, state: Value, layers: tuple[SubLaye
 
 def rnn(context: Context) -> Value:
     options = context.options
-    outputs = options.integer("output", 1, minimum=1)
+    outputs = options.positive("output")
     activation = read_activation(context, "logistic")
-    hidden = options.integer("hidden", 1, minimum=1) if context.fork.rnn_has_hidden_size else outputs
+    hidden = options.positive("hidden") if context.fork.rnn_has_hidden_size else outputs
     own = {1: ACTIVATIONS["logistic"], 2: ACTIVATIONS["loggy"]}.get(options.integer("logistic", 0), activation)
     x = context.x
     layers = (
@@ -63,7 +63,7 @@ def rnn(context: Context) -> Value:
 def crnn(context: Context) -> Value:
     always_3x3 = context.fork.crnn_is_always_3x3
     keys = ("hidden_filters", "output_filters") if always_3x3 else ("hidden", "output")
-    hidden, outputs = (context.options.integer(key, 1, minimum=1) for key in keys)
+    hidden, outputs = (context.options.positive(key) for key in keys)
     window = Window(3, 1) if always_3x3 else _read_size_keeping_window(context)
     activation = read_activation(context, "logistic")
     x = context.map
@@ -77,7 +77,7 @@ def crnn(context: Context) -> Value:
 
 def _gates(context: Context, records: tuple[str, ...]) -> tuple[Value, int, dict[str, SubLayer]]:
     """U layers read the input and W layers the hidden state."""
-    outputs = context.options.integer("output", 1, minimum=1)
+    outputs = context.options.positive("output")
     x = context.x.flatten()
     return x, outputs, {name: _dense(context, x.size if name[0] == "U" else outputs, outputs) for name in records}
 
@@ -116,7 +116,7 @@ def lstm(context: Context) -> Value:
 
 def conv_lstm(context: Context) -> Value:
     options = context.options
-    outputs = options.integer("output", 1, minimum=1)
+    outputs = options.positive("output")
     bound = options.integer("state_constrain", 32, minimum=0)
     window = _read_size_keeping_window(context)
     activation = read_activation(context, "linear")
@@ -141,6 +141,6 @@ def conv_lstm(context: Context) -> Value:
 
 def history(context: Context) -> Value:
     """At one time step per call, Darknet keeps no history: the earlier frames are zeros."""
-    frames = context.options.integer("history_size", 4, minimum=1)
+    frames = context.options.positive("history_size", 4)
     x = context.map
     return x.extend(frames * x.shape[0])

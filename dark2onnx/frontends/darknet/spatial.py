@@ -7,7 +7,7 @@ import numpy as np
 
 from dark2onnx.base.errors import SourceError
 from dark2onnx.frontends.darknet.context import Context
-from dark2onnx.frontends.darknet.reader import Reader
+from dark2onnx.frontends.darknet.reader import SectionReader
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Value
 from dark2onnx.ir.ops import Pair, require
@@ -15,14 +15,14 @@ from dark2onnx.ir.ops import Pair, require
 _SAME_MAP = Fraction(1)
 
 
-def read_strides(options: Reader) -> Pair:
-    stride = options.integer("stride", 1, minimum=1)
+def read_strides(options: SectionReader) -> Pair:
+    stride = options.positive("stride")
     vertical, horizontal = (options.integer(key, stride) for key in ("stride_y", "stride_x"))
     return (vertical if vertical > 0 else stride, horizontal if horizontal > 0 else stride)
 
 
 def overhang(x: Value, needed_side: int, strides: Pair) -> tuple[Value, Pair]:
-    """Extra padding where a map falls short of one window by less than a stride: Darknet rounds that up to one."""
+    """Extra padding for a map that is just smaller than the window, for which Darknet still gives one output."""
     gaps = (needed_side - side for side in x.shape[1:])
     down, right = (gap if 0 < gap < stride else 0 for gap, stride in zip(gaps, strides, strict=True))
     return x.tied_to_size() if down or right else x, (down, right)
@@ -36,7 +36,7 @@ def blur(x: Value, antialiasing: int, strides: Pair) -> Value:
 
 def _pool(context: Context, kind: Literal["max", "mean"], strides: Pair) -> Value:
     options = context.options
-    size = options.integer("size", options.integer("stride", 1, minimum=1), minimum=1)
+    size = options.integer("size", options.positive("stride"), minimum=1)
     padding = options.integer("padding", size - 1, minimum=0)
     x, (down, right) = overhang(context.map, size - padding, strides)
     before, after = padding // 2, padding - padding // 2
@@ -60,7 +60,7 @@ def maxpool(context: Context) -> Value:
     strides = read_strides(options)
     antialiasing = options.integer("antialiasing", 0)
     if options.flag("maxpool_depth"):
-        y = _depth_maximum(context.map, options.integer("out_channels", 1, minimum=1))
+        y = _depth_maximum(context.map, options.positive("out_channels"))
     else:
         y = _pool(context, "max", (1, 1) if antialiasing else strides)
     if options.flag("maxpool_zero_nonmax"):
@@ -109,7 +109,7 @@ def upsample(context: Context) -> Value:
 
 
 def crop(context: Context) -> Value:
-    sides = [context.options.integer(key, 1, minimum=1) for key in ("crop_height", "crop_width")]
+    sides = [context.options.positive(key) for key in ("crop_height", "crop_width")]
     x = context.map
     for axis, side in enumerate(sides, 1):
         require(side <= x.shape[axis], f"it cannot crop {side} from a side of {x.shape[axis]}")
@@ -121,7 +121,7 @@ def crop(context: Context) -> Value:
 def reorg(context: Context) -> Value:
     """YOLOv2's permutation: space-to-depth on the buffer read as a larger map with fewer channels."""
     options = context.options
-    stride = options.integer("stride", 1, minimum=1)
+    stride = options.positive("stride")
     reverse = options.flag("reverse")
     extra = options.integer("extra", 0, minimum=0)
     flatten = options.flag("flatten")
@@ -145,7 +145,7 @@ def reorg(context: Context) -> Value:
 
 
 def reorg3d(context: Context) -> Value:
-    stride = context.options.integer("stride", 1, minimum=1)
+    stride = context.options.positive("stride")
     reverse = context.options.flag("reverse")
     x = context.map
     area = stride**2

@@ -8,7 +8,7 @@ from dark2onnx.base.errors import DivergedError, ShapeError, SourceError
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.darknet.activations import ACTIVATIONS, read_activation
 from dark2onnx.frontends.darknet.context import Context, Kernel
-from dark2onnx.frontends.darknet.reader import Reader
+from dark2onnx.frontends.darknet.reader import SectionReader
 from dark2onnx.frontends.darknet.spatial import blur, overhang, read_strides
 from dark2onnx.frontends.darknet.weights import WeightStream, filled
 from dark2onnx.ir import ops
@@ -28,18 +28,18 @@ class Window:
     xnor: bool = False
 
 
-def _read_padding(options: Reader, size: int) -> int:
+def _read_padding(options: SectionReader, size: int) -> int:
     return size // 2 if options.flag("pad") else options.integer("padding", 0, minimum=0)
 
 
-def read_window(options: Reader, default_size: int, strides: Pair) -> Window:
-    size = options.integer("size", default_size, minimum=1)
+def read_window(options: SectionReader, default_size: int, strides: Pair) -> Window:
+    size = options.positive("size", default_size)
     padding = _read_padding(options, size)
-    dilation = options.integer("dilation", 1, minimum=1) if size > 1 else 1
+    dilation = options.positive("dilation") if size > 1 else 1
     if dilation > 1 and 2 * padding != size - 1:
         options.fault("dilation", "Darknet only computes dilation soundly with an odd size and pad=1")
     xnor = options.flag("xnor")
-    return Window(size, padding, strides, dilation, 1 if xnor else options.integer("groups", 1, minimum=1), xnor)
+    return Window(size, padding, strides, dilation, 1 if xnor else options.positive("groups"), xnor)
 
 
 def read_norm(context: Context, stream: WeightStream, offset: Array, stored: bool = True) -> ops.BatchNorm:
@@ -106,7 +106,7 @@ def convolve(context: Context, x: Value, kernel: Kernel, window: Window) -> Valu
         kernel = _binarised(context, kernel)
         x = x.binary("greater", 0) * 2 - 1
         if pad:
-            x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad)), context.fork.xnor_padding))
+            x = x.bordered(pad, context.fork.xnor_padding)
             pad = 0
     x, (down, right) = overhang(x, window.size - 2 * window.padding if pad else window.size, window.strides)
     pads = (pad, pad, pad + down, pad + right)
@@ -141,7 +141,7 @@ def _with_coordinates(context: Context, y: Value) -> Value:
 
 def convolutional(context: Context) -> Value:
     options = context.options
-    filters = options.integer("filters", 1, minimum=1)
+    filters = options.positive("filters")
     strides = read_strides(options)
     antialiasing = options.integer("antialiasing", 0)
     window = read_window(options, 1, (1, 1) if antialiasing else strides)
@@ -165,9 +165,9 @@ def convolutional(context: Context) -> Value:
 
 def deconvolutional(context: Context) -> Value:
     options = context.options
-    filters = options.integer("filters", 1, minimum=1)
-    size = options.integer("size", 1, minimum=1)
-    stride = options.integer("stride", 1, minimum=1)
+    filters = options.positive("filters")
+    size = options.positive("size")
+    stride = options.positive("stride")
     padding = _read_padding(options, size)
     activation = read_activation(context, "logistic")
     x = context.map
@@ -180,7 +180,7 @@ def deconvolutional(context: Context) -> Value:
 
 
 def connected(context: Context) -> Value:
-    outputs = context.options.integer("output", 1, minimum=1)
+    outputs = context.options.positive("output")
     normalised = context.options.flag("batch_normalize")
     activation = read_activation(context, "logistic")
     x = context.x
@@ -190,9 +190,9 @@ def connected(context: Context) -> Value:
 def local(context: Context) -> Value:
     """Each output pixel's patch becomes one group of a 1×1 convolution."""
     options = context.options
-    filters = options.integer("filters", 1, minimum=1)
-    size = options.integer("size", 1, minimum=1)
-    stride = options.integer("stride", 1, minimum=1)
+    filters = options.positive("filters")
+    size = options.positive("size")
+    stride = options.positive("stride")
     pad = options.integer("pad", 0, minimum=0)
     activation = read_activation(context, "logistic")
     x = context.map
@@ -205,7 +205,7 @@ def local(context: Context) -> Value:
         bias = stream.take(filters, height, width)
         weights = stream.take(pixels * filters, patch, 1, 1)
     if pad:
-        x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad))))
+        x = x.bordered(pad)
     for axis, count in ((1, height), (2, width)):
         x = x.take((np.arange(count)[:, None] * stride + np.arange(size)).ravel(), axis)
     patches = x.reshape(channels, height, size, width, size).then(ops.Transpose((1, 3, 0, 2, 4)))
@@ -222,8 +222,8 @@ def batchnorm(context: Context) -> Value:
 
 
 def implicit(context: Context) -> Value:
-    filters = context.options.integer("filters", 128, minimum=1)
-    atoms = context.options.integer("atoms", 1, minimum=1)
+    filters = context.options.positive("filters", 128)
+    atoms = context.options.positive("atoms")
     with context.loading() as stream:
         values = context.builder.constant(stream.take(filters, atoms, 1))
     return values.then(ops.RepeatForBatch(), context.builder.images)

@@ -81,7 +81,7 @@ class WeightsFile:
 
 
 def identify_impostor(start: bytes) -> str | None:
-    """What a file that starts with these bytes is, if it is something that holds no weights."""
+    """The file's type by its first bytes, if it is one that holds no weights."""
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not start:
         return "empty"

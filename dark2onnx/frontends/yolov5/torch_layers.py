@@ -108,7 +108,7 @@ def average_pool(part: Part, x: Value) -> Value:
     if part.flag("ceil_mode") or part.get("divisor_override") is not None or pad >= size:
         raise part.error("has a padding, ceil_mode or divisor_override that is not supported")
     if pad and part.flag("count_include_pad"):
-        x = x.then(ops.Pad(((0, 0), (pad, pad), (pad, pad))))
+        x = x.bordered(pad)
         pad = 0
     return x.then(ops.Pool("mean", size, (down, across), (pad, pad, pad, pad)))
 

@@ -9,10 +9,10 @@ from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 from dark2onnx.frontends.darknet import combining
 from dark2onnx.frontends.darknet.cfg import Fault, Section, quote
-from dark2onnx.frontends.darknet.context import Assembly, Context, Output
+from dark2onnx.frontends.darknet.context import Assembly, Context, LayerOutput
 from dark2onnx.frontends.darknet.dropped_lines import report_dropped_lines
 from dark2onnx.frontends.darknet.forks import Fork, refused_keys
-from dark2onnx.frontends.darknet.reader import Findings, Reader
+from dark2onnx.frontends.darknet.reader import Findings, SectionReader
 from dark2onnx.frontends.darknet.sections import sections_of, why_unknown
 from dark2onnx.frontends.darknet.weights import USUAL_HEADER_BYTES, WeightStream
 from dark2onnx.ir.builder import Builder, concat
@@ -30,19 +30,21 @@ class Cfg:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Attempt:
+    """What one fork makes of a cfg."""
+
     cfg: Cfg
     fork: Fork
     findings: Findings
     network: Network | None = None  # None where there are faults
-    floats: int = 0
-    misaligned: bool = False
+    floats: int = 0  # how many weights it reads
+    misaligned: bool = False  # it joins maps of different sizes
 
 
-def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Plan:
+def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Attempt:
     """Without `weights`, the network has placeholders, and takes next to no memory."""
     findings = Findings()
-    net = Reader(cfg.sections[0], fork, findings)
+    net = SectionReader(cfg.sections[0], fork, findings)
     input_shape = _input_shape(net, cfg.size)
     sections = list(cfg.sections[1:])
     try:
@@ -55,7 +57,7 @@ def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Plan:
     misaligned = False
     report_dropped_lines(net)
     for section in sections:
-        context = Context(assembly, Reader(section, fork, findings))
+        context = Context(assembly, SectionReader(section, fork, findings))
         try:
             misaligned |= isinstance(_add_layer(context, net.failed), combining.MisalignedError)
         except LimitError as error:
@@ -64,11 +66,11 @@ def build(cfg: Cfg, fork: Fork, weights: WeightStream | None = None) -> Plan:
     if not findings.faults and not any(output.value for output in assembly.outputs):
         findings.faults.append(Fault(sections[0].line, "no layer computes anything"))
     if findings.faults:
-        return Plan(cfg, fork, findings, misaligned=misaligned)
-    return Plan(cfg, fork, findings, _finish(assembly, letterbox), stream.position)
+        return Attempt(cfg, fork, findings, misaligned=misaligned)
+    return Attempt(cfg, fork, findings, _finish(assembly, letterbox), stream.position)
 
 
-def _input_shape(net: Reader, size: Size | None) -> Shape:
+def _input_shape(net: SectionReader, size: Size | None) -> Shape:
     channels, height, width = (net.integer(key, 0, minimum=0) for key in ("channels", "height", "width"))
     if not (channels and (size or (height and width))) and (inputs := net.integer("inputs", 0, minimum=0)):
         if size:
@@ -81,11 +83,12 @@ def _input_shape(net: Reader, size: Size | None) -> Shape:
 
 
 def _kept_activations(sections: Sequence[Section], fork: Fork) -> frozenset[int]:
+    """The layers that a route or shortcut reads. Darknet keeps their activations despite bin_output=1."""
     kept = set()
     for index, section in enumerate(sections):
         combines = section.name in ("shortcut", "sam", "scale_channels")
         if combines or section.name == "route":
-            listed = Reader(section, fork, Findings()).numbers("from" if combines else "layers", whole=True)
+            listed = SectionReader(section, fork, Findings()).numbers("from" if combines else "layers", whole=True)
             kept |= {int(item if item >= 0 else index + item) for item in ([-1, *listed[:1]] if combines else listed)}
     return frozenset(kept)
 
@@ -106,7 +109,7 @@ def _add_layer(context: Context, input_is_guess: bool) -> SourceError | None:
         try:
             value = build_section(context)
         except SourceError as error:
-            if context.weights.is_real:  # the cfg is sound by now, and all later weights would be out of step
+            if context.weights.is_real:  # the weights are at fault, and later layers would read the wrong ones
                 raise type(error)(f"{context.assembly.path}, line {section.line}: {layer}: {error}") from error
             if not (isinstance(error, ShapeError) and (context.reads_guess or options.failed)):
                 options.fault("", f"{layer}: {error}")
@@ -116,9 +119,9 @@ def _add_layer(context: Context, input_is_guess: bool) -> SourceError | None:
     context.builder.end_layer(value, context.weights.position - start, context.sources)
     if options.failed:
         is_image = value is not None and len(value.shape) == 3
-        context.assembly.outputs.append(Output(value, is_image, is_guess=True))
+        context.assembly.outputs.append(LayerOutput(value, is_image, is_guess=True))
     else:
-        output = Output(value, context.is_image, context.reads_guess, context.kernel, context.is_linear)
+        output = LayerOutput(value, context.is_image, context.reads_guess, context.kernel, context.is_linear)
         context.assembly.outputs.append(output)
     return failure
 
@@ -140,7 +143,7 @@ def _ends_in_class_scores(assembly: Assembly, last: int) -> bool:
 def _task(assembly: Assembly, last: int) -> Task:
     if assembly.decoded:
         return "detect"
-    options = Reader(assembly.sections[last], assembly.fork, Findings())
+    options = SectionReader(assembly.sections[last], assembly.fork, Findings())
     one_distribution = options.integer("groups", 1) == 1 and not options.has("tree")
     return "classify" if one_distribution and _ends_in_class_scores(assembly, last) else "features"
 
