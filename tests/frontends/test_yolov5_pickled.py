@@ -103,3 +103,10 @@ def test_its_own_names_yield_only_to_the_option(tmp_path):
 def test_options_for_other_sources_are_refused(option):
     with pytest.raises(Dark2OnnxError, match="does not apply"):
         dark2onnx.load(STOCK / "model.pt", **option)
+
+
+def test_the_hash_of_the_weights_is_the_one_that_released_models_record():
+    hashes = [
+        dark2onnx.load(FOLDER / case / "model.pt").source.hashes["weights"] for case in ("v7.0-stock", "rare-blocks")
+    ]
+    assert [digest[:16] for digest in hashes] == ["932138314ad21f04", "272df5c401f938cf"]

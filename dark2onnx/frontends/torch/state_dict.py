@@ -93,7 +93,10 @@ class StateDict:
         return [key for key in self._tensors if key not in self.used and not is_bookkeeping(key)]
 
     def finish(self, ignorable: str = "") -> dict[str, str]:
-        """Refuse surplus keys, except those matching `ignorable`. Gives the hash of the values that were used."""
+        """Refuse surplus keys, except those matching `ignorable`. Gives the hash of the values that were used.
+
+        Converted models record it, so the order in which a front end takes its tensors must not change.
+        """
         if surplus := [key for key in self.unused() if not re.fullmatch(ignorable, key)]:
             more = f" and {len(surplus) - 1} more" if surplus[1:] else ""
             raise self.error(f"{self._reader} has no use for the key {surplus[0][:100]}{more}")

@@ -21,18 +21,20 @@ def detect(part: Part, index: int, inputs: list[Value], trusts_anchor_grid: bool
     """The candidates of all levels."""
     count = part.size("na")
     classes = part.size("nc")
-    feeds = _feeds(part, inputs)
+    if class_of(part.module) == "IAuxDetect":  # the second half of its sources, and m2, only train
+        part.skip("m2")
+        inputs = inputs[: part.size("nl")]
     images = inputs[0].builder.images
-    strides = np.array([images.shape[1] / feed.shape[1] for feed in feeds], np.float32)
+    strides = np.array([images.shape[1] / x.shape[1] for x in inputs], np.float32)
     # gen_wts.py adds the second.
-    for stored in (part.get("stride"), part.take_if_present("strides", len(feeds))):
+    for stored in (part.get("stride"), part.take_if_present("strides", len(inputs))):
         if isinstance(stored, np.ndarray) and not np.array_equal(stored, strides):
             raise part.error("records other strides than those of the layers that it reads")
     anchors, notes = _read_anchors(part, count, strides, trusts_anchor_grid)
     heads = []
     candidates = []
-    for feed, level_anchors in zip(feeds, anchors.tolist(), strict=True):
-        if feed.shape[0] != count * (5 + classes):
+    for x, feed, level_anchors in zip(inputs, _feeds(part, inputs), anchors.tolist(), strict=True):
+        if feed.shape != (count * (5 + classes), *x.shape[1:]):
             raise part.error(
                 f"gives {feed.shape[0]} values a cell, which are not {count} anchors of 5 + {classes} classes. "
                 "Heads with landmarks, angles or masks are not supported"
@@ -49,9 +51,6 @@ def detect(part: Part, index: int, inputs: list[Value], trusts_anchor_grid: bool
 def _feeds(part: Part, inputs: list[Value]) -> list[Value]:
     """The map that each level decodes."""
     kind = class_of(part.module)
-    if kind == "IAuxDetect":  # the second half of its sources, and m2, only train
-        part.skip("m2")
-        inputs = inputs[: part.size("nl")]
     stages = ["m"]
     if kind in IMPLICIT_HEADS and part.is_fused:  # fusing folds the implicit layers into m, but keeps them
         part.skip("ia", "im")
