@@ -23,7 +23,7 @@ from dark2onnx.model.file import Model
 from dark2onnx.vision.frames import Frame
 from dark2onnx.vision.pictures.arrays import Picture, is_collection
 from dark2onnx.vision.pictures.finding import is_list_file
-from dark2onnx.vision.reading import Inputs, Reader
+from dark2onnx.vision.reading import FrameReader, Inputs
 from dark2onnx.vision.video.sources import is_video, is_video_file
 
 
@@ -54,7 +54,7 @@ class Detector:
         self._pipeline = open_pipeline(self._kept, options)
         # A generator may be a camera, so its frames wait only for a batch that somebody has asked for.
         gathers = (options.batch or self._kept.info.plan.batch) not in (1, "dynamic")
-        self._reader = Reader(self._kept.info.input_shape[0], options.color == "bgr", gathers)
+        self._reader = FrameReader(self._kept.info.input_shape[0], options.color == "bgr", gathers)
         self._latest: Frame | None = None  # results refer to their pixels only weakly
         self.info = self._kept.info
         self.names = self.info.names

@@ -52,7 +52,8 @@ def suppress(
     order = np.argsort(-scores[box, label], kind="stable")
     box, label = box[order], label[order]
     relative = boxes[box] / np.tile(frame, 2)
-    waiting, kept = np.ones(len(box), bool), list[int]()
+    waiting = np.ones(len(box), bool)
+    kept: list[int] = []
     with np.errstate(invalid="ignore"):
         while waiting.any() and len(kept) != most:
             best = int(waiting.argmax())

@@ -30,14 +30,16 @@ class Placement:
 
 
 def place(rule: ResizeRule, picture: Size, canvas: Size) -> Placement:
-    (w, h), (canvas_w, canvas_h) = picture, canvas
+    w, h = picture
+    canvas_w, canvas_h = canvas
     if rule.fit == "crop" and rule.crops_first:
         side = min(w, h)
         shrink = (side / canvas_w, side / canvas_h)
         shift = (-((w - side) // 2) / shrink[0], -((h - side) // 2) / shrink[1])
         return Placement(picture, canvas, (0, 0), shift, shrink, rule.clips_boxes)
     whole = round if rule.single_scale else int
-    full_width, full_height = (canvas_w, max(1, whole(h * canvas_w / w))), (max(1, whole(w * canvas_h / h)), canvas_h)
+    full_width = (canvas_w, max(1, whole(h * canvas_w / w)))
+    full_height = (max(1, whole(w * canvas_h / h)), canvas_h)
     is_wider = canvas_w * h < canvas_h * w
     if rule.fit == "stretch":
         new = canvas
@@ -63,7 +65,8 @@ def place(rule: ResizeRule, picture: Size, canvas: Size) -> Placement:
 def resize(pixels: Array, size: Size, aligned_corners: bool) -> Array:
     """Bilinear, without antialiasing, for an array of shape [H, W, channels]."""
     for axis, new in ((0, size[1]), (1, size[0])):
-        old, steps = pixels.shape[axis], np.arange(new, dtype=np.float32)
+        old = pixels.shape[axis]
+        steps = np.arange(new, dtype=np.float32)
         exact = steps * (old - 1) / max(new - 1, 1) if aligned_corners else (steps + 0.5) / np.float32(new / old) - 0.5
         position = exact.clip(0, old - 1)
         before = position.astype(int)

@@ -7,7 +7,8 @@ from dark2onnx.base.types import Array
 
 def to_corners(centred: Array) -> Array:
     """From rows of centre x, centre y, width and height."""
-    centre, half = centred[:, :2], centred[:, 2:] / 2
+    centre = centred[:, :2]
+    half = centred[:, 2:] / 2
     return np.concatenate([centre - half, centre + half], axis=1)
 
 

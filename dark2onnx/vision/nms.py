@@ -148,7 +148,8 @@ def settle(alive: Array, better: Array, worse: Array) -> None:
     while True:
         alive[worse] = True
         alive[worse[active]] = False
-        before, active = active, alive[better]
+        before = active
+        active = alive[better]
         if np.array_equal(before, active):
             return
 

@@ -38,7 +38,7 @@ _LIVE_ITEMS = 32
 
 
 @dataclass(frozen=True)
-class Reader:
+class FrameReader:
     """Lists the frames of its inputs. Those of picture files are yet to be loaded.
 
     Args:
@@ -205,4 +205,4 @@ def read_all(
             raise PictureError(frame.error)
         return then(with_channels(frame.pixels, channels))
 
-    return in_order(work, Reader(channels).frames(pictures), threads or usable_cores(), bytes_held, is_urgent)
+    return in_order(work, FrameReader(channels).frames(pictures), threads or usable_cores(), bytes_held, is_urgent)
