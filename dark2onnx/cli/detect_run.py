@@ -64,7 +64,9 @@ class DetectRun:
         videos: list[PictureFile] = []
         named = [source for source in self._sources if is_video(source)]  # for it to refuse
         files: Sequence[PathLike] = named or [*self._picture_files(self._sources, videos, may_pass_over=True)]
-        results, provider = stream_on_ray(self._model, files, address, **self._options.keywords())
+        notes: list[str] = []
+        self._report.notes = notes.copy
+        results, provider = stream_on_ray(self._model, files, address, notes, **self._options.keywords())
         if videos:
             out.notes([f"--ray takes only pictures, so it leaves out {len(videos):,} videos, such as {videos[0].path}"])
         with self._running(provider), self._writer.pictures() as write:

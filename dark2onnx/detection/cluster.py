@@ -36,32 +36,37 @@ _RETRIES = 3
 
 class _Worker:
     def __init__(self, model: Any, settings: Mapping[str, Any], names_flags: bool = False) -> None:
+        self._spelling = naming_flags if names_flags else nullcontext
         # Kept for the first call, so that it reaches the user as it is and not inside Ray's report of a dead actor.
         self._detector: Detector | Dark2OnnxError
         try:
-            with naming_flags() if names_flags else nullcontext():
+            with self._spelling():
                 self._detector = Detector(import_module("ray").get(model), **settings)
         except Dark2OnnxError as error:
             self._detector = error
 
     def __call__(self, task: Mapping[str, Any]) -> dict[str, Any]:
         results = list[Result]()
+        notes = []
         failure = None
         try:
             if isinstance(self._detector, Dark2OnnxError):
                 raise self._detector
-            results.extend(self._detector.stream(pickle.loads(task["paths"])))
+            with self._spelling():
+                results.extend(self._detector.stream(pickle.loads(task["paths"])))
+                notes = self._detector.notes
         except Dark2OnnxError as error:
             failure = error
-        return {"first": task["first"], "outcome": pickle.dumps((results, failure))}
+        return {"first": task["first"], "outcome": pickle.dumps((results, notes, failure))}
 
 
 def stream_on_ray(
-    model: Model, pictures: Iterable[PathLike], address: str, **settings: Any
+    model: Model, pictures: Iterable[PathLike], address: str, notes: list[str] | None = None, **settings: Any
 ) -> tuple[Iterator[Result], str]:
     """The results in order, and where they are computed. `settings` are Detector's.
 
-    Workers read the pictures by their absolute paths, so they need the same file system.
+    Workers read the pictures by their absolute paths, so they need the same file system. Their notes are added to
+    `notes` as the results arrive.
     """
     options = DetectOptions(**settings)
     proto = read_model(model)
@@ -96,7 +101,7 @@ def stream_on_ray(
         )
     outcomes.context.execution_options.preserve_order = True
     outcomes.context.enable_progress_bars = outcomes.context.print_on_execution_start = False
-    return _in_order(_rows(ray, outcomes), files), f"{provider}, on Ray"
+    return _in_order(_rows(ray, outcomes), files, [] if notes is None else notes), f"{provider}, on Ray"
 
 
 def _connect(address: str) -> Any:
@@ -181,11 +186,12 @@ def _rows(ray: Any, outcomes: Any) -> Iterator[Mapping[str, Any]]:
         atexit.unregister(rows.close)
 
 
-def _in_order(rows: Iterator[Mapping[str, Any]], files: Sequence[PictureFile]) -> Iterator[Result]:
+def _in_order(rows: Iterator[Mapping[str, Any]], files: Sequence[PictureFile], notes: list[str]) -> Iterator[Result]:
     """With each file's path as it was given."""
     done = 0
     for row in rows:
-        results, failure = pickle.loads(row["outcome"])
+        results, workers_notes, failure = pickle.loads(row["outcome"])
+        notes += [note for note in workers_notes if note not in notes]
         if row["first"] != done:
             raise ProviderError("the Ray cluster returned results out of order")
         for result in results:

@@ -189,6 +189,7 @@ def test_the_password_of_a_stream_is_neither_printed_nor_stored(detect, tmp_path
     assert all(PASSWORD.encode() not in bytes(path) + path.read_bytes() for path in (tmp_path / "out").iterdir())
 
 
+@pytest.mark.posix("one process cannot send another a signal that it may handle")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_playable_video_and_json_with_its_error(tmp_path, sample_file, long_video, number):
     with start(sample_file, long_video, "-o", tmp_path / "out.mp4", "--json") as process:

@@ -1,7 +1,6 @@
 """`eval` as users run it, and its Python twin."""
 
 import json
-import shlex
 import shutil
 import sys
 import weakref
@@ -11,13 +10,14 @@ import matplotlib
 import numpy as np
 import pytest
 from faster_coco_eval import COCO, COCOeval_faster
-from helpers import DATA, HEADER, PICTURES, SAMPLE, cfg_text, cli, head, write_model
+from helpers import DATA, HEADER, PICTURES, SAMPLE, cfg_text, cli, head, split_command, write_model
 from PIL import Image
 
 import dark2onnx
 from dark2onnx.accuracy import comparison
 from dark2onnx.detection.evaluation import compare_models, measure_accuracy
 
+BEST = str(Path("backup/my net_1000.weights"))
 WEIGHTS = SAMPLE.with_suffix(".weights").read_bytes()
 
 
@@ -68,8 +68,8 @@ def test_a_training_folder_becomes_a_verified_model_in_two_commands(capsys, trai
     rows = [line.split() for line in out.splitlines() if line.startswith("my net_")]
     assert [row[1] for row in rows] == ["net_900.weights", "net_1000.weights", "net_last.weights"]
     assert status == 0 and [row[-1] == "best" for row in rows] == [False, True, False]
-    words = shlex.split(out.partition("Next: dark2onnx")[2])
-    assert words[:4] == ["convert", "data/obj.data", "cfg/my net.cfg", "backup/my net_1000.weights"]
+    words = split_command(out.partition("Next: dark2onnx")[2])
+    assert words[:4] == ["convert", str(Path("data/obj.data")), str(Path("cfg/my net.cfg")), BEST]
     assert "alexeyab" in words
     status, out, _ = cli(capsys, *words)
     assert status == 0 and "PASSED" in out
@@ -87,7 +87,7 @@ def test_a_training_folder_becomes_a_verified_model_in_two_commands(capsys, trai
     ],
 )
 def test_other_ways_to_name_the_checkpoints(capsys, training, arguments):
-    assert document(capsys, *arguments)["best"] == "backup/my net_1000.weights"
+    assert document(capsys, *arguments)["best"] == BEST
 
 
 def test_bad_checkpoints_get_a_row_that_says_so(capsys, training):
@@ -98,7 +98,7 @@ def test_bad_checkpoints_get_a_row_that_says_so(capsys, training):
     Path("backup/my net_3.weights").write_bytes(WEIGHTS[:5000])
     found = document(capsys, *training)
     assert [item["status"] for item in found["models"]] == ["diverged", "diverged", "unusable", *["measured"] * 3]
-    assert found["best"] == "backup/my net_1000.weights"
+    assert found["best"] == BEST
     _, out, err = cli(capsys, "eval", *training)
     assert out.count("diverged") == 2 and "cut short" in err
     status, out, err = cli(capsys, "eval", *training, "--weights", "backup/my net_1.weights")
@@ -161,7 +161,7 @@ def test_a_cluster_gets_each_checkpoint_as_onnx(training, monkeypatch):
 
     monkeypatch.setattr(comparison, "stream_on_ray", stand_in)
     best = compare_models(training[:1], training[1], ray="there").best
-    assert (best.model, best.accuracy.map50, best.accuracy.provider) == ("backup/my net_1000.weights", 1, "there")
+    assert (best.model, best.accuracy.map50, best.accuracy.provider) == (BEST, 1, "there")
 
 
 def test_a_data_file_gives_its_list_and_its_names(capsys, training, sample_file):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from draw_shapes import write_dataset
 from environments import RUNNERS, python_of, run
+from PIL import Image
 from servers import ray_cluster
 from subjects import subject_of
 
@@ -70,6 +71,15 @@ def test_detect_equals_one_process_also_with_a_broken_picture_and_an_odd_name(cl
     assert sum(bool(item.get("detections")) for item in document["pictures"]) == PICTURES - 1
     first, second = ({path.name: path.read_text() for path in (folder / n).iterdir()} for n in ("alone", "spread"))
     assert first == second and len(first) == PICTURES - 1
+
+
+@pytest.mark.parametrize("options", [[], ["--tiles"]])
+def test_tiles_and_the_note_that_suggests_them_equal_one_process(options, cluster, folder):
+    Image.open(folder / "pictures/scene-1.jpg").resize((2400, 2000)).save(folder / "large.jpg")
+    arguments = ("detect", "model.onnx", "large.jpg", *options)
+    alone = command(folder, *arguments)
+    check_same(alone, command(folder, *arguments, cluster=cluster))
+    assert ("--tiles" in alone.stderr) == (not options)
 
 
 def test_eval_equals_one_process(cluster, folder):

@@ -25,7 +25,7 @@ def test_results_are_those_of_one_process(sample_file, tmp_path, monkeypatch):
     files, worker = list(find_files(["list.txt"])), cluster._Worker(sample_file.read_bytes(), {"threads": 1})
     paths = [str(file.path.absolute()) for file in files]
     rows = [worker({"first": start, "paths": pickle.dumps(paths[start : start + 3])}) for start in (0, 3)]
-    results = list(cluster._in_order(iter(rows), files))
+    results = list(cluster._in_order(iter(rows), files, []))
     assert len(results) == 7 and results == Detector(sample_file, threads=1).detect("list.txt")
     with pytest.raises(Dark2OnnxError, match="results for 3 of 5"):
-        list(cluster._in_order(iter(rows[:1]), files))
+        list(cluster._in_order(iter(rows[:1]), files, []))
