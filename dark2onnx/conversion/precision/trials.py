@@ -14,6 +14,7 @@ from dark2onnx.conversion.precision.agreement import Values
 from dark2onnx.conversion.precision.inputs import Feed, PictureSet
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.metadata import stamp
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.oracle.layouts import network_input
@@ -59,6 +60,7 @@ class Trials:
         if self.provider == "cpu" and mish_without_softplus(variant):
             tidy(variant)
         model = export(variant, plan)
+        stamp(model, self.info)  # so that the provider sets it up as it will the file
         tensors = tensors_by_value(model, network, self.info)
         ends = {value: tensors[value] for value in network.last_maps}
         session = Session(model, self.provider, threads=self.threads, device=self.device, expose=list(ends.values()))
