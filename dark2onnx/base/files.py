@@ -6,6 +6,7 @@ import itertools
 import os
 import secrets
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -87,13 +88,18 @@ class _CheckedFile(io.BufferedWriter):
         raise io.UnsupportedOperation("fileno")
 
 
+def partial_prefix(name: str) -> str:
+    """How the hidden file begins that `writing` fills for this name. The name itself could make it too long."""
+    return f".{zlib.crc32(os.fsencode(name.casefold())):08x}"
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and rename at the end, so that a failure leaves an earlier file whole."""
     check_writable(path)
     is_there = os.path.lexists(path)
     target = real_path(path) if is_there else path  # which takes longer than writing a label file does
-    partial = target.with_name(f".{secrets.token_hex(6)}.partial")
+    partial = target.with_name(f"{partial_prefix(target.name)}{secrets.token_hex(4)}.partial")
     try:
         if not is_folder(folder := target.parent):
             real_path(folder).mkdir(parents=True, exist_ok=True)

@@ -30,7 +30,7 @@ class AnnotatedFiles:
         self.seconds = 0.0
         annotations.readable_name("", 0, request.font)  # a bad font is refused before any work
         if not target.is_file:
-            destinations.keep_out_of_search(target.path, request.resume)
+            destinations.keep_out_of_search(target.path)
 
     def path_of(self, name: str, number: int | None, suffix: str) -> Path:
         return self._target.path if self._target.is_file else self._target.path / numbered(name, number, suffix)

@@ -9,11 +9,10 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from dark2onnx.base.errors import FileError
-from dark2onnx.base.files import check_writable, is_folder, real_path
+from dark2onnx.base.files import check_writable, is_folder, partial_prefix, real_path
 from dark2onnx.vision.pictures.finding import PictureFile, find_files, is_list_file, search_folder
 
 _FRAME_NUMBER = re.compile(r"-[0-9]{6,}(?=\.[^.]*$)")
-_PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")  # as `writing` names a file until it is whole
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
 
 
@@ -33,15 +32,18 @@ class Destinations:
     Args:
         inputs: The files, folders and list files that the run reads.
         overwrite: Whether a file that was there before the run may be replaced.
+        resume: Whether the run takes up an earlier one.
 
     Attributes:
         done_since: In a resumed run, files from this time on are done. In nanoseconds.
     """
 
-    def __init__(self, inputs: Sequence[Path], overwrite: bool) -> None:
+    def __init__(self, inputs: Sequence[Path], overwrite: bool, resume: bool) -> None:
         self._inputs = inputs
         self.overwrite = overwrite
         self.done_since: int | None = None
+        self._resume = resume
+        self._partial_files_in = cache(lambda folder: list(Path(folder).glob(".*.partial")))
         self._real_folder = cache(os.path.realpath)
         self._given = set(map(self._identity, inputs))
         self._owners: dict[str, str] = {}  # the source of each file of this run
@@ -67,14 +69,14 @@ class Destinations:
         key = self._identity(path)
         return key in self._owners or key.startswith(self._left_out)
 
-    def keep_out_of_search(self, folder: Path, resume: bool) -> None:
+    def keep_out_of_search(self, folder: Path) -> None:
         """An input folder may hold the one for annotated pictures, which must then hold none but this run's."""
         for searched in filter(is_folder, self._inputs):
             if real_path(searched) not in real_path(folder).parents or not is_folder(folder):
                 continue
             is_hidden = any(name[0] == "." for name in real_path(folder).relative_to(real_path(searched)).parts)
             videos: list[Path] = []
-            if resume:
+            if self._resume:
                 self._left_out = (self._identity(folder) + os.sep,)
             elif not is_hidden and (next(search_folder(folder, videos.append), None) or videos):
                 raise FileError(
@@ -95,6 +97,8 @@ class Destinations:
             if not series:
                 return False
         self._owners[series_key if series else key] = source
+        if self._resume:
+            self._remove_partial_files(key)
         return True
 
     def claim(self, target: Path, source: str, *, series: bool = False) -> bool:
@@ -121,13 +125,13 @@ class Destinations:
             return self.done_since is not None and target.is_file() and target.stat().st_mtime_ns >= self.done_since
         return False
 
-    def remove_partial_files(self, before: float) -> None:
-        """Those that a killed run left where this one writes. A run that still goes on has touched its own since."""
-        for folder in {os.path.dirname(key) for key in self._owners}:  # noqa: PTH120
-            with suppress(OSError), os.scandir(folder) as entries:
-                for entry in entries:
-                    if _PARTIAL.fullmatch(entry.name) and entry.stat().st_mtime < before:
-                        Path(entry).unlink()
+    def _remove_partial_files(self, key: str) -> None:
+        """Those that a killed run left of this file."""
+        folder, name = os.path.split(key)
+        for path in self._partial_files_in(folder):
+            if path.name.startswith(partial_prefix(name)):
+                with suppress(OSError):
+                    path.unlink()
 
     @cached_property
     def _found(self) -> set[str]:

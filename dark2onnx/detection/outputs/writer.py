@@ -38,14 +38,13 @@ class ResultWriter:
     def __init__(self, sources: Sequence[str], request: OutputRequest, settings: Settings) -> None:
         self._request = request
         self._settings = settings
-        self._started = time.time()
         self._streams = 0
         self._copies = set[Path]()
         self._seconds = 0.0
         self._has_begun = False
         self.notes: list[str] = []
         files = [Path(source) for source in sources if is_video_file(source) or not is_video(source)]
-        self._destinations = places = Destinations(files, request.overwrite)
+        self._destinations = places = Destinations(files, request.overwrite, request.resume)
         self._annotated = request.annotated and AnnotatedFiles(request.annotated, request, places, self.notes)
         self._labels = request.labels and LabelFiles(request.labels, places, self.notes)
         self._journal = Journal(path) if (path := journal_path(request)) else None
@@ -149,12 +148,11 @@ class ResultWriter:
         finally:
             if self._journal:
                 self._journal.close(has_ended and is_written)
-        if has_ended and self._request.resume:
-            self._destinations.remove_partial_files(self._started)
 
     def _resume(self) -> None:
         journal, annotations = self._journal, self._request.coco
         if journal:
+            self._destinations.reserve(journal.path, "the journal")
             journal.load()
         if journal and journal.header:
             check_same_settings(journal.header.settings, self._settings, self._request.targets[-1].path)

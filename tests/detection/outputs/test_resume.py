@@ -10,6 +10,7 @@ from PIL import Image
 from videos import copy_of, moving_scene, played, write_video
 
 import dark2onnx
+from dark2onnx.base.files import writing
 
 EVERYTHING = ("-o", "{}/drawn", "--labels", "{}/labels", "--coco", "{}/all.json")
 
@@ -68,6 +69,14 @@ def test_only_what_is_missing_is_run_and_written(detect):
     assert [Path(json.loads(line)["path"]).name for line in out.splitlines()] == ["1.jpg", "4.jpg"]
     assert detect("set", *to("whole"))[0] == 0
     assert contents("out") == contents("whole") | {"labels/1.txt": b"corrected by hand"}
+
+
+def test_what_another_run_is_writing_is_left_alone(detect):
+    put_pictures("set", 1)
+    with writing(Path("out/camera.mp4")) as recording:
+        recording.write(b"frames")
+        assert detect("set", "-o", "out", "--resume")[0] == 0
+    assert sorted(contents("out")) == ["0.jpg", "camera.mp4"]
 
 
 def stop_at(detect, name, *arguments):
