@@ -29,25 +29,6 @@ def overlap_of(first: Array, second: Array, distance_power: float | None) -> Arr
     return np.asarray(overlap - _ratio(distance[0] + distance[1], diagonal[0] + diagonal[1]) ** distance_power)
 
 
-def is_too_close(first: list[float], second: list[float], distance_power: float | None, threshold: float) -> bool:
-    """`overlap_of` against a threshold, for one pair. It calls no `min` or `max`, which would double its time."""
-    x1, y1, x2, y2 = first
-    u1, v1, u2, v2 = second
-    if x1 >= u2 or u1 >= x2 or y1 >= v2 or v1 >= y2:
-        return False
-    width = (x2 if x2 < u2 else u2) - (x1 if x1 > u1 else u1)
-    height = (y2 if y2 < v2 else v2) - (y1 if y1 > v1 else v1)
-    if width <= 0 or height <= 0:
-        return False
-    shared = width * height
-    overlap = shared / ((x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1) - shared)
-    if distance_power is not None and overlap > threshold:
-        distance = ((x1 + x2 - u1 - u2) ** 2 + (y1 + y2 - v1 - v2) ** 2) / 4
-        diagonal = (x2 - x1 + u2 - u1 - width) ** 2 + (y2 - y1 + v2 - v1 - height) ** 2
-        overlap -= (distance / diagonal) ** distance_power
-    return overlap > threshold
-
-
 def shared_area(first: Array, second: Array) -> Array:
     """With the coordinates as for `overlap_of`."""
     sides = np.maximum(np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2]), 0)

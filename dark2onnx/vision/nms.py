@@ -1,12 +1,13 @@
 """Non-maximum suppression. Boxes are rows of x1, y1, x2, y2."""
 
 from collections import defaultdict
+from math import hypot
 
 import numpy as np
 
 from dark2onnx.base.types import Array, Size
 from dark2onnx.ir.rules import NmsRule
-from dark2onnx.vision.boxes import is_too_close, overlap_of
+from dark2onnx.vision.boxes import overlap_of
 
 _FEW = 100  # boxes, up to which plain Python is quicker than NumPy
 _BLOCK = 128  # boxes that are compared with the others at a time
@@ -43,16 +44,29 @@ def suppress(
 
 
 def _one_by_one(boxes: Array, ranked: Array, labels: Array, frame: Size, rule: NmsRule, threshold: float) -> Array:
-    """For the few boxes of a usual picture. NumPy would give up Python's global lock, and wait for it, 45 times."""
-    relative = (boxes / np.array(frame * 2)).tolist()
+    """For the few boxes of a usual picture, for which NumPy would give up Python's lock and wait for it 45 times.
+
+    So this has `overlap_of` for a single pair, without `min` and `max`, which would double its time.
+    """
+    relative = (boxes / (frame * 2)).tolist()
     label_of = labels.tolist()
-    winners = defaultdict[int, list[list[float]]](list)  # by class
+    power = rule.distance_power
+    winners: dict[int, list[list[float]]] = defaultdict(list)  # by class
     kept = []
     for index in ranked.tolist():
-        box = relative[index]
+        x1, y1, x2, y2 = box = relative[index]
         rivals = winners[label_of[index]]
-        for rival in rivals:
-            if is_too_close(box, rival, rule.distance_power, threshold):
+        for u1, v1, u2, v2 in rivals:
+            width = (x2 if x2 < u2 else u2) - (x1 if x1 > u1 else u1)
+            if width <= 0 or (height := (y2 if y2 < v2 else v2) - (y1 if y1 > v1 else v1)) <= 0:
+                continue
+            shared = width * height
+            overlap = shared / ((x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1) - shared)
+            if power is not None and overlap > threshold:
+                distance = hypot(x1 + x2 - u1 - u2, y1 + y2 - v1 - v2) / 2
+                diagonal = hypot(x2 - x1 + u2 - u1 - width, y2 - y1 + v2 - v1 - height)
+                overlap -= (distance / diagonal) ** (2 * power)
+            if overlap > threshold:
                 break
         else:
             rivals.append(box)
