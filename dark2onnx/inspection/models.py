@@ -104,6 +104,6 @@ def _command_options(info: ModelInfo) -> str:
     chosen = {name: value for name, value in chosen.items() if value and name not in ("family", "hashes")}
     if len(info.input_shape) == 3:  # the source's own size is not recorded
         chosen["size"] = "dynamic" if info.dynamic_size else "{}x{}".format(*info.size)
-    defaults = {"tune": "portable", **vars(Interface())}
+    defaults = {"tune": "portable", **vars(Interface())} | ({"score_threshold": 0} if info.task == "classify" else {})
     chosen |= {name: value for name, value in info.options.items() if value != defaults.get(name)}
     return shell.join(flags_for(chosen))

@@ -49,11 +49,11 @@ class Runnable:
         device: int | None = None,
         threads: int | None = None,  # in place of the stopwatch's
     ) -> None:
-        self._make = make
+        self.make = make
         self._feed = feed
-        self._provider = provider
-        self._device = device
-        self._threads = threads
+        self.provider = provider
+        self.device = device
+        self.threads = threads
         self._open: tuple[int | None, Turn] | None = None
 
     def turn(self, threads: int | None) -> Turn:
@@ -63,7 +63,7 @@ class Runnable:
         return self._open[1]
 
     def _opened(self, threads: int | None) -> Turn:
-        model = self._make()
+        model = self.make()
         usual_dims = {
             dim: length
             for tensor in inputs_of(model)
@@ -71,7 +71,7 @@ class Runnable:
             if isinstance(dim, str)
         }
         session = Session(
-            model, self._provider, threads=self._threads or threads, device=self._device, usual_dims=usual_dims
+            model, self.provider, threads=self.threads or threads, device=self.device, usual_dims=usual_dims
         )
         clock = CPU_CLOCK if threads == 1 and not session.is_gpu else time.perf_counter
         return turn_of(partial(session.run, session.as_preferred(self._feed)), clock)

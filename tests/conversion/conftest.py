@@ -18,7 +18,7 @@ def script(monkeypatch):
 
     def use(**factors):
         def turn(self, threads):
-            kinds = {self._provider, *operators(self._make())}
+            kinds = {self.provider, *operators(self.make())}
             return lambda: 0.01 * float(np.prod([factors.get(kind, 1) for kind in kinds]))
 
         monkeypatch.setattr(timing.Runnable, "turn", turn)

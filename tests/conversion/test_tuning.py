@@ -133,8 +133,8 @@ def test_a_gpu_competes_with_its_own_tuning(script, network, tmp_path, monkeypat
 
 def test_fewer_threads_are_recorded_where_they_are_faster(network, tmp_path, monkeypatch):
     def turn(self, threads):
-        self._make()
-        return lambda: {8: 0.5, 4: 0.4}.get(self._threads, 1)
+        self.make()
+        return lambda: {8: 0.5, 4: 0.4}.get(self.threads, 1)
 
     monkeypatch.setattr(timing.Runnable, "turn", turn)
     for module in (timing, contest):

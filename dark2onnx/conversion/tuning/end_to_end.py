@@ -24,12 +24,12 @@ class EndToEnd(Runnable):
         super().__init__(make, {}, provider, device, threads)
 
     def _opened(self, threads: int | None) -> Turn:
-        model = self._make()
+        model = self.make()
         info = info_of(model)
         options = DetectOptions(
-            provider=self._provider,
-            device=self._device,
-            threads=self._threads or threads,
+            provider=self.provider,
+            device=self.device,
+            threads=self.threads or threads,
             batch=info.plan.checked_batch(None),
             max_detections=_MOST_DETECTIONS,
             score_threshold=1 if info.layout.suppresses else None,  # so that an NMS that is full stops nothing
