@@ -24,6 +24,7 @@ from dark2onnx.planning.request import BuildRequest
 
 if TYPE_CHECKING:
     from dark2onnx.conversion.assembly import Candidate, Conversion
+    from dark2onnx.ir.network import Network
     from dark2onnx.model.info import ModelInfo
 
 _SECONDS_BETWEEN_LINES = 5
@@ -68,12 +69,12 @@ def command(
         save(conversion.model, target)
     if json:
         outcome = {"path": str(target) if passed else None, "notes": notes, "verify": report and asdict(report)}
-        print(out.to_json(_facts(conversion) | outcome))
+        print(out.to_json(_facts(conversion) | {"readings": network.readings} | outcome))
     else:
         out.notes(notes)
         _print_candidates(conversion.candidates)
         if passed:
-            _print_summary(conversion, target, network.names_file)
+            _print_summary(conversion, target, network)
         if report:
             print_report(report)
         _print_next_step(conversion.info, target, files, report.passed if report else None)
@@ -148,7 +149,7 @@ def _facts(conversion: "Conversion") -> dict[str, Any]:
     }
 
 
-def _print_summary(conversion: "Conversion", target: Path, names_file: str | None) -> None:
+def _print_summary(conversion: "Conversion", target: Path, network: "Network") -> None:
     from dark2onnx.inspection import summarise_model
 
     info = conversion.info
@@ -156,9 +157,11 @@ def _print_summary(conversion: "Conversion", target: Path, names_file: str | Non
     plan = info.plan
     tune = info.requested["tune"]
     out.say(f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB, {plan.precision}, tuned: {tune})", "bold")
+    for reading in network.readings:
+        out.fact("read as", reading)
     print_interface(summarise_model(model))
     if info.names:
-        out.fact("classes", list_names(info.names) + (f" (from {names_file})" if names_file else ""))
+        out.fact("classes", list_names(info.names) + (f" (from {network.names_file})" if network.names_file else ""))
     rewrites = ", ".join(f"{name.replace('_', ' ')} {count}" for name, count in conversion.rewrites.items() if count)
     out.fact("nodes", f"{conversion.nodes_before} → {len(model.graph.node)}" + (f"  ({rewrites})" if rewrites else ""))
     if conversion.added_bytes >= 50_000:

@@ -75,6 +75,8 @@ def _inspect_source(source: Path, reading: SourceOptions, json: bool) -> None:
     out.say()
     if summary.description:
         out.fact("network", summary.description)
+    for text in summary.readings:
+        out.fact("read as", text)
     other_sizes = f" ± multiples of {network.stride}" if network.dynamic_size else ""
     out.fact("input", _width_first(summary.input) + other_sizes)
     out.fact("total", f"{len(summary.layers)} layers, {summary.parameters:,} parameters, {summary.bflops:.3f} BFLOPs")

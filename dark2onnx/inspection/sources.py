@@ -43,6 +43,7 @@ class Summary:
     heads: list[HeadDecoding]
     layers: list[LayerSummary]
     notes: tuple[str, ...]
+    readings: tuple[str, ...] = ()
 
 
 def summarise(network: Network) -> Summary:
@@ -72,6 +73,7 @@ def summarise(network: Network) -> Summary:
         list(network.head_decodings()),
         layers,
         network.notes,
+        network.readings,
     )
 
 

@@ -1,5 +1,6 @@
 """What files do not record is read on evidence or asked about, and a model that was converted keeps its reading."""
 
+import json
 import struct
 
 import numpy as np
@@ -98,6 +99,15 @@ def test_a_port_s_one_class_scores_as_its_weights_show(tmp_path, capsys, bias, w
     assert_close(run(model, X)["output0"][0, 4], np.full(192, sigmoid(3) * factor))
     dark2onnx.save(model, tmp_path / "m.onnx")
     assert cli(capsys, "verify", tmp_path / "m.onnx", *files)[0] == 0
+
+
+def test_the_summaries_give_each_reading_with_its_evidence(tmp_path, capsys):
+    files = port_toy(tmp_path, -4)
+    for command in (["inspect"], ["convert", "-o", tmp_path / "m.onnx"]):
+        text = " ".join(cli(capsys, *command, *files, "--fork", "ultralytics")[1].split())
+        assert "read as ultralytics/yolov3: --fork says so" in text
+        assert "objectness alone: its class output was never trained" in text
+        assert len(json.loads(cli(capsys, *command, *files, "--fork", "ultralytics", "--json")[1])["readings"]) == 3
 
 
 def test_whoever_decodes_the_raw_map_also_gets_the_objectness(tmp_path):

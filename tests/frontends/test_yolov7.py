@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from checkpoints import child, module, open_model, save
+from checkpoints import child, module, open_model, save, walk
 from helpers import DATA, PICTURES, assert_close, checked, noise, operators, run
 from other_families import assert_equals_upstream
 from PIL import Image
@@ -57,6 +57,18 @@ def test_auxiliary_branches_are_dropped():
     for tune, expected in (("none", True), ("portable", False)):
         names = [node.name for node in dark2onnx.convert(network, tune=tune).graph.node]
         assert len(only_train) == 4 and any(name.startswith(only_train) for name in names) == expected
+
+
+def test_an_implicit_head_computes_its_objectness_first(tmp_path):
+    model = open_model(FOLDER / "yolor-csp" / "model.pt")
+    head = list(child(model, "model").state["_modules"].values())[-1]
+    head.state["nc"] = 43
+    for part in (*walk(child(head, "m")), *walk(child(head, "im"))):
+        part.state["out_channels"] = 144
+        parameters = part.state["_parameters"]
+        parameters |= {key: value.repeat(6, axis=int(key == "implicit")) for key, value in parameters.items()}
+    network = dark2onnx.load(save(model, tmp_path / "m.pt"), size=64)
+    assert "NonZero" in operators(checked(network, layout="nms", score_threshold=0.6))
 
 
 def test_scaled_yolov4_keeps_every_class_and_pads_to_128():

@@ -30,7 +30,7 @@ _OBJECTNESS_ENTRY = {"exp": 4, "squared": 4, "squared-no-sigmoid": 4, "softmax":
 class GatedHead:
     head: Head
     features: str  # what its convolution reads
-    convolution: ops.Conv
+    convolution: ops.Conv  # which gives the head's map
     nodes: list[Node]  # from that convolution to the head's candidates
 
 
@@ -81,11 +81,18 @@ def _gated(network: Network, head: Head, candidates: str) -> GatedHead | None:
     writer = writers.get(head.feed)
     if head.form == "squared-no-sigmoid":  # its sigmoid is the convolution's activation
         writer = writers.get(writer.inputs[0]) if writer and writer.op == ops.Unary("sigmoid") else None
+    factor = writers.get(writer.inputs[1]) if writer and writer.op == ops.Binary("mul") else None
+    gain = factor and factor.op
+    if writer and isinstance(gain, ops.Constant) and gain.values.shape[1:] == (1, 1):  # YOLOv7's implicit layer
+        writer = writers.get(writer.inputs[0])
     if head.form not in _OBJECTNESS_ENTRY or writer is None or not isinstance(writer.op, ops.Conv):
         return None
     op = writer.op
     if (op.weights.shape[2:], op.strides, op.groups) != ((1, 1), (1, 1), 1) or any(op.pads):
         return None
+    if isinstance(gain, ops.Constant):
+        bias = None if op.bias is None else op.bias * gain.values.ravel()
+        op = replace(op, weights=op.weights * gain.values[..., None], bias=bias)
     return GatedHead(head, writer.inputs[0], op, network.nodes_for([candidates], known=writer.inputs))
 
 
