@@ -53,7 +53,7 @@ def command(
     if every is not None and every < 1:
         raise OptionError(f"--every must be 1 or more, not {every}")
     from dark2onnx.cli.detect_run import DetectRun
-    from dark2onnx.detection.outputs.request import OutputRequest, Target
+    from dark2onnx.detection.outputs.request import OutputPath, OutputRequest
     from dark2onnx.vision.video.sources import is_video, is_video_file
 
     if every and (ray or not any(is_video(source) or is_folder(source) for source in sources)):
@@ -61,9 +61,9 @@ def command(
     if resume and any(is_video(source) and not is_video_file(source) for source in sources):
         raise OptionError("--resume is for files. A camera or a stream cannot be taken up where it was left")
     request = OutputRequest(
-        annotated=None if output is None else Target.for_annotated(output, sources),
-        labels=None if labels is None else Target.for_labels(labels, sources),
-        coco=None if coco is None else Target.for_coco(coco),
+        annotated=None if output is None else OutputPath.for_annotated(output, sources),
+        labels=None if labels is None else OutputPath.for_labels(labels, sources),
+        coco=None if coco is None else OutputPath.for_coco(coco),
         overwrite=overwrite,
         resume=resume,
         every=every or 1,

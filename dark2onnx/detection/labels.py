@@ -31,7 +31,8 @@ class LabelFinder:
 
     def files_of(self, picture: Path) -> list[Path]:
         """The label files that exist for a picture."""
-        stem, files = picture.stem, list[Path]()
+        stem = picture.stem
+        files: list[Path] = []
         for folder in self.folders_of(picture.parent):
             alike = self._names_in(folder).get(stem.casefold(), [])
             exact = [name for name in alike if name.startswith(stem)]

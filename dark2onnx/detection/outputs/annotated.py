@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dark2onnx.base.types import Array
 from dark2onnx.detection.outputs.destinations import Destinations, SharedOutputError, numbered
-from dark2onnx.detection.outputs.request import OutputRequest, Target
+from dark2onnx.detection.outputs.request import OutputPath, OutputRequest
 from dark2onnx.detection.results import Result
 from dark2onnx.vision.drawing import annotations
 from dark2onnx.vision.parallel import WorkQueue
@@ -20,7 +20,9 @@ Draw = Callable[[Result, Callable[[Array], None]], None]
 class AnnotatedFiles:
     """`seconds` is the time spent on drawing and writing, summed over threads."""
 
-    def __init__(self, target: Target, request: OutputRequest, destinations: Destinations, notes: list[str]) -> None:
+    def __init__(
+        self, target: OutputPath, request: OutputRequest, destinations: Destinations, notes: list[str]
+    ) -> None:
         self._target = target
         self._font = request.font
         self._captions = request.captions

@@ -14,7 +14,7 @@ from dark2onnx.detection.results import Result
 from dark2onnx.vision.pictures.finding import natural_order
 
 Box = tuple[int, float, list[float]]  # the class, the score, and x, y, width and height
-Record = tuple[int, int, list[Box]]  # a picture's width and height, and its boxes
+PictureRecord = tuple[int, int, list[Box]]  # a picture's width and height, and its boxes
 
 
 class _Annotation(msgspec.Struct):
@@ -24,7 +24,7 @@ class _Annotation(msgspec.Struct):
     bbox: list[float]
 
 
-def record_of(result: Result) -> Record:
+def record_of(result: Result) -> PictureRecord:
     """With boxes clipped to the picture, and without any that lie outside it."""
     corners = result.boxes.astype(float).clip(0, (result.width, result.height) * 2).round(2)
     corners[:, 2:] -= corners[:, :2]
@@ -59,7 +59,7 @@ def write_annotations(path: Path, journal: Journal) -> None:
         file.write(b"}\n")
 
 
-def read_annotations(path: Path) -> tuple[JournalHeader, dict[str, Record]]:
+def read_annotations(path: Path) -> tuple[JournalHeader, dict[str, PictureRecord]]:
     """The journal from which `write_annotations` wrote a file."""
     with reading(path) as file:
         try:

@@ -9,14 +9,14 @@ from dark2onnx.base.errors import FileError
 from dark2onnx.base.files import is_file, read_lines, real_path, writing
 from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder
 from dark2onnx.detection.outputs.destinations import Destinations, numbered
-from dark2onnx.detection.outputs.request import Target
+from dark2onnx.detection.outputs.request import OutputPath
 from dark2onnx.detection.results import Result
 
 _NAMES_FILE = "classes.txt"  # where labelImg, Label Studio and eval look
 
 
 class LabelFiles:
-    def __init__(self, target: Target, destinations: Destinations, notes: list[str]) -> None:
+    def __init__(self, target: OutputPath, destinations: Destinations, notes: list[str]) -> None:
         self._target = target
         self._destinations = destinations
         self._notes = notes

@@ -29,7 +29,7 @@ _INSTEAD = {
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputPath:
     """A folder for a run's files, or the one file itself."""
 
     path: Path
@@ -69,9 +69,9 @@ class Target:
 class OutputRequest:
     """`overwrite` lets files that are already there be replaced, and `resume` takes them as done."""
 
-    annotated: Target | None = None
-    labels: Target | None = None
-    coco: Target | None = None
+    annotated: OutputPath | None = None
+    labels: OutputPath | None = None
+    coco: OutputPath | None = None
     overwrite: bool = False
     resume: bool = False
     every: int = 1
@@ -79,7 +79,7 @@ class OutputRequest:
     captions: bool = True
 
     @property
-    def targets(self) -> list[Target]:
+    def targets(self) -> list[OutputPath]:
         return list(dict.fromkeys(filter(None, (self.annotated, self.labels, self.coco))))
 
 

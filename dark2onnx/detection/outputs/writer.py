@@ -119,7 +119,8 @@ class ResultWriter:
     def video(self, video: Video, file: PictureFile | None) -> Iterator[Write]:
         """As `pictures`, for the frames of one video. However the block ends, the frames so far can be played."""
         if file:
-            name, source = self._destinations.relative(file), video.name
+            name = self._destinations.relative(file)
+            source = video.name
         else:  # an address may hold secrets, so no file is named after one
             self._streams += 1
             name = source = f"stream-{self._streams}"
@@ -150,7 +151,8 @@ class ResultWriter:
                 self._journal.close(has_ended and is_written)
 
     def _resume(self) -> None:
-        journal, annotations = self._journal, self._request.coco
+        journal = self._journal
+        annotations = self._request.coco
         if journal:
             self._destinations.reserve(journal.path, "the journal")
             journal.load()

@@ -20,7 +20,7 @@ from dark2onnx.vision.video.playback import Playback
 
 
 @dataclass(frozen=True)
-class _Format:
+class _VideoFormat:
     container: str
     codec: str
     options: dict[str, str]
@@ -31,12 +31,12 @@ class _Format:
 # With x264's macroblock tree, no two runs give the same bytes on AVX-512.
 _H264 = {"preset": "veryfast", "crf": "20", "bf": "0", "mbtree": "0"}
 _FORMATS = {
-    ".mp4": _Format("mp4", "h264", _H264),
-    ".m4v": _Format("mp4", "h264", _H264),
-    ".mov": _Format("mov", "h264", _H264),
-    ".mkv": _Format("matroska", "h264", _H264),
-    ".webm": _Format("webm", "vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "28", "b": "0"}),
-    ".avi": _Format("avi", "mpeg4", {"qmin": "3", "qmax": "3"}, has_timestamps=False),
+    ".mp4": _VideoFormat("mp4", "h264", _H264),
+    ".m4v": _VideoFormat("mp4", "h264", _H264),
+    ".mov": _VideoFormat("mov", "h264", _H264),
+    ".mkv": _VideoFormat("matroska", "h264", _H264),
+    ".webm": _VideoFormat("webm", "vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "28", "b": "0"}),
+    ".avi": _VideoFormat("avi", "mpeg4", {"qmin": "3", "qmax": "3"}, has_timestamps=False),
 }
 _COMMENT = "Annotated by dark2onnx"
 _FINE_TICK = Fraction(1, 90_000)
@@ -49,13 +49,14 @@ def writing_video(path: Path, playback: Playback, every: int = 1) -> Iterator[Ca
 
     An exception in the block keeps the frames so far, in a finished file. One in the writing itself keeps nothing.
     """
-    kind, interruption = _FORMATS[path.suffix.lower()], None
+    kind = _FORMATS[path.suffix.lower()]
+    interruption = None
     with writing(path) as file:
         try:
             # Without that flag, Matroska gets random ids.
             with av.open(file, "w", kind.container, container_options={"fflags": "bitexact"}) as container:
                 container.metadata["comment"] = _COMMENT
-                encoder = _Encoder(container, kind, playback, playback.rate / every)
+                encoder = _VideoEncoder(container, kind, playback, playback.rate / every)
                 try:
                     yield encoder.add
                 except BaseException as error:
@@ -76,15 +77,17 @@ def is_annotated(path: Path) -> bool:
     return False
 
 
-class _Encoder:
-    def __init__(self, container: OutputContainer, kind: _Format, playback: Playback, rate: Fraction) -> None:
+class _VideoEncoder:
+    def __init__(self, container: OutputContainer, kind: _VideoFormat, playback: Playback, rate: Fraction) -> None:
         self._container = container
         self._playback = playback
         self._rate = rate
         self._tick = _tick(playback) if kind.has_timestamps else (1 / rate).limit_denominator(_FINEST_AVI_RATE)
         stream = container.add_stream(kind.codec, rate, kind.options, time_base=self._tick)
         assert isinstance(stream, av.VideoStream)
-        self._stream, self._reformatter, self._pts = stream, VideoReformatter(), -1
+        self._stream = stream
+        self._reformatter = VideoReformatter()
+        self._pts = -1
         self._has_failed = False
 
     @property
@@ -117,7 +120,8 @@ class _Encoder:
             threads=1,
         )
         self._pts = max(self._pts + 1, round(seconds / self._tick))
-        image.pts, image.time_base = self._pts, self._tick
+        image.pts = self._pts
+        image.time_base = self._tick
         self._mux(image)
 
     def finish(self) -> None:
@@ -126,11 +130,14 @@ class _Encoder:
     def _start(self, pixels: Array) -> None:
         codec = self._stream.codec_context
         codec.height, codec.width = pixels.shape[:2]
-        codec.pix_fmt, codec.time_base, codec.thread_type = "yuv420p", self._tick, "AUTO"
+        codec.pix_fmt = "yuv420p"
+        codec.time_base = self._tick
+        codec.thread_type = "AUTO"
         codec.sample_aspect_ratio = self._playback.pixel_aspect
         codec.colorspace = usual_matrix(codec.width, codec.height)  # since an AVI cannot say which it has
         codec.color_range = ColorRange.MPEG
-        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+        codec.color_primaries = ColorPrimaries.BT709
+        codec.color_trc = ColorTrc.BT709
 
     def _mux(self, image: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(image):

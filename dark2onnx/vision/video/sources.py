@@ -20,8 +20,6 @@ from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES
 if TYPE_CHECKING:
     from dark2onnx.vision.video.decoding import DecodedFrame, VideoDecoder
 
-Source = PathLike | int
-
 WRITTEN_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 
 
@@ -55,7 +53,7 @@ def _camera_number(source: object) -> int | None:
     return int(device[1]) if device else None
 
 
-def read_video(source: Source, every: int = 1) -> Generator[Frame, None, None]:
+def read_video(source: PathLike | int, every: int = 1) -> Generator[Frame, None, None]:
     """The frames of a video, camera or stream. A damaged one raises VideoError after all that it could give.
 
     See `Video.frames`.
@@ -73,16 +71,17 @@ class Video:
         length: The number of frames, where the file records it.
     """
 
-    def __init__(self, source: Source) -> None:
-        number, given = _camera_number(source), _as_text(source)
+    def __init__(self, source: PathLike | int) -> None:
+        self._camera = _camera_number(source)
+        self._given = _as_text(source)
         self.path: Path | None = None
-        if number is not None:
-            self.name = f"camera {number}"
-        elif _is_stream(given):
-            self.name = hide_secrets(given)
+        if self._camera is not None:
+            self.name = f"camera {self._camera}"
+        elif _is_stream(self._given):
+            self.name = hide_secrets(self._given)
         else:
-            self.name, self.path = given, Path(given)
-        self._camera, self._given = number, given
+            self.name = self._given
+            self.path = Path(self._given)
         self.live = False
         self.length: int | None = None
         self._decoder: VideoDecoder | None = None
@@ -99,7 +98,8 @@ class Video:
         from dark2onnx.vision.video.decoding import VideoDecoder
 
         if self._camera is not None:
-            container, self.live = opening.open_camera(self._camera, self.name), True
+            container = opening.open_camera(self._camera, self.name)
+            self.live = True
         elif self.path:
             container = opening.open_file(self.path)
         else:
