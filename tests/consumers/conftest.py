@@ -15,7 +15,7 @@ os.environ.update(QUIET)
 def _head_start(request: pytest.FixtureRequest):
     """PyTorch installs while other tests run. If that fails, the test that needs it tries again and says why."""
     with ThreadPoolExecutor(1) as pool:
-        if any("ultralytics" in item.nodeid for item in request.session.items):
+        if any("ultralytics" in item.nodeid or "yolov5" in item.nodeid for item in request.session.items):
             pool.submit(python_of, "ultralytics")
         yield
 

@@ -29,6 +29,8 @@ _REQUIREMENTS = {
     "onnxruntime-1.22": ["onnxruntime==1.22.1", "ruamel.yaml~=0.18.0", "pillow==13.0.0", _NUMPY],
     "triton": ["nvidia-pytriton==0.7.0", "tritonclient[all]==2.76.0", "pillow==13.0.0", _RUNTIME],
     "ultralytics": ["ultralytics-opencv-headless==8.4.190", "tritonclient[all]==2.76.0", "onnx==1.24.0", _RUNTIME],
+    # What YOLOv5's code imports besides PyTorch and Ultralytics, with whose Python it runs.
+    "yolov5": ["pandas", "seaborn", "scipy", "tqdm", "setuptools<80", "huggingface-hub<0.25", _NUMPY],
     "onnxruntime-1.0": ["onnxruntime==1.0.0", "numpy==1.21.6"],  # the first with opset 11
     "ncnn": ["pnnx==20261020", "ncnn==1.0.20261020", "pillow==13.0.0", _NUMPY],
     "rknn": [
@@ -50,6 +52,7 @@ _THROUGH_PIP = {
 _WITHOUT_DEPENDENCIES = {
     # It asks for an old PyTorch, whose only build is gigabytes of CUDA, and it works beside the new one.
     "rknn": ["rknn-toolkit2==2.5.0"],
+    "yolov5": ["yolov5==7.0.14"],  # it asks for the clients of several online services, and works without them
     "guides": ["trackers==2.6.1"],  # as the guide installs it
 }
 # From conda-forge.
@@ -60,6 +63,7 @@ _NODE_PACKAGE = "onnxruntime-web@1.31.1"
 QUIET = {
     "CI": "true",  # OpenVINO's telemetry
     "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
     "YOLO_OFFLINE": "1",
     "YOLO_AUTOINSTALL": "false",
     "RAY_USAGE_STATS_ENABLED": "0",
