@@ -20,6 +20,7 @@ from dark2onnx.frontends import SOURCE_SUFFIXES, adjust, load, read_source, weig
 from dark2onnx.frontends.data_file import DataFile
 from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model, read_model
+from dark2onnx.model.metadata import is_ours
 from dark2onnx.model.options.source import Adjustments, ReadingOptions, SourceOptions
 from dark2onnx.vision.pictures.finding import walk_folders
 
@@ -48,6 +49,10 @@ class Candidate:
     def family(self) -> object:
         """The same for the checkpoints of one cfg or folder."""
         return self.folder or self.model
+
+    def is_foreign(self) -> bool:
+        """Whether another converter wrote it. This reads the file."""
+        return not (self.is_checkpoint or isinstance(self.model, Network) or is_ours(read_model(self.model)))
 
     def read(self, class_list: ClassList | None) -> onnx.ModelProto | Network:
         """The model in memory. A source takes the names of the dataset, unless its own put the classes otherwise."""
@@ -103,10 +108,20 @@ def list_candidates(
             folder = model if is_folder(model) else None
             for file in _whole_models(model):
                 candidates.append(Candidate(str(file), file, reading if is_weights(file) else None, folder))
-    unused = options.given() & {"resize", *ReadingOptions.declarations()}
-    if unused and not any(candidate.is_checkpoint for candidate in candidates):
-        raise OptionError(f"{named(min(unused))} is for reading a source, and every model is converted already")
+    _refuse_unused(options, candidates)
     return candidates, notes
+
+
+def _refuse_unused(options: EvalOptions, candidates: Sequence[Candidate]) -> None:
+    unused = options.given() & {"cfg", "resize", *ReadingOptions.declarations()}
+    if any(candidate.is_checkpoint for candidate in candidates):
+        unused &= {"cfg"}
+    if unused & {"cfg", "resize"} and any(candidate.is_foreign() for candidate in candidates):
+        unused -= {"cfg", "resize"}
+    if "cfg" in unused:
+        raise OptionError(f"{named('cfg')} is for another converter's file, and no model is one")
+    if unused:
+        raise OptionError(f"{named(min(unused))} is for reading a source, and every model is converted already")
 
 
 def is_weights(path: Path) -> bool:

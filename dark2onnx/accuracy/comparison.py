@@ -29,14 +29,17 @@ from dark2onnx.detection.cluster import stream_on_ray
 from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.opening import keep_model
 from dark2onnx.detection.options import DetectOptions, TileOptions
+from dark2onnx.foreign.adoption import adopt
+from dark2onnx.foreign.options import ForeignOptions
 from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model
 from dark2onnx.model.info import ModelInfo
-from dark2onnx.model.metadata import info_of
+from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE
 from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.readable import readable
+from dark2onnx.model.ultralytics import UltralyticsMetadata
 
 if TYPE_CHECKING:
     from dark2onnx.accuracy.report import ReportFolder
@@ -104,6 +107,8 @@ class Evaluation:
 
     def _measure(self, name: str, model: onnx.ModelProto | Network) -> tuple[Accuracy, Tally]:
         options = self._options
+        if not isinstance(model, Network) and not is_ours(model):
+            model = self._adopted(name, model)
         info = ModelInfo.of(model, BuildPlan()) if isinstance(model, Network) else info_of(model)
         if info.task != "detect":
             raise ModelError(f"eval needs a detector, and {name} gives no boxes")
@@ -122,10 +127,18 @@ class Evaluation:
         tally.add_all(detector.stream(pictures, separate=True))
         return tally.accuracy(detector.provider, detector.notes), tally
 
+    def _adopted(self, name: str, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Here `names` are the dataset's, so they do not replace any that the file records."""
+        options = self._options
+        names = None if UltralyticsMetadata.of(model) else options.names
+        adopted, note = adopt(model, ForeignOptions(cfg=options.cfg, resize=options.resize, names=names), options.size)
+        self._notes.append(f"{name}: {note}")
+        return adopted
+
     def _detector_settings(self, info: ModelInfo) -> dict[str, Any]:
         """The thresholds and limit given to `convert` are for use. Accuracy is measured without them."""
         options = self._options
-        usual_iou = IOU_THRESHOLD if info.nms.soft_sigma is None else None
+        usual_iou = IOU_THRESHOLD if info.output_kind == "candidates" else None
         return {
             **options.keywords(RunOptions),
             **options.keywords(TileOptions),

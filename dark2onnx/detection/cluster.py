@@ -16,6 +16,7 @@ from dark2onnx.base.errors import Dark2OnnxError, OptionError, ProviderError
 from dark2onnx.base.spelling import flag_of, named, naming_flags
 from dark2onnx.base.types import PathLike
 from dark2onnx.detection.detector import Detector
+from dark2onnx.detection.opening import with_metadata
 from dark2onnx.detection.options import DetectOptions
 from dark2onnx.detection.results import Result
 from dark2onnx.model.file import Model, read_model
@@ -69,7 +70,7 @@ def stream_on_ray(
     `notes` as the results arrive.
     """
     options = DetectOptions(**settings)
-    proto = read_model(model)
+    proto, _ = with_metadata(read_model(model), options)
     sources = list(pictures)
     if any(map(is_video, sources)):
         raise OptionError(f"{named('ray')} takes pictures, and not videos")
@@ -88,7 +89,7 @@ def stream_on_ray(
     step = max(_PICTURES_PER_TASK, batch)
     # Pickled, because Ray's columns hold only UTF-8 text, and a file name need not be that.
     tasks = [{"first": i, "paths": pickle.dumps(paths[i : i + step])} for i in range(0, len(paths), step)]
-    keywords = options.keywords() | {"provider": provider, "threads": threads}
+    keywords = options.keywords_once_kept() | {"provider": provider, "threads": threads}
     arguments = (ray.put(proto.SerializeToString()), keywords, named("ray") == flag_of("ray"))
     # Ray 2.61 warns that max_task_retries will go, but has nothing in its place.
     with _logs_silenced(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):

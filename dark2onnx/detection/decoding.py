@@ -134,6 +134,9 @@ class Decoder:
 
     def _scored(self, given: Boxes, threshold: np.float32) -> Found:
         """From boxes with a score for each class. Only the few that pass get any more work than one maximum."""
+        if given.factor is not None:
+            (likely,) = (~(given.factor <= threshold)).nonzero()
+            given = Boxes(given.boxes[likely], given.scores[likely] * given.factor[likely, None])
         highest = given.scores.max(axis=1)
         _refuse_nan(highest)
         (rows,) = (highest > threshold).nonzero()

@@ -139,7 +139,7 @@ class Detector:
         return f"<Detector: {kind} {len(self.names)} classes {self._pipeline.views}, on {self.provider}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        options = self._options.keywords()
+        options = self._options.keywords_once_kept()
         return {"model": self._kept.as_bytes(), "options": options, "state": self._pipeline.runner.state}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:

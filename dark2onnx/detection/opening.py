@@ -19,11 +19,12 @@ from dark2onnx.detection.running import Runner
 from dark2onnx.detection.saccade import CROP_SIZE, Saccade
 from dark2onnx.detection.tiles import Tiles
 from dark2onnx.detection.views import Mirrored, Whole, can_tile, is_recurrent
+from dark2onnx.foreign.options import ForeignOptions
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import show
 from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.info import ModelInfo
-from dark2onnx.model.metadata import info_of
+from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import RunOptions
 from dark2onnx.model.options.source import Adjustments
 from dark2onnx.model.readable import readable, with_free_batch
@@ -61,6 +62,8 @@ def keep_model(model: Model | Network, options: DetectOptions) -> KeptModel:
         path = None
     else:
         given = read_model(model)
+        path = path if is_ours(given) else None
+        given, notes = with_metadata(given, options)
     proto = readable(given, keep_nms=not options.agnostic_nms)
     if options.batch != 1:
         proto = with_free_batch(proto)
@@ -75,6 +78,21 @@ def keep_model(model: Model | Network, options: DetectOptions) -> KeptModel:
     if path and proto is given:
         return KeptModel(path.absolute(), info, notes, top_k_scores, _version_of(path))
     return KeptModel(proto, info, notes, top_k_scores)
+
+
+def with_metadata(model: onnx.ModelProto, options: DetectOptions) -> tuple[onnx.ModelProto, tuple[str, ...]]:
+    """One of our models as it is, or another converter's as one of ours, with a note on how it was read."""
+    if not is_ours(model):
+        from dark2onnx.foreign.adoption import adopt  # which needs the compiler and the front ends
+
+        adopted, note = adopt(model, options, options.size)
+        return adopted, (note,)
+    unused = options.given() & ForeignOptions.declarations().keys()
+    if options.resize and options.resize == info_of(model).resize.fit:
+        unused -= {"resize"}
+    if unused:
+        raise OptionError(f"{named(min(unused))} is for another converter's file. This model records its own")
+    return model, ()
 
 
 def _is_source(path: Path) -> bool:
@@ -92,10 +110,10 @@ def _compile(source: Path | Network, options: DetectOptions) -> tuple[onnx.Model
     from dark2onnx.planning.request import BuildRequest
     from dark2onnx.planning.resolve import resolve
 
-    if isinstance(source, Path):
-        network = load(source, size=options.size)
-    else:
-        network = adjust(source, Adjustments(size=options.size))
+    if options.cfg:
+        raise OptionError(f"{named('cfg')} is for another converter's file, and not for a source")
+    changes = options.keywords(Adjustments)
+    network = load(source, **changes) if isinstance(source, Path) else adjust(source, Adjustments(**changes))
     batch = options.batch or (_BATCH_ON_GPU if _expects_gpu(options, None) else 1)
     request = BuildRequest(batch="dynamic" if batch > 1 else 1)
     return compile_network(network, resolve(network, request)), network.notes

@@ -11,6 +11,7 @@ from dark2onnx.base.options import OptionSet, option
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size, SizeOption
 from dark2onnx.base.values import between, fraction, items, one_of, parse_size, switch
+from dark2onnx.foreign.options import ForeignOptions
 from dark2onnx.model.options.running import RunOptions, ShapeOptions
 
 Color = Literal["rgb", "bgr"]
@@ -115,5 +116,9 @@ class TileOptions(OptionSet):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectOptions(TileOptions, FilterOptions, ShapeOptions, RunOptions):
+class DetectOptions(ForeignOptions, TileOptions, FilterOptions, ShapeOptions, RunOptions):
     color: Color = option("rgb", one_of(Color), "The order of an array's channels: rgb, or bgr as in OpenCV.", None)
+
+    def keywords_once_kept(self) -> dict[str, Any]:
+        """For opening the model again, whose metadata by then holds what the other keywords said."""
+        return {name: value for name, value in self.keywords().items() if name not in ForeignOptions.declarations()}

@@ -7,6 +7,7 @@ import onnx
 
 from dark2onnx.base.errors import ModelError
 from dark2onnx.base.types import Array, Size
+from dark2onnx.foreign.graph import Constants
 from dark2onnx.model.tensors import TensorSpec, inputs_of
 
 _CHANNELS = (1, 3, 4)  # of grey, RGB and RGBA pictures
@@ -28,7 +29,7 @@ class ForeignInput:
             counts = (channels,) if channels else _CHANNELS
             channels_last = last in counts and first not in counts
             if channels_last or first in counts or isinstance(first, str):
-                return cls(tensor, channels_last, len(tensor.shape) == 4, 255 if tensor.dtype == np.uint8 else 1)
+                return cls(tensor, channels_last, len(tensor.shape) == 4, _white(model, tensor))
         found = "; ".join(f"{item.name} {item}" for item in (tensor, *others[:5]))
         wanted = f"pictures of {channels} channels" if channels else "pictures"
         raise ModelError(f"this model has no dark2onnx metadata, and does not take one batch of {wanted}: {found}")
@@ -67,6 +68,20 @@ class ForeignInput:
         if self.tensor.dtype == np.uint8:
             return np.asarray(np.rint(images * 255) / np.float32(255))
         return images.astype(self.tensor.dtype, copy=False).astype(np.float32, copy=False)
+
+
+def _white(model: onnx.ModelProto, tensor: TensorSpec) -> int:
+    """255 for bytes, and for a graph that starts by dividing by that."""
+    name = tensor.name
+    for node in model.graph.node:
+        if name in node.input and node.op_type in ("Cast", "Transpose", "Identity"):
+            name = node.output[0]
+        elif name in node.input and node.op_type in ("Div", "Mul"):
+            (other,) = set(node.input) - {name} or {name}
+            operand = Constants(model.graph).get(other)
+            if operand is not None and np.allclose(operand, 255 if node.op_type == "Div" else 1 / 255, 1e-3, 0):
+                return 255
+    return 255 if tensor.dtype == np.uint8 else 1
 
 
 def _fixed(length: int | str) -> int | None:

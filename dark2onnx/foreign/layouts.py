@@ -12,7 +12,7 @@ from dark2onnx.model.layouts import Arrays, LayoutName
 
 
 @dataclass(frozen=True)
-class Candidates:
+class ScoredBoxes:
     """One picture's boxes before NMS, in the form to which every layout is brought."""
 
     centres: Array  # [N, 2], in fractions of the input
@@ -24,8 +24,8 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.centres)
 
-    def take(self, rows: Array | slice) -> "Candidates":
-        return Candidates(**{name: part[rows] for name, part in vars(self).items() if part is not None})
+    def take(self, rows: Array | slice) -> "ScoredBoxes":
+        return ScoredBoxes(**{name: part[rows] for name, part in vars(self).items() if part is not None})
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class BoxLayout:
     description: str
     # By role, without the batch. A letter is any length, and the role "scores" or else the only one tells the classes.
     shapes: Mapping[str, tuple[int | str, ...]]
-    read: Callable[[Arrays, Size], Candidates]  # one picture's outputs by role, and the input's size
+    read: Callable[[Arrays, Size], ScoredBoxes]  # one picture's outputs by role, and the input's size
     ours: LayoutName | None  # the layout in which `convert` writes the same
 
 
@@ -52,22 +52,22 @@ class MapLayout:
     squashes_scores: bool = False  # objectness and classes have been through the sigmoid
 
 
-def _from_centres(boxes: Array, unit: Size, scores: Array, objectness: Array | None = None) -> Candidates:
+def _from_centres(boxes: Array, unit: Size, scores: Array, objectness: Array | None = None) -> ScoredBoxes:
     fractions = boxes[:, :4] / np.array(unit * 2, np.float32)
-    return Candidates(fractions[:, :2], fractions[:, 2:], scores, objectness)
+    return ScoredBoxes(fractions[:, :2], fractions[:, 2:], scores, objectness)
 
 
-def _from_corners(boxes: Array, unit: Size, scores: Array, labels: Array | None = None) -> Candidates:
+def _from_corners(boxes: Array, unit: Size, scores: Array, labels: Array | None = None) -> ScoredBoxes:
     low, high = np.hsplit(boxes[:, :4] / np.array(unit * 2, np.float32), 2)
-    return Candidates((low + high) / 2, high - low, scores, labels=labels)
+    return ScoredBoxes((low + high) / 2, high - low, scores, labels=labels)
 
 
-def _read_yolov5(outputs: Arrays, size: Size) -> Candidates:
+def _read_yolov5(outputs: Arrays, size: Size) -> ScoredBoxes:
     rows = outputs["output0"]
     return _from_centres(rows, size, rows[:, 4:5] * rows[:, 5:], rows[:, 4:5])
 
 
-def _read_deepstream(outputs: Arrays, size: Size) -> Candidates:
+def _read_deepstream(outputs: Arrays, size: Size) -> ScoredBoxes:
     rows = outputs["output"]
     return _from_corners(rows, size, rows[:, 4:5], rows[:, 5:])
 
@@ -132,7 +132,7 @@ class BoxReading:
     classes: int | None  # None where the shapes do not tell
     has_batch_axis: bool
 
-    def candidates(self, outputs: Arrays, item: int, size: Size) -> Candidates:
+    def candidates(self, outputs: Arrays, item: int, size: Size) -> ScoredBoxes:
         parts = {
             role: outputs[name][item] if self.has_batch_axis else outputs[name] for role, name in self.names.items()
         }

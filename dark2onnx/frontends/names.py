@@ -22,10 +22,11 @@ def with_names_from(network: Network, path: Path) -> Network:
     return replace(network, names=read_names(path, network.classes, may_be_longer), names_file=str(path))
 
 
-def read_names(path: Path, classes: int, may_be_longer: bool = False) -> tuple[str, ...]:
-    """The names of a .names or .data file, which must have this many."""
+def read_names(path: Path, classes: int | None, may_be_longer: bool = False) -> tuple[str, ...]:
+    """The names of a .names or .data file, which must have this many where that is known."""
     path, _ = _resolve(path)
     lines = _name_lines(path)
+    classes = classes or max(len(lines), 1)
     if len(lines) < classes or (len(lines) > classes and not may_be_longer):
         raise SourceError(
             f"{path} has {_count(lines)}, but the network has {classes} classes. "

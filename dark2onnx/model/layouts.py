@@ -42,6 +42,7 @@ class Boxes:
     centred: bool = False  # centre and size, not corners
     relative: bool = False  # from 0 to 1, not pixels
     objectness: Array | None = None  # [N], which must pass the score threshold too
+    factor: Array | None = None  # [N], by which the scores are still to be multiplied
     truncated: int = 0  # or a key of TRUNCATION_CAUSES, where boxes that score no more than the last are left out
 
 
@@ -92,7 +93,7 @@ def _read_boxes_confs(outputs: Arrays, index: int) -> Boxes:
 
 def _read_yolov5(outputs: Arrays, index: int) -> Boxes:
     rows = outputs["output0"][index]
-    return Boxes(rows[:, :4], rows[:, 5:] * rows[:, 4:5], centred=True)
+    return Boxes(rows[:, :4], rows[:, 5:], centred=True, factor=rows[:, 4])
 
 
 def _read_opencv(outputs: Arrays, index: int) -> Boxes:
@@ -137,6 +138,7 @@ _TABLE = (
         "candidates",
         "deepstream",
         (Output("output", "[B, N, 6]", "x1, y1, x2, y2 in {unit}, best score, class; needs NMS", "best_class"),),
+        _read_ranked,
         picks_class=True,
     ),
     Layout(

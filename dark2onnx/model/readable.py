@@ -52,7 +52,8 @@ def _gives_all_boxes(info: ModelInfo, keep_nms: bool) -> bool:
         return False
     if layout.suppresses and not (keep_nms and TRUNCATED in info.outputs and info.has_exact_nms):
         return False
-    return not (info.inner and info.inner.objectness)
+    keeps_one_class = layout.picks_class and not layout.suppresses
+    return not (info.inner and (info.inner.objectness or keeps_one_class))
 
 
 def with_every_cell(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -18,6 +18,7 @@ from dark2onnx.model.file import read_model
 from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import BenchOptions, RunOptions
 from dark2onnx.model.tensors import TensorSpec, inputs_of
+from dark2onnx.model.ultralytics import UltralyticsMetadata
 from dark2onnx.runtime.interface import NodeTime
 from dark2onnx.runtime.sample_inputs import sample_input
 from dark2onnx.runtime.session import Session
@@ -132,6 +133,8 @@ def _feeds(path: Path, batch: int | None, size: Size | None) -> tuple[dict[str, 
         takes_any_picture = size and info.plan.input == "picture"
         if len(info.input_shape) == 3 and not takes_any_picture:
             size = info.checked_size(size)
+    elif size is None and (metadata := UltralyticsMetadata.of(model)):
+        size = metadata.size
     feeds: dict[str, Array] = {}
     dims: dict[str, int] = {}
     for tensor in inputs_of(model):

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from dark2onnx.base.types import Array
+from dark2onnx.foreign.graph import Constants
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import Network, Node
 
@@ -53,7 +54,7 @@ class SourceConv:
 
 class _FileGraph:
     def __init__(self, graph: onnx.GraphProto) -> None:
-        self._stored = {tensor.name: tensor for tensor in graph.initializer}
+        self._constants = Constants(graph)
         self._writers = {name: node for node in graph.node for name in node.output}
         self._readers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
         self._outputs = {value.name for value in graph.output}
@@ -61,19 +62,11 @@ class _FileGraph:
             for name in node.input if node.op_type != "Shape" else ():
                 self._readers[name].append(node)
 
-    def constant(self, name: str) -> Array | None:
-        if name in self._stored:
-            return numpy_helper.to_array(self._stored[name])
-        node = self._writers.get(name)
-        if node and node.op_type == "Constant" and node.attribute[0].name == "value":
-            return numpy_helper.to_array(node.attribute[0].t)
-        return self.constant(node.input[0]) if node and node.op_type in ("Cast", "Identity") else None
-
     def convolution(self, node: onnx.NodeProto) -> FileConv | None:
-        kernel = self.constant(node.input[1])
+        kernel = self._constants.get(node.input[1])
         if kernel is None or kernel.ndim != 4:
             return None
-        bias = self.constant(node.input[2]) if node.input[2:] and node.input[2] else np.zeros(len(kernel))
+        bias = self._constants.get(node.input[2]) if node.input[2:] and node.input[2] else np.zeros(len(kernel))
         if bias is None:
             return None
         # Keras and some PyTorch code pad in a node of its own.
@@ -88,7 +81,7 @@ class _FileGraph:
         return conv
 
     def _with_step(self, conv: FileConv, node: onnx.NodeProto) -> FileConv | None:
-        found = [self.constant(name) for name in node.input if name != conv.output]
+        found = [self._constants.get(name) for name in node.input if name != conv.output]
         operands = [array.astype(np.float64) for array in found if array is not None]
         conv = replace(conv, output=node.output[0])
         if node.op_type == "BatchNormalization" and len(operands) == 4:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from dark2onnx.base.types import Array, Size
-from dark2onnx.foreign.layouts import Candidates
+from dark2onnx.foreign.layouts import ScoredBoxes
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.rules import NmsRule
 from dark2onnx.model.options import IOU_THRESHOLD, SCORE_THRESHOLD
@@ -72,7 +72,7 @@ class Cost:
         )
 
 
-def _detections(heads: Sequence[Candidates], size: Size, rule: NmsRule) -> Array:
+def _detections(heads: Sequence[ScoredBoxes], size: Size, rule: NmsRule) -> Array:
     """Rows of corners, score and class, best first."""
     parts = []
     for head in heads:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dark2onnx.base.types import Array
-from dark2onnx.foreign.layouts import Candidates
+from dark2onnx.foreign.layouts import ScoredBoxes
 from dark2onnx.ir.network import INPUT, Head
 from dark2onnx.verification.audit.explanations import other_activation
 from dark2onnx.verification.audit.heads import EXPLANATIONS, DecodedHead, explain_head, explain_part, part_error
@@ -21,7 +21,7 @@ class DecodingCheck:
     confirms_layout: bool  # enough agrees to show that the outputs are meant as they were read
 
 
-def check_decoding(tracer: Tracer, head: Head, output: str, theirs: Candidates, limit: float) -> DecodingCheck:
+def check_decoding(tracer: Tracer, head: Head, output: str, theirs: ScoredBoxes, limit: float) -> DecodingCheck:
     step = tracer.step_to(head.feed)
 
     def decoded(feed: Array) -> DecodedHead:
@@ -38,7 +38,7 @@ def check_decoding(tracer: Tracer, head: Head, output: str, theirs: Candidates, 
 
 
 def _possible_maps(tracer: Tracer, step: Step, head: Head) -> Iterator[tuple[Step, Array]]:
-    """What the file may decode. Its last checkpoint lies before the last activation."""
+    """What the file may decode. Its last probe lies before the last activation."""
     feed = step.values[head.feed]
     yield step, feed
     read = {name for node in step.nodes for name in node.inputs}
@@ -49,7 +49,7 @@ def _possible_maps(tracer: Tracer, step: Step, head: Head) -> Iterator[tuple[Ste
         yield variant, variant.values[head.feed]
 
 
-def _confirms_layout(head: DecodedHead, theirs: Candidates, limit: float) -> bool:
+def _confirms_layout(head: DecodedHead, theirs: ScoredBoxes, limit: float) -> bool:
     """False for what other layouts of the same shape give: other units, a corner for the centre, or other scores."""
     own = head.candidates
     with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from dark2onnx.model.layouts import Arrays
 from dark2onnx.verification.audit.decoding import DecodingCheck, check_decoding
 from dark2onnx.verification.audit.limits import RoundingLimits
 from dark2onnx.verification.audit.outputs import BoxMatch, MapMatch, Match
-from dark2onnx.verification.audit.running import Comparison, FileRunner
+from dark2onnx.verification.audit.running import FileRunner, PictureCheck
 from dark2onnx.verification.audit.tracing import Finding, Tracer
 from dark2onnx.verification.comparison import layer_error, rms_error
 
@@ -49,7 +49,7 @@ def _sentence(network: Network, text: str, findings: Sequence[Finding]) -> str:
     return f"In {network.layers[findings[0].layer]}{others}, {text}{size}."
 
 
-def diagnose(model: onnx.ModelProto, runner: FileRunner, worst: Comparison, limits: RoundingLimits) -> Diagnosis:
+def diagnose(model: onnx.ModelProto, runner: FileRunner, worst: PictureCheck, limits: RoundingLimits) -> Diagnosis:
     network, images = runner.network, worst.own[INPUT]
     tracer = Tracer(model, network, limits)
     outputs: dict[str, Array] = {}

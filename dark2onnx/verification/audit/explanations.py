@@ -14,7 +14,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import INPUT, Node
 from dark2onnx.oracle.operations import ORACLES
-from dark2onnx.verification.audit.pairing import Pair
+from dark2onnx.verification.audit.pairing import ConvPair
 
 _USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6)
 _MOST_REORDERED_INPUTS = 4
@@ -38,7 +38,7 @@ class Site:
 
     node: Node
     values: Mapping[str, Array]  # its inputs and its output are among them
-    pair: Pair | None  # where it is a paired convolution, or one of its per-channel steps
+    pair: ConvPair | None  # where it is a paired convolution, or one of its per-channel steps
     activates: str | None  # where it ends an activation: the value that went in
     slopes: Sequence[float]  # of the file's leaky activations
     rounding: float  # how far rounding alone can move the file's weights
@@ -71,7 +71,7 @@ def _epsilon(site: Site) -> Iterator[Change]:
     yield site.change("batch norm has no epsilon under its square root", replace(norm, epsilon=0))
 
 
-def _folded_epsilon(norm: ops.BatchNorm, pair: Pair) -> float:
+def _folded_epsilon(norm: ops.BatchNorm, pair: ConvPair) -> float:
     """Folding multiplies each filter by scale / √(variance + epsilon). Small variances show epsilon best."""
     filters = np.argsort(norm.variance)[:8]
     mine = pair.source.op.weights[filters].astype(np.float64)
@@ -258,7 +258,7 @@ def _other_weights(site: Site) -> Iterator[Change]:
     yield replace(change, weights_gap=gap)
 
 
-def _folded(pair: Pair, values: Mapping[str, Array]) -> tuple[Array, Array]:
+def _folded(pair: ConvPair, values: Mapping[str, Array]) -> tuple[Array, Array]:
     """The source's kernel and bias with its per-channel steps folded in, which those steps give for 0 and 1."""
     op = pair.source.op
     ends = np.zeros((2, len(op.weights), 1, 1)) + (0 if op.bias is None else op.bias[:, None, None])

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from dark2onnx.base.types import Array
-from dark2onnx.foreign.layouts import Candidates
+from dark2onnx.foreign.layouts import ScoredBoxes
 from dark2onnx.frontends.yolo_head import decode_yolo
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, concat
@@ -18,7 +18,7 @@ from dark2onnx.ir.network import INPUT, Head, Network
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.oracle.operations import place_boxes
 
-Part = Literal["centres", "sizes", "scores"]
+BoxPart = Literal["centres", "sizes", "scores"]
 Form = Literal["exp", "squared", "squared-no-sigmoid"]
 
 _FORMS: dict[Form, str] = {
@@ -35,7 +35,7 @@ _AS_GOOD = 1.2  # times the error of an explanation's best hypothesis, for a pla
 class DecodedHead:
     """One head for one picture, with what its boxes were placed from."""
 
-    candidates: Candidates
+    candidates: ScoredBoxes
     place: ops.PlaceBoxes
     operands: tuple[Array, ...]  # of `place`
 
@@ -47,7 +47,7 @@ class DecodedHead:
         objectness = values[head.objectness][0].T if head.objectness else None
         rows = values[output][0].T
         size = np.array(known[INPUT].shape[:1:-1], np.float32)
-        candidates = Candidates(rows[:, :2] / size, rows[:, 2:4] / size, rows[:, 4:], objectness)
+        candidates = ScoredBoxes(rows[:, :2] / size, rows[:, 2:4] / size, rows[:, 4:], objectness)
         return cls(candidates, node.op, tuple(values[name] for name in node.inputs))
 
     @property
@@ -59,7 +59,7 @@ class DecodedHead:
     def strides(self) -> Array:
         return np.asarray(self.size / self.operands[1].shape[:1:-1])
 
-    def placed(self, place: ops.PlaceBoxes) -> Candidates:
+    def placed(self, place: ops.PlaceBoxes) -> ScoredBoxes:
         boxes = place_boxes(place, *self.operands)[0].T
         return replace(self.candidates, centres=boxes[:, :2] / self.size, sizes=boxes[:, 2:] / self.size)
 
@@ -79,7 +79,7 @@ def _rms(ratios: Array) -> float:
     return np.inf if np.isnan(value) else value
 
 
-def part_error(part: Part, theirs: Candidates, own: Candidates) -> float:
+def part_error(part: BoxPart, theirs: ScoredBoxes, own: ScoredBoxes) -> float:
     """An RMS error, scaled so that rounding gives about as much in each part."""
     with np.errstate(all="ignore"):
         if part == "centres":
@@ -89,7 +89,7 @@ def part_error(part: Part, theirs: Candidates, own: Candidates) -> float:
         return max(_rms((got - want) / (_LOW_SCORE + np.abs(want))) for got, want in score_columns(theirs, own))
 
 
-def score_columns(theirs: Candidates, own: Candidates) -> Iterator[tuple[Array, Array]]:
+def score_columns(theirs: ScoredBoxes, own: ScoredBoxes) -> Iterator[tuple[Array, Array]]:
     """Pairs of the file's and the oracle's. A class index is right if that class scores as high as the best."""
     if theirs.objectness is not None and own.objectness is not None:
         yield theirs.objectness, own.objectness
@@ -101,7 +101,7 @@ def score_columns(theirs: Candidates, own: Candidates) -> Iterator[tuple[Array, 
     yield theirs.scores, (own.scores * is_class).sum(axis=1, keepdims=True)
 
 
-Hypotheses = Iterator[tuple[str, Candidates]]
+Hypotheses = Iterator[tuple[str, ScoredBoxes]]
 
 
 def _rounded(values: Array) -> Iterator[Array]:
@@ -110,21 +110,21 @@ def _rounded(values: Array) -> Iterator[Array]:
         yield np.array([float(f"{value:.{digits}g}") for value in np.ravel(values)]).reshape(np.shape(values))
 
 
-def _fit(columns: list[Array], target: Array, own: Candidates) -> Array:
+def _fit(columns: list[Array], target: Array, own: ScoredBoxes) -> Array:
     """Least squares, in which large boxes count for less, since their corners round by more."""
     weights = 1 / (1 + np.abs(own.sizes))
     matrix = np.stack([np.nan_to_num(column * weights).ravel() for column in columns], axis=1).astype(np.float64)
     return np.asarray(np.linalg.lstsq(matrix, np.nan_to_num(target * weights, posinf=0, neginf=0).ravel())[0])
 
 
-def _scale_x_y(head: DecodedHead, theirs: Candidates) -> Hypotheses:
+def _scale_x_y(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
     middle, spread = (head.placed(replace(head.place, gain=gain)).centres for gain in (0, 1))
     for (gain,) in _rounded(_fit([spread - middle], theirs.centres - middle, head.candidates)):
         text = f"scale_x_y is {gain:g}, where the source has {head.place.gain:g}"
         yield text, head.placed(replace(head.place, gain=gain))
 
 
-def _grid_offset(head: DecodedHead, theirs: Candidates) -> Hypotheses:
+def _grid_offset(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
     own = head.candidates
     cell = np.broadcast_to(head.strides / head.size, own.centres.shape)
     for (shift,) in _rounded(_fit([cell], theirs.centres - own.centres, own)):
@@ -132,7 +132,7 @@ def _grid_offset(head: DecodedHead, theirs: Candidates) -> Hypotheses:
         yield text, replace(own, centres=own.centres + shift * cell)
 
 
-def _stride(head: DecodedHead, theirs: Candidates) -> Hypotheses:
+def _stride(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
     own = head.candidates
     ratios = _fit([own.centres * axis for axis in np.eye(2)], theirs.centres, own)
     # Pixels in place of fractions, or the reverse, are another layout.
@@ -147,11 +147,11 @@ def _pair(values: Array) -> str:
     return "×".join(dict.fromkeys(f"{value:g}" for value in values))
 
 
-def _anchors(head: DecodedHead, theirs: Candidates) -> Hypotheses:
+def _anchors(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
     own = np.array(head.place.anchors)
     ratios = np.nanmedian((theirs.sizes / head.candidates.sizes).reshape(len(own), -1, 2), axis=1)
 
-    def with_anchors(anchors: Array) -> Candidates:
+    def with_anchors(anchors: Array) -> ScoredBoxes:
         return head.placed(replace(head.place, anchors=tuple((width, height) for width, height in anchors)))
 
     for ratio in _rounded(np.asarray(np.median(ratios))):
@@ -162,7 +162,7 @@ def _anchors(head: DecodedHead, theirs: Candidates) -> Hypotheses:
         yield f"the anchors are {found}, where the source has {source}", with_anchors(anchors)
 
 
-def _dropped_factor(head: DecodedHead, theirs: Candidates) -> Hypotheses:
+def _dropped_factor(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
     own = head.candidates
     if own.objectness is not None:
         alone = np.broadcast_to(own.objectness, own.scores.shape)
@@ -171,7 +171,7 @@ def _dropped_factor(head: DecodedHead, theirs: Candidates) -> Hypotheses:
         yield "the score is the class probability alone: objectness is dropped", replace(own, scores=probabilities)
 
 
-def _class_order(head: DecodedHead, theirs: Candidates) -> Hypotheses:
+def _class_order(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
     own = head.candidates
     if theirs.labels is None:
         mine, others = (scores.T.astype(np.float64) for scores in (own.scores, theirs.scores))
@@ -181,14 +181,14 @@ def _class_order(head: DecodedHead, theirs: Candidates) -> Hypotheses:
             yield f"the classes come in another order: {shown}", replace(own, scores=own.scores[:, order])
 
 
-EXPLANATIONS: dict[Part, tuple[Callable[[DecodedHead, Candidates], Hypotheses], ...]] = {
+EXPLANATIONS: dict[BoxPart, tuple[Callable[[DecodedHead, ScoredBoxes], Hypotheses], ...]] = {
     "centres": (_scale_x_y, _grid_offset, _stride),
     "sizes": (_anchors,),
     "scores": (_dropped_factor, _class_order),
 }
 
 
-def explain_part(part: Part, head: DecodedHead, theirs: Candidates, limit: float) -> list[str] | None:
+def explain_part(part: BoxPart, head: DecodedHead, theirs: ScoredBoxes, limit: float) -> list[str] | None:
     """No text where the part agrees, one where an explanation reproduces it, and otherwise None."""
     error = part_error(part, theirs, head.candidates)
     if error <= limit:
@@ -214,7 +214,7 @@ def _forms(head: DecodedHead, source: Head) -> Iterator[tuple[list[str], Decoded
             yield [text], head.in_form(form)
 
 
-def explain_head(head: DecodedHead, source: Head, theirs: Candidates, limit: float) -> list[str] | None:
+def explain_head(head: DecodedHead, source: Head, theirs: ScoredBoxes, limit: float) -> list[str] | None:
     """What the file does differently, or None where nothing reproduces all three parts."""
     if source.form == "other":  # it has more steps than those that the hypotheses repeat
         return [] if all(part_error(part, theirs, head.candidates) <= limit for part in EXPLANATIONS) else None

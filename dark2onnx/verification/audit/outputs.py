@@ -11,8 +11,8 @@ from dark2onnx.base.errors import ModelError
 from dark2onnx.base.types import Array, Size
 from dark2onnx.foreign.layouts import (
     BoxReading,
-    Candidates,
     MapLayout,
+    ScoredBoxes,
     box_readings,
     map_layout,
     unknown_layout,
@@ -32,8 +32,8 @@ class BoxMatch:
     """Decoded outputs."""
 
     reading: BoxReading
-    candidates: Candidates  # the file's
-    heads: list[Candidates] | None  # the same, by the source's heads. None where their number is another
+    candidates: ScoredBoxes  # the file's
+    heads: list[ScoredBoxes] | None  # the same, by the source's heads. None where their number is another
     distance: float  # from the oracle's
     errors: dict[str, float]  # by output
 

@@ -16,7 +16,7 @@ _SAMPLED_FILTERS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class ConvPair:
     source: SourceConv
     file: FileConv  # cut down to the source's filters, in their order
     filters: Array | slice = field(default_factory=lambda: slice(None))  # where they lie in the file's output
@@ -27,28 +27,28 @@ class Pair:
         return not isinstance(self.filters, slice)
 
 
-def pair_convolutions(sources: Sequence[SourceConv], files: Sequence[FileConv]) -> list[Pair]:
+def pair_convolutions(sources: Sequence[SourceConv], files: Sequence[FileConv]) -> list[ConvPair]:
     """In the source's order. A convolution that the file computes in some other way has no pair."""
-    pairs: dict[SourceConv, Pair] = {}
+    pairs: dict[SourceConv, ConvPair] = {}
     unused = list(files)
     for source in sources:
         alike = [file for file in unused if file.kernel.shape == source.op.weights.shape]
         likeness = [round(_likeness(source.op.weights, file.kernel), 4) for file in alike]
         if alike and max(likeness) > _SAME_DIRECTION:
-            pairs[source] = Pair(source, alike[int(np.argmax(likeness))])
+            pairs[source] = ConvPair(source, alike[int(np.argmax(likeness))])
             unused.remove(pairs[source].file)
     # Optimisers reorder filters, add empty ones, and join convolutions that read the same map.
     rewritten: set[FileConv] = set()
     for source in (source for source in sources if source not in pairs):
         for file in unused:
             if (filters := _find_filters(source.op.weights, file.kernel)) is not None:
-                pairs[source] = Pair(source, file.part(filters, source.op.weights.shape[1]), filters)
+                pairs[source] = ConvPair(source, file.part(filters, source.op.weights.shape[1]), filters)
                 rewritten.add(file)
                 break
     unused = [file for file in unused if file not in rewritten]
     for source in (source for source in sources if source not in pairs):
         if same_shape := next((file for file in unused if file.kernel.shape == source.op.weights.shape), None):
-            pairs[source] = Pair(source, same_shape, by_weights=False)
+            pairs[source] = ConvPair(source, same_shape, by_weights=False)
             unused.remove(same_shape)
     return [pairs[source] for source in sources if source in pairs]
 

@@ -6,6 +6,7 @@ import onnx
 from dark2onnx.base import shell
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.spelling import flags_for
+from dark2onnx.foreign.graph import opset_of
 from dark2onnx.foreign.inputs import ForeignInput
 from dark2onnx.ir.network import Network
 from dark2onnx.model.plan import BuildPlan
@@ -35,6 +36,7 @@ def remedy(
     roles = list(output_names(network, plan))
     in_file_order = [value.name for value in model.graph.output if value.name in match.names]
     names = in_file_order if match.names == roles else match.names
+    opset = max(opset_of(model), _LOWEST_OPSET)  # whatever runs the file may know no later one
     options = {
         "layout": name if name != "default" else None,
         "size": "dynamic" if None in fed.sides else network.size,
@@ -43,12 +45,7 @@ def remedy(
         "input_name": fed.tensor.name if fed.tensor.name != plan.input_name else None,
         "output_names": tuple(names) if names != roles else None,
         "precision": precision if precision != plan.precision else None,
-        "opset": _opset(model) if _opset(model) < plan.opset else None,
+        "opset": opset if opset < plan.opset else None,
     }
     given = {option: value for option, value in options.items() if value is not None}
     return shell.join(["dark2onnx", "convert", SOURCE, *flags_for(given)])
-
-
-def _opset(model: onnx.ModelProto) -> int:
-    """Whatever runs the file may know no later one."""
-    return max([_LOWEST_OPSET, *(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))])

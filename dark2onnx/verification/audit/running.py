@@ -24,7 +24,7 @@ _SECOND_SIZE = (5, 3)  # in strides. Small, so that it costs next to nothing
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PictureCheck:
     """The file and the oracle on one picture."""
 
     batch: Array  # as the file was fed. The picture is the last
@@ -51,25 +51,25 @@ class FileRunner:
         self.provider = self._session.provider
         self.notes = self._session.notes
 
-    def comparisons(self, pictures: Sequence[Picture]) -> Iterator[Comparison]:
+    def comparisons(self, pictures: Sequence[Picture]) -> Iterator[PictureCheck]:
         plan = BuildPlan(batch=self.input.batch or 1)
         for number, feed in enumerate(make_feeds(self.network, plan, pictures)):
             # Faults of batching spare the first item, so the picture goes last.
             batch = self.input.as_received(feed[plan.input_name][::-1])
             yield self._compare(self.network, batch, is_first=number == 0)
 
-    def variations(self, first: Comparison) -> Iterator[tuple[str, Comparison]]:
+    def variations(self, first: PictureCheck) -> Iterator[tuple[str, PictureCheck]]:
         """Whatever the file declares as free, at another length. Exporters often bake the first one in all the same."""
-        trials: dict[str, Callable[[], Comparison]] = {}
+        trials: dict[str, Callable[[], PictureCheck]] = {}
         if self.input.batch is None:
             batch = np.concatenate([first.batch[..., ::-1], first.batch])
-            trials["a batch of 2"] = lambda: Comparison(batch, first.own, self._match(self.network, batch, first.own))
+            trials["a batch of 2"] = lambda: PictureCheck(batch, first.own, self._match(self.network, batch, first.own))
         if None in self.input.sides:
             stride = self.network.stride
             size = self.input.size((_SECOND_SIZE[0] * stride, _SECOND_SIZE[1] * stride))
             plan = BuildPlan(batch=self.input.batch or 1)
 
-            def at_second_size() -> Comparison:
+            def at_second_size() -> PictureCheck:
                 network = self.network.resized(size)
                 return self._compare(network, self.input.as_received(next(make_feeds(network, plan))[plan.input_name]))
 
@@ -80,9 +80,9 @@ class FileRunner:
             except Dark2OnnxError:
                 self.notes.append(f"the model's input is declared as free, but it could not be compared at {name}")
 
-    def _compare(self, network: Network, batch: Array, is_first: bool = False) -> Comparison:
+    def _compare(self, network: Network, batch: Array, is_first: bool = False) -> PictureCheck:
         own = compute(network, {INPUT: batch[-1:]}, [INPUT, *network.last_maps])
-        comparison = Comparison(batch, own, self._match(network, batch, own))
+        comparison = PictureCheck(batch, own, self._match(network, batch, own))
         if is_first and self.input.white == 1 and comparison.match.distance > 0.01:
             # No file says whether it divides by 255 itself.
             self.input = replace(self.input, white=255)

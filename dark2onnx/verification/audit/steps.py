@@ -14,7 +14,7 @@ from dark2onnx.ir.network import Node
 from dark2onnx.verification.audit.convolutions import SourceConv
 from dark2onnx.verification.audit.explanations import EXPLANATIONS, Change, Explanation, Site, apply
 from dark2onnx.verification.audit.limits import RoundingLimits
-from dark2onnx.verification.audit.pairing import Pair
+from dark2onnx.verification.audit.pairing import ConvPair
 from dark2onnx.verification.comparison import rms_error
 
 _MOST_CHANGES = 3  # of different kinds, in one step
@@ -68,7 +68,7 @@ class Step:
 class Search:
     """Remembers what it found, because a converter that gets one layer wrong gets all those of its kind wrong."""
 
-    def __init__(self, pairs: Sequence[Pair], slopes: Sequence[float], limits: RoundingLimits) -> None:
+    def __init__(self, pairs: Sequence[ConvPair], slopes: Sequence[float], limits: RoundingLimits) -> None:
         self._pairs = {node.output: pair for pair in pairs for node in pair.source.nodes}
         self._slopes = slopes
         self._limits = limits
@@ -135,7 +135,7 @@ class Search:
                 yield Site(node, step.values, pair, activates, self._slopes, self._limits.weights, is_output)
 
 
-def _as_changed(pair: Pair, nodes: Mapping[str, Node]) -> Pair | None:
+def _as_changed(pair: ConvPair, nodes: Mapping[str, Node]) -> ConvPair | None:
     """With the changes made so far. None once they leave no plain convolution."""
     first, *steps = (nodes.get(node.output, node) for node in pair.source.nodes)
     if not isinstance(first.op, ops.Conv) or any(isinstance(node.op, ops.Conv) for node in steps):

@@ -1,6 +1,6 @@
 """Follows a file through its source's body, one step at a time.
 
-The checkpoints are the input and the output of each paired convolution. Every step starts from the file's own values,
+The probes are the input and the output of each paired convolution. Every step starts from the file's own values,
 so rounding does not add up, and each fault shows where it is.
 """
 
@@ -42,7 +42,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Probe:
     value: str
     tensor: str
     channels: Array | slice = field(default_factory=lambda: slice(None))
@@ -50,7 +50,7 @@ class Checkpoint:
 
 @dataclass(frozen=True, eq=False)
 class _Doubt:
-    checkpoint: Checkpoint
+    probe: Probe
     nodes: tuple[Node, ...]
     error: float
 
@@ -81,19 +81,19 @@ class Tracer:
 
     def follow(self, images: Array, expose: Expose) -> bool:
         """Up to the last convolutions. False where the file could not be followed that far."""
-        checkpoints, targets = self._checkpoints(), self.network.last_maps
+        probes, targets = self._probes(), self.network.last_maps
         steps, done = [], {INPUT}
-        for checkpoint in checkpoints:
-            steps.append(self._nodes_for([checkpoint.value], done))
-            done.add(checkpoint.value)
+        for probe in probes:
+            steps.append(self._nodes_for([probe.value], done))
+            done.add(probe.value)
         last_use = {name: number for number, nodes in enumerate(steps) for node in nodes for name in node.inputs}
         kept = {INPUT, *targets, *(name for node in self._nodes_for(targets, done) for name in node.inputs)}
         self.known = {INPUT: images}
         exposed: dict[str, Array] = {}
-        for number, checkpoint in enumerate(checkpoints):
-            if checkpoint.tensor not in exposed:
-                exposed = dict(expose(self._next_tensors(checkpoints[number:])))
-            if not self._check(checkpoint, _channels_of(exposed[checkpoint.tensor], checkpoint.channels)):
+        for number, probe in enumerate(probes):
+            if probe.tensor not in exposed:
+                exposed = dict(expose(self._next_tensors(probes[number:])))
+            if not self._check(probe, _channels_of(exposed[probe.tensor], probe.channels)):
                 return False
             self.known = {name: x for name, x in self.known.items() if name in kept or last_use.get(name, 0) > number}
         return True
@@ -102,21 +102,21 @@ class Tracer:
         """The last steps, for a file whose outputs are values of the network."""
         self.search.outputs = set(outputs)
         for value, theirs in outputs.items():
-            self._check(Checkpoint(value, ""), theirs)
+            self._check(Probe(value, ""), theirs)
 
-    def _checkpoints(self) -> list[Checkpoint]:
-        found: dict[str, Checkpoint] = {}
+    def _probes(self) -> list[Probe]:
+        found: dict[str, Probe] = {}
         for pair in self.pairs:
             source = pair.source
             if source.input != INPUT:
                 channels = slice(self.network.shapes[source.input][0] if pair.is_rewritten else None)
-                found.setdefault(source.input, Checkpoint(source.input, pair.file.input, channels))
-            found[source.output] = Checkpoint(source.output, pair.file.output, pair.filters)
+                found.setdefault(source.input, Probe(source.input, pair.file.input, channels))
+            found[source.output] = Probe(source.output, pair.file.output, pair.filters)
         return list(found.values())
 
-    def _next_tensors(self, checkpoints: Sequence[Checkpoint]) -> list[str]:
-        sizes = np.cumsum([4 * prod(self.network.shapes[checkpoint.value]) for checkpoint in checkpoints])
-        return [checkpoint.tensor for checkpoint in checkpoints[: 1 + int((sizes < _EXPOSED_BYTES).sum())]]
+    def _next_tensors(self, probes: Sequence[Probe]) -> list[str]:
+        sizes = np.cumsum([4 * prod(self.network.shapes[probe.value]) for probe in probes])
+        return [probe.tensor for probe in probes[: 1 + int((sizes < _EXPOSED_BYTES).sum())]]
 
     def _nodes_for(self, values: Sequence[str], known: Collection[str]) -> list[Node]:
         return [self._changed.get(node.output, node) for node in self.network.nodes_for(values, known)]
@@ -124,8 +124,8 @@ class Tracer:
     def step_to(self, value: str) -> Step:
         return Step.of(self._nodes_for([value], self.known), self.known)
 
-    def _check(self, checkpoint: Checkpoint, theirs: Array) -> bool:
-        value = checkpoint.value
+    def _check(self, probe: Probe, theirs: Array) -> bool:
+        value = probe.value
         step = self.step_to(value)
         error = step.error(value, theirs)
         earlier = self._doubts_before(step)
@@ -137,7 +137,7 @@ class Tracer:
             self.accept(explained or step, error)
             self.known[value] = theirs
             return True
-        self._doubts.append(_Doubt(checkpoint, step.nodes, error))
+        self._doubts.append(_Doubt(probe, step.nodes, error))
         self._doubts_behind[value] = [*earlier, self._doubts[-1]]
         if value not in step.values or len(earlier) + 1 >= _MOST_DOUBTS_IN_A_ROW:
             return False
@@ -169,13 +169,13 @@ class Tracer:
 
     def _first_missing_layer(self, doubt: _Doubt, expose: Expose) -> int:
         """A step may span layers. The first at fault is the first of which the file has no value, nor any later one."""
-        checkpoints = {checkpoint.value: checkpoint for checkpoint in self._checkpoints()}
-        read = {name for node in doubt.nodes for name in node.inputs} & checkpoints.keys()
+        probes = {probe.value: probe for probe in self._probes()}
+        read = {name for node in doubt.nodes for name in node.inputs} & probes.keys()
         ends = [pair.file.output for pair in self.pairs]
-        wanted = [doubt.checkpoint.tensor] if doubt.checkpoint.tensor else [value.name for value in self._graph.output]
+        wanted = [doubt.probe.tensor] if doubt.probe.tensor else [value.name for value in self._graph.output]
         between = [name for node in nodes_for(self._graph, wanted, ends) for name in node.output]
-        tensors = expose([*between, *(checkpoints[name].tensor for name in read)])
-        known = {name: _channels_of(tensors[checkpoints[name].tensor], checkpoints[name].channels) for name in read}
+        tensors = expose([*between, *(probes[name].tensor for name in read)])
+        known = {name: _channels_of(tensors[probes[name].tensor], probes[name].channels) for name in read}
         values = Step.of(doubt.nodes, {INPUT: self.known[INPUT], **known}).values
         maps = [tensors[name].astype(np.float32) for name in between if tensors[name].ndim == 4]
         maps += [x.transpose(0, 3, 1, 2) for x in maps]

@@ -1,0 +1,45 @@
+"""Tells a file's layout with no source to hold it against, from what its outputs for one picture look like."""
+
+import numpy as np
+import onnx
+
+from dark2onnx.base.types import Size
+from dark2onnx.foreign.layouts import BoxReading, ScoredBoxes, box_readings, unknown_layout
+from dark2onnx.model.layouts import Arrays
+
+_SLACK = 1e-3  # for float16's rounding
+
+
+def recognise_boxes(outputs: Arrays, batch: int, size: Size) -> BoxReading:
+    fitting = list(box_readings(outputs, batch))
+    plausible = [reading for reading in fitting if _is_plausible(reading.candidates(outputs, 0, size))]
+    # The corners of deepstream's rows could pass for a one-class YOLOv5's centres and sizes, but not the reverse.
+    chosen = [reading for reading in plausible if reading.classes is None] or plausible
+    if len(chosen) != 1:
+        raise unknown_layout(outputs, "its outputs do not hold what any one known layout does")
+    return chosen[0]
+
+
+def _is_plausible(found: ScoredBoxes) -> bool:
+    """Whatever the picture, a detector has a box at each cell of its grids, and scores from 0 to 1."""
+    scores = [part for part in (found.scores, found.objectness) if part is not None]
+    low, high = np.percentile(found.centres, [1, 99], axis=0)
+    covers_the_input = ((low > -0.5) & (low < 0.35) & (high > 0.65) & (high < 1.5)).all()
+    if not covers_the_input or not all(part.min() >= -_SLACK and part.max() <= 1 + _SLACK for part in scores):
+        return False
+    if found.labels is not None:
+        return bool((found.sizes >= 0).all() and (found.labels >= 0).all() and (found.labels % 1 == 0).all())
+    # Far corners that are taken for sizes are never below the centres. Real sizes are, along the far edges.
+    return bool((found.sizes >= 0).all() and not _are_corners(found))
+
+
+def _are_corners(found: ScoredBoxes) -> bool:
+    return bool((found.sizes >= found.centres).all())
+
+
+def class_scores(model: onnx.ModelProto) -> tuple[str, int] | None:
+    """The tensor and axis from which a file that gives a class index picks it."""
+    picks = [node for node in model.graph.node if node.op_type == "ArgMax"]
+    if len(picks) != 1:
+        return None
+    return picks[0].input[0], next((item.i for item in picks[0].attribute if item.name == "axis"), 0)
