@@ -21,7 +21,7 @@ lint: dev
 # Runs the tests on the lowest version that pyproject.toml allows of each dependency.
 lowest: dev
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
-	$(BIN)/uv pip install -q --python .venv-lowest --resolution lowest-direct -e ".[cpu,openvino,video,plot,coco]"
+	$(BIN)/uv pip install -q --python .venv-lowest --resolution lowest-direct -e ".[cpu,opencv,openvino,video,plot,coco]"
 	$(BIN)/uv pip install -q --python .venv-lowest --group test
 	.venv-lowest/bin/python $(PYTEST)
 
@@ -51,7 +51,7 @@ engines: dev
 
 # Runs the GPU providers with no GPU. docs/gpu.md says what that shows, and what it needs.
 gpu: dev
-	$(BIN)/pip install -q -e ".[webgpu]"
+	$(BIN)/pip install -q -e ".[webgpu,opencv]"
 	$(BIN)/python tests/gpu/run.py webgpu
 	$(BIN)/python tests/gpu/run.py cuda
 	$(BIN)/python tests/gpu/run.py cuda12

@@ -16,9 +16,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / os.environ.get("VENV", ".venv")
 PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-TESTED_EXTRAS = ("cpu", "openvino", "video", "plot", "coco")
+TESTED_EXTRAS = ("cpu", "opencv", "openvino", "video", "plot", "coco")
 _REQUIREMENTS = {
-    "demo": ["--editable", ".[cpu]"],
+    "demo": ["--editable", ".[cpu,opencv]"],
     "dev": ["--editable", f".[{','.join(TESTED_EXTRAS)}]", "--group", "dev"],
 }
 

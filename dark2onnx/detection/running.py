@@ -18,12 +18,14 @@ from dark2onnx.runtime.session import Session
 from dark2onnx.vision import opencv
 from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.placement import Placement
-from dark2onnx.vision.resizing import is_fast, render
+from dark2onnx.vision.resizing import faster_resizing, render
 
 Outputs = dict[str, Array]  # by role, as a batch of one
 
 RANKED = "ranked:"  # starts the role of an exposed tensor, which has the scores in one of the network's own top-k lists
 
+_NOTABLE_SECONDS = 0.5
+_NOTABLE_SHARE = 0.1
 _MOST_BATCH_BYTES = 256 << 20  # where the model resizes its pictures itself, so that they can be of any size
 
 
@@ -77,9 +79,12 @@ class Runner:
 
     @property
     def notes(self) -> list[str]:
-        is_slow = self.session.is_gpu and self._info.plan.input != "picture" and not is_fast(self._info.resize)
-        slow = ["with OpenCV 5 installed, resizing pictures for the GPU would take a third of the time"]
-        return self.session.notes + (slow if is_slow else [])
+        """The session's, and how to resize faster once that has taken a real share of the time."""
+        spent = self.timings
+        others = spent.read + spent.run + spent.decode
+        matters = spent.prepare > max(_NOTABLE_SECONDS, _NOTABLE_SHARE * (spent.prepare + others))
+        remedy = faster_resizing(self._info.resize) if matters and self._info.plan.input != "picture" else None
+        return [*self.session.notes, remedy] if remedy else self.session.notes
 
     def reset(self) -> None:
         with self._state_lock:

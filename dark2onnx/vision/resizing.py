@@ -29,9 +29,13 @@ def as_input(images: Array, plan: BuildPlan) -> Array:
     return images if plan.input == "float" else np.moveaxis(np.rint(images * _WHITE).astype(np.uint8), -3, -1)
 
 
-def is_fast(rule: ResizeRule) -> bool:
-    """Whether the OpenCV that is installed can follow this rule."""
-    return opencv.warps_exactly() if rule.aligned_corners else opencv.opencv() is not None
+def faster_resizing(rule: ResizeRule) -> str | None:
+    """Advice, if no OpenCV that can follow this rule is installed."""
+    if opencv.opencv() is None:
+        return "resizing would take a third of the time with OpenCV. Install the extra dark2onnx[opencv]"
+    if rule.aligned_corners and not opencv.warps_exactly():
+        return "resizing would take a third of the time with OpenCV 5, as OpenCV 4's is not exact enough to use"
+    return None
 
 
 def render(pixels: Array, placement: Placement, rule: ResizeRule, canvas: Array) -> None:

@@ -15,7 +15,7 @@ import dark2onnx
 from dark2onnx import Dark2OnnxError, Detector
 from dark2onnx.detection import opening, running
 from dark2onnx.runtime.session import Session
-from dark2onnx.vision import parallel, reading
+from dark2onnx.vision import opencv, parallel, reading
 from dark2onnx.vision.frames import Frame
 
 SCENES = sorted(PICTURES.glob("*.jpg"))
@@ -132,6 +132,17 @@ def test_every_frame_of_a_file_is_given(detector, tmp_path, suffix):
     for one in (path, Image.open(path)):
         with pytest.raises(Dark2OnnxError, match="has 4 frames"):
             detector.detect(one)
+
+
+def test_slow_resizing_is_noted_once_it_matters(sample, monkeypatch):
+    monkeypatch.setattr(opencv, "opencv", lambda: None)
+    monkeypatch.setattr(opencv, "warps_exactly", lambda: False)
+    detector = Detector(sample, provider="cpu")
+    assert len(detector.detect(FRAMES[0]))
+    detector.timings.add(prepare=1, run=100)
+    assert not detector.notes
+    detector.timings.add(prepare=100)
+    assert ["dark2onnx[opencv]" in note for note in detector.notes] == [True]
 
 
 def test_every_nth_frame_of_a_video(detector, tmp_path):
