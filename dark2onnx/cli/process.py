@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+from dark2onnx.base.guest import environment_variable
+
 # `timeout` and other launchers deliver one signal twice, and the second must not cut the cleaning up short.
 _SECONDS_TO_CLEAN_UP = 3
 _CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
@@ -134,6 +136,7 @@ def as_program(arguments: list[str]) -> Iterator[None]:
                     stack.callback(signal.signal, number, signal.signal(number, _signals.receive))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"PIL\.")  # a picture that cannot be used gets an error of our own
+        stack.enter_context(environment_variable("OPENCV_FOR_THREADS_NUM", "1"))  # our own threads use every core
         stack.enter_context(redirect_stderr(_Stream(sys.stderr)))
         stack.callback(stack.enter_context(redirect_stdout(_Stream(sys.stdout))).flush)
         yield

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dark2onnx.base.errors import Dark2OnnxError, OptionError, ProviderError
+from dark2onnx.base.guest import environment_variable
 from dark2onnx.base.spelling import flag_of, named, naming_flags
 from dark2onnx.base.types import PathLike
 from dark2onnx.detection.detector import Detector
@@ -24,7 +25,6 @@ from dark2onnx.model.metadata import info_of
 from dark2onnx.model.options.running import ProviderName
 from dark2onnx.model.readable import with_free_batch
 from dark2onnx.model.tensors import inputs_of
-from dark2onnx.runtime.guest import environment_variable
 from dark2onnx.runtime.providers import for_cluster, provider_named
 from dark2onnx.vision.pictures.finding import PictureFile, find_files
 from dark2onnx.vision.video.sources import is_video

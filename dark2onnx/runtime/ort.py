@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from dark2onnx.base.errors import ProviderError
+from dark2onnx.base.guest import environment_variable, temporarily
 from dark2onnx.base.types import Array
 from dark2onnx.runtime.extras import has_extra, lack_of
-from dark2onnx.runtime.guest import environment_variable, temporarily
 from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, installed_version
 
 CPU = "CPUExecutionProvider"

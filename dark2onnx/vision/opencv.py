@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dark2onnx.base.guest import environment_variable
 from dark2onnx.base.types import Array, Size
 
 CHANNELS = (1, 3, 4)  # for which it has its exact kernels
@@ -18,16 +19,14 @@ CHANNELS = (1, 3, 4)  # for which it has its exact kernels
 @cache
 def opencv() -> Any:
     """The module, or None."""
-    library_path = os.environ.get("LD_LIBRARY_PATH")
-    try:
-        return import_module("cv2")
-    except ImportError:
-        return None
-    finally:  # its loader adds to this, which the host's child processes would inherit
-        if library_path is None:
-            os.environ.pop("LD_LIBRARY_PATH", None)
-        else:
-            os.environ["LD_LIBRARY_PATH"] = library_path
+    # Its loader adds to the library path, which the host's child processes would inherit. And after each call its
+    # idle threads would spin for half a millisecond, just as the model needs their cores.
+    spin = "OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER"
+    with environment_variable("LD_LIBRARY_PATH", None), environment_variable(spin, os.environ.get(spin, "0")):
+        try:
+            return import_module("cv2")
+        except ImportError:
+            return None
 
 
 def warp(pixels: Array, first: tuple[float, float], step: tuple[float, float], out: Array) -> None:

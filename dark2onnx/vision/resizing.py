@@ -11,10 +11,6 @@ from dark2onnx.vision.sampling import resample
 
 _WHITE = np.float32(255)
 
-# glibc hands freed memory back to the system at once, unless it has seen a larger block freed. Faulting the same
-# pages in again for each picture would take several times as long as resizing it.
-np.empty(30 << 20, np.uint8)
-
 
 def prepare(pixels: Array, rule: ResizeRule, canvas: Size) -> tuple[Array, Placement]:
     """The network's input for a picture of [H, W, channels] bytes, as [channels, H, W] from 0 to 1."""

@@ -47,8 +47,6 @@ def installs(extra, target, python):
     )
     assert done.returncode == 0 or "No solution found" in done.stderr, done.stderr
     packages = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
-    if extra != "opencv":  # which only makes the others faster
-        packages.discard("opencv-python-headless")
     return all(f"\n{package}==" in done.stdout for package in packages)
 
 

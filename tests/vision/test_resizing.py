@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -106,5 +105,10 @@ def test_opencv_5_is_used_and_4_is_not():
 
 
 def test_loading_opencv_leaves_the_environment_alone():
-    script = "import os; from dark2onnx.vision.opencv import opencv; opencv(); print(os.getenv('LD_LIBRARY_PATH'))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{os.getenv('LD_LIBRARY_PATH')}\n"
+    script = """if True:
+        import os
+        from dark2onnx.vision.opencv import opencv
+        before = dict(os.environ)
+        print(opencv() is not None and before == dict(os.environ))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"

@@ -5,11 +5,11 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+from dark2onnx.base.guest import environment_variable
 from dark2onnx.base.spelling import named
 from dark2onnx.model.shape_profile import BOUNDS
 from dark2onnx.runtime import ort
 from dark2onnx.runtime.extras import has_extra, lack_of
-from dark2onnx.runtime.guest import environment_variable
 from dark2onnx.runtime.interface import OpenRequest, installed_version
 from dark2onnx.runtime.nvidia import driver, engines
 from dark2onnx.runtime.nvidia.executor import NvidiaProvider

@@ -1,4 +1,4 @@
-"""Settings of the whole process that a provider reads as it starts. Each is put back, as the process is not ours."""
+"""Settings of the whole process that a library reads as it starts. Each is put back, as the process is not ours."""
 
 import os
 from collections import Counter
@@ -29,10 +29,13 @@ def temporarily(setting: str, change: Callable[[], Undo]) -> Iterator[None]:
                 _undo.pop(setting)()
 
 
-def environment_variable(name: str, value: str) -> AbstractContextManager[None]:
+def environment_variable(name: str, value: str | None) -> AbstractContextManager[None]:
+    """None leaves it as it is, and only takes back what happens to it meanwhile."""
+
     def change() -> Undo:
         before = os.environ.get(name)
-        os.environ[name] = value
+        if value is not None:
+            os.environ[name] = value
         return lambda: os.environ.pop(name, None) if before is None else os.environ.update({name: before})
 
     return temporarily(name, change)
