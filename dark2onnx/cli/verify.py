@@ -74,7 +74,8 @@ def print_report(report: "Report") -> None:
             "No single layer is past the tolerance: the cause is the decoding, the layout, or small errors adding up."
         )
     for cause in report.causes:
-        out.fact("cause", cause)
+        if cause not in report.faults:
+            out.fact("cause", cause)
     if report.cost:
         out.fact("cost", report.cost)
     if report.remedy:

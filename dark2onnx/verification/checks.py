@@ -102,6 +102,13 @@ class Checks:
     def compared_layers(self) -> Collection[str]:
         return self._worst_layers.keys()
 
+    @property
+    def largest_error(self) -> float:
+        """In units of the tolerance. Where a layout decides on the candidates, their error counts for its outputs'."""
+        subject = self._subject
+        of_layers = max(self.inner_errors.values(), default=0.0) / subject.info.plan.number_format.layer_allowance
+        return max(of_layers, self.inner_errors.get(subject.network.output, max(self.output_errors.values())))
+
     def rounding_noise(self) -> float:
         """How far rounding moves the oracle's own results, in units of the tolerance. The model has no part in it.
 

@@ -20,7 +20,8 @@ _COPIES_OF_A_PICTURE = 12  # bytes for each of its own, as it is resized in floa
 def check_memory(network: Network, batch: int, picture_bytes: int = 0) -> None:
     """`picture_bytes` is the size of each picture, where the model takes them whole."""
     for_each_item = _COPIES_OF_LIVE_VALUES * 4 * _most_live_values(network) + picture_bytes
-    needed = batch * for_each_item + _COPIES_OF_A_PICTURE * picture_bytes
+    every_layer = sum(prod(network.shapes[layer.output]) for layer in network.layers if layer.output)  # of one item
+    needed = batch * for_each_item + 4 * every_layer + _COPIES_OF_A_PICTURE * picture_bytes
     free = free_memory()
     if needed > free:
         raise LimitError(

@@ -24,7 +24,7 @@ class StepFindings:
     weight_error: float | None = None
     single_layer_error: float | None = None
     wrong_layer: Difference | None = None
-    faults: list[str] = field(default_factory=list)
+    causes: list[str] = field(default_factory=list)
 
 
 def check_steps(subject: Subject, checks: Checks, provider: str, scale: float) -> StepFindings:
@@ -42,16 +42,16 @@ def check_steps(subject: Subject, checks: Checks, provider: str, scale: float) -
     )
     wrong_as_run = layers.first_past(network, as_run, scale * limits.as_run)
     wrong_layer = wrong_step or wrong_as_run
-    faults = []
+    causes = []
     if wrong_kernel:
-        faults.append(
+        causes.append(
             f"the model's weights are not the source's: in {wrong_kernel}, one is {wrong_kernel.error:.3g} times as "
             "far off as rounding can move it"
         )
         value = next(value for value, error in stored.items() if error == wrong_kernel.error)
         wrong_layer = Difference.of(network.layers[wrong_kernel.layer], with_weights.get(value, 0.0))
     elif wrong_layer is None and (wrong_layer := _wrong_when_fused(subject, checks, scale)):
-        faults.append(
+        causes.append(
             f"each layer is right by itself, but {provider} computes them wrongly together, at or before "
             f"{wrong_layer}. Use another provider, or another precision"
         )
@@ -60,7 +60,7 @@ def check_steps(subject: Subject, checks: Checks, provider: str, scale: float) -
         weight_error=max(with_weights.values(), default=None),
         single_layer_error=max(as_run.values(), default=None),
         wrong_layer=wrong_layer,
-        faults=faults,
+        causes=causes,
     )
 
 

@@ -9,13 +9,7 @@ from dark2onnx.model.checksum import weights_checksum
 from dark2onnx.model.info import ModelInfo
 
 
-def has_other_weights(network: Network, info: ModelInfo) -> bool:
-    """No tolerance could tell neighbouring checkpoints apart. The same values under another header are the same."""
-    is_same_file = info.source.hashes.get("weights") == network.source.hashes.get("weights")
-    return not is_same_file and info.weights_checksum not in (None, weights_checksum(network))
-
-
-def rule_differences(network: Network, info: ModelInfo) -> Iterator[str]:
+def source_differences(network: Network, info: ModelInfo) -> Iterator[str]:
     if network.size:
         yield from _differences("resize rule", info.resize, network.resize)
     if network.task == "detect":
@@ -25,6 +19,10 @@ def rule_differences(network: Network, info: ModelInfo) -> Iterator[str]:
         yield from _differences(f"record of head {index}", replace(stored, layer=own.layer), own)
     if len(info.names) != network.classes:
         yield f"the model has {len(info.names)} class names, but the source has {network.classes} classes"
+    # No tolerance could tell neighbouring checkpoints apart. The same values under another header are the same.
+    is_same_file = info.source.hashes.get("weights") == network.source.hashes.get("weights")
+    if not is_same_file and info.weights_checksum not in (None, weights_checksum(network)):
+        yield "the model was converted from other weights than these"
 
 
 def _differences(what: str, stored: Any, own: Any) -> Iterator[str]:

@@ -21,7 +21,10 @@ class Subject:
     def __init__(
         self, model: onnx.ModelProto, info: ModelInfo, network: Network, open_session: Callable[..., Session]
     ) -> None:
-        self.model, self.info, self.network, self.open_session = with_every_cell(model), info, network, open_session
+        self.model = with_every_cell(model)
+        self.info = info
+        self.network = network
+        self.open_session = open_session
         self.tensors = layers.tensors_by_value(model, network, info)
         self.decisive = layers.decisive_values(network, info) & self.tensors.keys()
         self.box_roles = info.layout.by_role(len(info.heads)).keys() & info.outputs.keys()

@@ -30,7 +30,7 @@ from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.verification.options import VerifyOptions
 from dark2onnx.verification.reduced import check_steps
 from dark2onnx.verification.report import Report
-from dark2onnx.verification.rules import has_other_weights, rule_differences
+from dark2onnx.verification.rules import source_differences
 from dark2onnx.verification.subject import Subject
 from dark2onnx.vision.pictures.arrays import Picture, expand
 
@@ -44,8 +44,8 @@ _REDUCED_MARGIN = 4
 def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
     """Run a model as it is, hold it against the oracle's evaluation of a network, and return a Report.
 
-    The outputs must be within the tolerance. A second run shows the inner layers, which must agree too: small scores
-    or a softmax over many classes would otherwise hide a wrong layer.
+    The model must be from these very weights, and its outputs within the tolerance. Its inner layers must agree too:
+    small scores or a softmax over many classes would otherwise hide a wrong one.
 
     Args:
         model: A path, an `onnx.ModelProto` or its bytes. It may be from another converter.
@@ -62,9 +62,11 @@ def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
     run = partial(_run_checks, proto, info, _as_converted(network, info), pictures, options)
     precision = info.plan.number_format
     report, checks = run(precision.tolerance if options.tolerance is None else options.tolerance)
+    if report.passed or report.faults or options.tolerance is not None:
+        return report
     # A narrow miss may be the network's own sensitivity to rounding.
-    miss = max(*report.errors.values(), report.layer_error / precision.layer_allowance)
-    if report.faults or options.tolerance is not None or not report.tolerance < miss <= precision.widest_tolerance:
+    miss = checks.largest_error
+    if not report.tolerance < miss <= precision.widest_tolerance:
         return report
     noise = checks.rounding_noise()
     widened = min((_REDUCED_MARGIN if precision.is_reduced else _FLOAT32_MARGIN) * noise, precision.widest_tolerance)
@@ -107,9 +109,8 @@ def _run_checks(
         and layer_error <= checks.layer_limit
         and (decoding_error or 0) <= (_DECODING_LIMIT if precision.is_reduced else tolerance)
     )
-    faults = [*rule_differences(network, info), *steps.faults]
-    if has_other_weights(network, info):
-        faults.append("the model was converted from other weights. Give those, or convert these")
+    causes = [*source_differences(network, info), *steps.causes]
+    faults = list(causes)
     if checks.too_small:
         larger = " and ".join(map(named, sorted(checks.too_small)))
         if pictures:
@@ -133,6 +134,7 @@ def _run_checks(
         single_layer_error=steps.single_layer_error,
         first_difference=None if numbers_agree else difference,
         faults=faults,
+        causes=causes,
         notes=notes,
     )
     return report, checks
