@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from dark2onnx.accuracy.class_names import ClassList
+from dark2onnx.accuracy.coco_dataset import Category
 from dark2onnx.accuracy.dataset import from_here
 from dark2onnx.base.errors import Dark2OnnxError
 from dark2onnx.base.files import is_file, read_lines
@@ -66,13 +67,8 @@ class ClassListFinder:
         return [found for found in lists if len(found.names) == self._classes]
 
 
-class _Category(msgspec.Struct):
-    id: int
-    name: str
-
-
 class _Notes(msgspec.Struct):
-    categories: list[_Category]
+    categories: list[Category]
 
 
 def read_class_list(path: Path) -> ClassList:

@@ -73,7 +73,8 @@ class CocoRun:
 
     def write_annotations(self, path: Path) -> None:
         """The labels as COCO annotations that go with the results file."""
-        samples, names = self._dataset.samples, self._dataset.names
+        samples = self._dataset.samples
+        names = self._dataset.names
         images = [
             {"id": sample.image_id, "file_name": _as_text(sample.picture), "width": width, "height": height}
             for sample, (width, height) in zip(samples, self._sizes, strict=True)

@@ -27,7 +27,7 @@ class _Image(msgspec.Struct):
     height: float | None = None
 
 
-class _Annotation(msgspec.Struct):
+class _Label(msgspec.Struct):
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]
@@ -35,15 +35,15 @@ class _Annotation(msgspec.Struct):
     iscrowd: int | bool | None = None
 
 
-class _Category(msgspec.Struct):
+class Category(msgspec.Struct):
     id: int
     name: str
 
 
 class _File(msgspec.Struct):
     images: list[_Image]
-    annotations: list[_Annotation]
-    categories: list[_Category]
+    annotations: list[_Label]
+    categories: list[Category]
 
 
 def read_coco(path: Path, names: tuple[str, ...], pictures: Path | None) -> Dataset:
@@ -92,8 +92,9 @@ def _decode(path: Path) -> _File:
     return decoded
 
 
-def _annotations_by_image(path: Path, file: _File) -> dict[str, list[_Annotation]]:
-    images, categories = {str(image.id) for image in file.images}, {category.id for category in file.categories}
+def _annotations_by_image(path: Path, file: _File) -> dict[str, list[_Label]]:
+    images = {str(image.id) for image in file.images}
+    categories = {category.id for category in file.categories}
     by_image = defaultdict(list)
     for index, item in enumerate(file.annotations):
         if str(item.image_id) not in images:
@@ -112,7 +113,7 @@ def _annotations_by_image(path: Path, file: _File) -> dict[str, list[_Annotation
     return by_image
 
 
-def _categories_of_classes(path: Path, file: _File, names: Sequence[str]) -> tuple[list[_Category | None], list[str]]:
+def _categories_of_classes(path: Path, file: _File, names: Sequence[str]) -> tuple[list[Category | None], list[str]]:
     """For each class its category: by name, or else in the order of their ids. Also a note, if it went by order."""
     used_ids = {item.category_id for item in file.annotations}
     ordered = sorted(file.categories, key=lambda category: category.id)
@@ -172,8 +173,8 @@ def _usual_folders(path: Path) -> list[Path]:
     return [top / middle / split for top in tops for middle in ("", "images", "data") for split in splits]
 
 
-def _sample(image: _Image, picture: Path, annotations: list[_Annotation], class_ids: dict[int, int]) -> Sample:
-    def boxes(items: list[_Annotation]) -> Array:
+def _sample(image: _Image, picture: Path, annotations: list[_Label], class_ids: dict[int, int]) -> Sample:
+    def boxes(items: list[_Label]) -> Array:
         rows = np.array([(*item.bbox, class_ids[item.category_id]) for item in items]).reshape(-1, 5)
         rows[:, 2:4] += rows[:, :2]
         return rows

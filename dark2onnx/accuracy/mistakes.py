@@ -30,7 +30,8 @@ class Mistakes:
     """Follows the detections above one score."""
 
     def __init__(self, score_threshold: float, iou_threshold: float) -> None:
-        self._score, self._iou = np.float32(score_threshold), iou_threshold
+        self._score = np.float32(score_threshold)
+        self._iou = iou_threshold
         self.confusion: Counter[tuple[int, int]] = Counter()  # by labelled class and detected class
         self._worst: list[tuple[int, int, PictureMistakes]] = []  # a heap, with the mildest on top
         self._pictures = 0
@@ -58,7 +59,8 @@ class Mistakes:
     def _pair(self, missed: Array, wrong: Array) -> list[tuple[int, int]]:
         """A wrong detection on a missed label of another class is a confusion. The rest pair with the background."""
         overlaps = np.where(wrong[:, 5:] != missed[:, 4], iou(wrong[:, :4], missed[:, :4]), 0)
-        pairs, unpaired = [], np.ones(len(missed), bool)
+        pairs = []
+        unpaired = np.ones(len(missed), bool)
         for detection, row in zip(wrong, overlaps, strict=True):
             labelled = BACKGROUND
             free = np.where(unpaired, row, 0)

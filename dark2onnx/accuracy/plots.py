@@ -37,7 +37,9 @@ class Charts:
 
     def __init__(self, comparison: Comparison, font: PathLike | None) -> None:
         assert comparison.best.accuracy
-        self._comparison, self._accuracy, self._font = comparison, comparison.best.accuracy, font
+        self._comparison = comparison
+        self._accuracy = comparison.best.accuracy
+        self._font = font
         self._families: dict[str, str] = {}  # by font file
         self._labelled = [item for item in self._accuracy.classes if item.truths]
         self._involved = [item for item in self._accuracy.classes if item.truths or item.false_positives]
@@ -48,7 +50,8 @@ class Charts:
 
     def precision_recall(self, path: Path, curves: Sequence[Curve]) -> None:
         """The mean curve over the labelled classes, and those of the classes with the most labels."""
-        accuracy, labelled = self._accuracy, self._labelled
+        accuracy = self._accuracy
+        labelled = self._labelled
         with self._chart(path, f"Precision and recall at IoU {accuracy.iou:g}: {self._model}", _INCHES) as axes:
             if len(labelled) > 1:
                 mean = np.mean([curves[item.class_id].precision_at(_STEPS) for item in labelled], axis=0)
@@ -88,7 +91,8 @@ class Charts:
     def thresholds(self, path: Path, overall: Curve) -> None:
         """Precision, recall and F1 of all classes together, against the score threshold."""
         kept = np.searchsorted(-overall.scores, -_STEPS)
-        scores, last = _STEPS[kept > 0], kept[kept > 0] - 1
+        scores = _STEPS[kept > 0]
+        last = kept[kept > 0] - 1
         with self._chart(path, f"All classes against the score threshold: {self._model}", _INCHES) as axes:
             _line(axes, scores, overall.f1[last], "F1", _INK, width=3)
             _line(axes, scores, overall.precision[last], "precision", _BLUE)
@@ -121,7 +125,8 @@ class Charts:
         with self._chart(path, title, (max(7.5, 2 + side * cell), 2 + side * cell)) as axes:
             axes.imshow(colours, interpolation="nearest")
             for row, column in np.argwhere(counts):
-                text, ink = str(counts[row, column]), "white" if shares[row, column] > 0.6 else _INK
+                text = str(counts[row, column])
+                ink = "white" if shares[row, column] > 0.6 else _INK
                 size = min(13, 100 * cell / max(3, len(text)))
                 axes.text(column, row, text, ha="center", va="center_baseline", size=size, color=ink, in_layout=False)
             is_crowded = max(map(len, [*names, "(missed)"])) > 10 * cell
@@ -135,7 +140,9 @@ class Charts:
 
     def models(self, path: Path) -> None:
         """The mAP of each model of the comparison."""
-        results, best, accuracy = self._comparison.models, self._comparison.best, self._accuracy
+        results = self._comparison.models
+        best = self._comparison.best
+        accuracy = self._accuracy
         values = [result.accuracy.map if result.accuracy else 0 for result in results]
         texts = [f"{result.accuracy.map:.2%}" if result.accuracy else result.status for result in results]
         texts[results.index(best)] += "  best"
@@ -153,7 +160,8 @@ class Charts:
         image = Image.fromarray(read_picture(picture.sample.picture, 3))
         scale = np.clip(max(image.size), *_PICTURE_SIDES) / max(image.size)
         image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-        rows, names = picture.detections, [item.name for item in self._accuracy.classes]
+        rows = picture.detections
+        names = [item.name for item in self._accuracy.classes]
         labels = picture.labels * (scale, scale, scale, scale, 1)
         verdicts = {"truths": labels, "wrong": picture.wrong, "missed": picture.missed}
         drawn = annotate(

@@ -48,7 +48,8 @@ class ReportFolder:
         """Write the files about the best model, whose `tally` this is. Returns the comparison with their names."""
         folder = self._folder
         assert tally.mistakes
-        charts, curves = Charts(comparison, self._font), tally.board.by_class()
+        charts = Charts(comparison, self._font)
+        curves = tally.board.by_class()
         writers: dict[str, Callable[[Path], None]] = {
             _CURVES: partial(charts.precision_recall, curves=curves),
             _THRESHOLDS: partial(charts.thresholds, overall=tally.board.overall()),

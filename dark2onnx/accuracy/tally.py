@@ -42,7 +42,8 @@ class Tally:
 
     def add_all(self, results: Iterable[Result]) -> None:
         """Count a model's results, which come in the order of the dataset's pictures."""
-        samples, progress = self.dataset.samples, self._options.progress
+        samples = self.dataset.samples
+        progress = self._options.progress
         for sample, result in zip(samples, progress(results, len(samples)) if progress else results, strict=True):
             self._add(sample, result)
         self._forms.check()

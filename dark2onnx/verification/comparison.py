@@ -78,7 +78,8 @@ MEASURES: dict[Measure, Callable[[Array, Array, Size], float]] = {
 
 def output_errors(got: Arrays, want: Arrays, info: ModelInfo, frame: Size) -> dict[str, float]:
     """By role, for the roles in `got`."""
-    laid_out, errors = info.layout.by_role(len(info.heads)), {}
+    laid_out = info.layout.by_role(len(info.heads))
+    errors = {}
     if TRUNCATED in want:  # format 1 has no such output, so there the oracle says what is cut
         want = _as_truncated({TRUNCATED: want[TRUNCATED], **got}, want, info.plan.for_gpu)
     for role, array in got.items():
@@ -93,11 +94,13 @@ def output_errors(got: Arrays, want: Arrays, info: ModelInfo, frame: Size) -> di
 
 
 def _as_truncated(got: Arrays, want: Arrays, has_rounds: bool) -> Arrays:
-    """Where a model rightly says that NMS ran out of room, its rows need only be the start of the whole result."""
+    """The expected outputs, cut to the model's rows wherever it rightly reports that NMS ran out of room."""
     if any(got[role].shape != want[role].shape for role in ("output0", TRUNCATED)):
         return want
-    cause, is_given = got[TRUNCATED], got["output0"][..., 4] > 0
-    has_a_row, is_full = is_given[:, :1], is_given[:, -1:]
+    cause = got[TRUNCATED]
+    is_given = got["output0"][..., 4] > 0
+    has_a_row = is_given[:, :1]
+    is_full = is_given[:, -1:]
     is_cut = has_a_row & (
         ((cause == PAST_ROWS) & is_full)
         | ((cause == PAST_CANDIDATES) & (want[TRUNCATED] > 0))

@@ -21,7 +21,8 @@ from dark2onnx.verification.subject import Subject
 
 def decoding_errors(subject: Subject, feed: Arrays) -> list[float]:
     """Of each check that applies to this model."""
-    info, errors = subject.info, []
+    info = subject.info
+    errors = []
     if has_decoder(subject.model):
         errors += _from_the_heads(_with_decoder(subject), feed)
     elif info.plan.number_format.is_reduced and info.layout.outputs:
@@ -42,11 +43,13 @@ def _with_decoder(raw: Subject) -> Subject:
 
 def _from_the_heads(subject: Subject, feed: Arrays) -> list[float]:
     """The oracle decodes the model's own head maps."""
-    network, maps = subject.network, set(subject.network.raw_outputs.values())
+    network = subject.network
+    maps = set(subject.network.raw_outputs.values())
     if not maps or not maps <= subject.tensors.keys():
         return []
     inputs, placement = subject.oracle_inputs(feed)
-    images, results = inputs[INPUT], subject.exposing(maps | subject.decisive).run(feed)
+    images = inputs[INPUT]
+    results = subject.exposing(maps | subject.decisive).run(feed)
     shapes = network.resized((images.shape[3], images.shape[2])).shapes
 
     def in_model(value: str) -> Array:
@@ -55,7 +58,8 @@ def _from_the_heads(subject: Subject, feed: Arrays) -> list[float]:
     known = inputs | {value: in_model(value) for value in maps}
     if any(known[value].shape[1:] != shapes[value] for value in maps):
         return [np.inf]
-    after_heads, errors = {node.output for node in network.nodes_for([network.output], known)}, []
+    after_heads = {node.output for node in network.nodes_for([network.output], known)}
+    errors = []
 
     def observe(value: str, decoded: Array) -> Array:
         if value not in subject.decisive or value not in after_heads:
@@ -64,13 +68,15 @@ def _from_the_heads(subject: Subject, feed: Arrays) -> list[float]:
         return in_model(value)
 
     values = compute(network, known, layouts.needed_values(network, subject.info.plan), observe)
-    want, frame = subject.expected_outputs(values, placement), layouts.frame_of(values, placement)
+    want = subject.expected_outputs(values, placement)
+    frame = layouts.frame_of(values, placement)
     return [*errors, *subject.output_errors(results, want, frame, subject.box_roles).values()]
 
 
 def _on_a_crowd(subject: Subject, feed: Arrays) -> float:
     """Pictures may give no detections at all, so NMS also runs on candidates that keep it busy."""
-    network, (inputs, placement) = subject.network, subject.oracle_inputs(feed)
+    network = subject.network
+    inputs, placement = subject.oracle_inputs(feed)
     batch, _, height, width = inputs[INPUT].shape
     shapes = network.resized((width, height)).shapes
     nms = Nms.of(network, subject.info.plan)
@@ -79,7 +85,8 @@ def _on_a_crowd(subject: Subject, feed: Arrays) -> float:
     if not given.keys() <= subject.tensors.keys() or len(subject.info.names) != network.classes:
         return np.inf
     tail = _part_between(subject.model, given, [subject.info.outputs[role] for role in subject.box_roles])
-    got, values = subject.open_session(tail).run({**feed, **given}), inputs | given
+    got = subject.open_session(tail).run({**feed, **given})
+    values = inputs | given
     want = layouts.model_outputs(replace(network, states={}), replace(subject.info.plan, tap=()), values, placement)
     return max(subject.output_errors(got, want, layouts.frame_of(values, placement), subject.box_roles).values())
 

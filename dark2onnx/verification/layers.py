@@ -31,7 +31,7 @@ _VIEWS: dict[str, Callable[[Array, str, tuple[int, ...]], Array]] = {
 def tensors_by_value(model: onnx.ModelProto, network: Network, info: ModelInfo) -> dict[str, str]:
     """For each value of the network that the model still has, the name of its tensor there."""
     written = [name for node in model.graph.node for name in node.output]
-    # The shortest name, which has the fewest views, comes last and so wins.
+    # Of several tensors for one value, prefer the shortest name, which has the fewest views to undo.
     found = {
         name.removeprefix(DECODER_SCOPE).partition(VIEW_MARK)[0]: name
         for name in sorted(written, key=len, reverse=True)
@@ -77,20 +77,23 @@ def decisive_values(network: Network, info: ModelInfo) -> set[str]:
 
 def in_groups(values: list[str], network: Network, batch: int) -> Iterator[list[str]]:
     """As many values at a time as fit in a bounded amount of memory."""
-    group, size = [], 0
+    group = []
+    size = 0
     for value in values:
         group.append(value)
         size += 4 * batch * prod(network.shapes[value])
         if size > _EXPOSED_BYTES:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
     if group:
         yield group
 
 
 def first_difference(network: Network, errors: Mapping[str, float], tolerance: float) -> Difference | None:
     """Rounding creeps up from layer to layer, while a fault is a jump: the first jump past the tolerance is named."""
-    first, highest = None, 0.0
+    first = None
+    highest = 0.0
     for node in network.nodes:
         error = errors.get(node.output, 0.0)
         if error > tolerance:

@@ -78,7 +78,8 @@ def _layer_excess(graph: "_Graph", layer: onnx.NodeProto, tensor: str, kernel: A
     stored = graph.constant(layer.input[1])
     if stored is None:
         return None
-    values, steps = stored.values, np.broadcast_to(stored.steps, stored.values.shape)
+    values = stored.values
+    steps = np.broadcast_to(stored.steps, stored.values.shape)
     if layer.op_type == "ConvTranspose":
         values, steps = values.swapaxes(0, 1), steps.swapaxes(0, 1)
     filters = len(kernel)

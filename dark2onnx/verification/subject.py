@@ -38,8 +38,8 @@ class Subject:
 
     def oracle_inputs(self, feed: Arrays) -> tuple[dict[str, Array], Placement | None]:
         """The feed as the oracle takes it, and where the pictures lie if the outputs are in their pixels."""
-        options = self.info.plan
-        images, placement = layouts.network_input(self.network, options, feed[options.input_name])
+        plan = self.info.plan
+        images, placement = layouts.network_input(self.network, plan, feed[plan.input_name])
         inputs = {INPUT: images} | {name: feed[name] for name in self.network.states}
         return inputs, placement if self.info.boxes_in_picture else None
 
