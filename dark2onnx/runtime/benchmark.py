@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from dark2onnx.base.options import takes
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, PathLike, Size
 from dark2onnx.base.values import as_path, parse_size
-from dark2onnx.model.file import read_model
+from dark2onnx.model.file import Model, read_model
 from dark2onnx.model.metadata import info_of, is_ours
 from dark2onnx.model.options.running import BenchOptions, RunOptions
+from dark2onnx.model.readable import with_free_batch
 from dark2onnx.model.tensors import TensorSpec, inputs_of
 from dark2onnx.model.ultralytics import UltralyticsMetadata
 from dark2onnx.runtime.interface import NodeTime
@@ -90,10 +92,10 @@ def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
     if size == "dynamic":
         raise OptionError(f"{named('size')} is the size to time, as WxH")
     paths = [as_path("each model", model) for model in models]
-    prepared = [_feeds(path, options.batch, size) for path in paths]
+    prepared = [_prepare(path, options.batch, size) for path in paths]
     open_model: Callable[..., Session] = partial(Session, **options.keywords(RunOptions))
-    sessions = [open_model(path, dims=dims) for path, (_, dims) in zip(paths, prepared, strict=True)]
-    feeds = [session.as_preferred(feed) for session, (feed, _) in zip(sessions, prepared, strict=True)]
+    sessions = [open_model(subject.model, dims=subject.dims) for subject in prepared]
+    feeds = [session.as_preferred(subject.feeds) for session, subject in zip(sessions, prepared, strict=True)]
     runs = list(zip(sessions, feeds, strict=True))
     host = interleave([partial(session.run, feed) for session, feed in runs], options.rounds)
     on_device = [[session.seconds_on_device(feed) for session, feed in runs] for _ in range(options.rounds)]
@@ -117,17 +119,25 @@ def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
             notes=session.notes,
         )
         if options.profile:
-            profiled = open_model(paths[index], provider=session.provider, dims=prepared[index][1], profile=True)
+            subject = prepared[index]
+            profiled = open_model(subject.model, provider=session.provider, dims=subject.dims, profile=True)
             by_layer, by_operator = _profile(profiled, feeds[index])
             timing = replace(timing, by_layer=by_layer, by_operator=by_operator)
         timings.append(timing)
     return timings
 
 
-def _feeds(path: Path, batch: int | None, size: Size | None) -> tuple[dict[str, Array], dict[str, int]]:
-    """Inputs for a model, and the lengths chosen for its named dimensions."""
-    model = read_model(path)
+class _Prepared(NamedTuple):
+    model: Model
+    feeds: dict[str, Array]
+    dims: dict[str, int]  # the lengths chosen for its named dimensions
+
+
+def _prepare(path: Path, batch: int | None, size: Size | None) -> _Prepared:
+    model = stored = read_model(path)
     if is_ours(model):
+        if (batch or 1) > 1:
+            model = with_free_batch(model)
         info = info_of(model)
         batch = info.plan.checked_batch(batch)
         takes_any_picture = size and info.plan.input == "picture"
@@ -141,7 +151,7 @@ def _feeds(path: Path, batch: int | None, size: Size | None) -> tuple[dict[str, 
         shape = _concrete_shape(path, tensor, batch, size)
         dims |= {dim: n for dim, n in zip(tensor.shape, shape, strict=True) if isinstance(dim, str) and dim != "?"}
         feeds[tensor.name] = sample_input(tensor, shape)
-    return feeds, dims
+    return _Prepared(path if model is stored else model, feeds, dims)
 
 
 def _concrete_shape(path: Path, tensor: TensorSpec, batch: int | None, size: Size | None) -> list[int]:

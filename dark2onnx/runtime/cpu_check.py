@@ -16,7 +16,7 @@ from dark2onnx.runtime.interface import OpenRequest, summary_of
 from dark2onnx.runtime.sample_inputs import sample_input
 from dark2onnx.runtime.source import computed_from_inputs, with_outputs
 
-SKIP = "DARK2ONNX_SKIP_CPU_CHECK"
+_SKIP = "DARK2ONNX_SKIP_CPU_CHECK"
 
 # The largest `difference`, by the coarsest arithmetic. TF32 has the 10 fraction bits of float16.
 _LIMITS = {"fp32": 0.01, "tf32": 0.2, "fp16": 0.2, "bf16": 1.0, "int8": 1.0}
@@ -43,7 +43,7 @@ class CpuCheck:
 
     def __init__(self, request: OpenRequest, conditions: Sequence[object], has_tf32: bool = False) -> None:
         # `verify` makes a closer check of its own, and names the layer that is wrong.
-        is_wanted = not request.exact and os.environ.get(SKIP) != "1"
+        is_wanted = not request.exact and os.environ.get(_SKIP) != "1"
         self._compared = _continuous_results(request.outline) if is_wanted else []
         hidden = [name for name in self._compared if name not in request.output_names]
         if hidden:
@@ -75,7 +75,7 @@ class CpuCheck:
             if name in self._compared and not (off := difference(got, wanted)) <= self._limit:
                 raise ProviderError(
                     f"its results are wrong: {name} differs from the CPU's by {off:.0%} of its size. "
-                    "verify on this provider names the layer"
+                    f"Run verify on this provider to find the layer. If that passes, set {_SKIP}=1"
                 )
         passed.write(True)
 

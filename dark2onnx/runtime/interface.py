@@ -1,5 +1,6 @@
 """What a provider implements. Each module of `providers` defines one `Provider`, which opens `Executor`s."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -66,7 +67,8 @@ class OpenRequest:
     @property
     def allows_tf32(self) -> bool:
         """A reduced precision is coarser already, and cuDNN would give up its float16 tensor cores along with TF32."""
-        return not self.exact or self.precision != "fp32"
+        is_wanted = not self.exact and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+        return is_wanted or self.precision != "fp32"
 
     def model_bytes(self) -> bytes:
         return self.source if isinstance(self.source, bytes) else Path(self.source).read_bytes()

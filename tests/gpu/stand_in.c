@@ -152,7 +152,7 @@ int cuStreamSynchronize(void *s) {
 }
 /* How cuda.bindings finds them. */
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
-  *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+  *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), strcmp(name, "cuGetProcAddress") ? name : "cuGetProcAddress_v2");
   return 0;
 }
 

@@ -19,6 +19,7 @@ from helpers import DATA, PICTURES, SAMPLE, cli, noise
 
 import dark2onnx
 from dark2onnx.base.errors import ModelError, ProviderError
+from dark2onnx.model.readable import with_free_batch
 from dark2onnx.runtime import ort
 from dark2onnx.runtime.benchmark import bench
 from dark2onnx.runtime.nvidia import driver, pinned, setups
@@ -107,7 +108,14 @@ def test_verify_runs_the_set_up_that_detect_ends_up_with(sample, opened, precisi
     surveyed, checked = opened[:2], opened[2:]
     assert [options["use_tf32"] for options in surveyed] == ["1", "1"]
     assert {(options["prefer_nhwc"], options["use_tf32"]) for options in checked} == {("1", use_tf32)}
-    assert "channels-last" in Session(model, "cuda", usual_dims={"batch": 16}).features
+    opened.clear()
+    assert "channels-last" in Session(with_free_batch(model), usual_dims={"batch": 16}).features and len(opened) == 1
+
+
+def test_nvidia_s_variable_turns_tf32_off(opened, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    Session(convert(), "cuda")
+    assert {options["use_tf32"] for options in opened} == {"0"}
 
 
 def test_the_first_result_comes_from_the_quick_set_up_and_long_work_moves_to_the_faster(opened, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 from helpers import ROOT, cli
 
 from dark2onnx.oracle.boxes import iou
+from dark2onnx.runtime.nvidia.executor import NvidiaProvider
 from dark2onnx.runtime.providers import provider_named
 
 REFERENCE = ROOT.parent / "shared" / "reference"
@@ -15,9 +16,20 @@ SOURCE = REFERENCE / "trained" / "yolo-fastest-1.1"
 pytestmark = pytest.mark.skipif(not SOURCE.is_dir(), reason="needs the trained reference models")
 
 
-@pytest.mark.parametrize(("precision", "overlap", "score"), [("fp32", 0.97, 0.01), ("fp16", 0.85, 0.02)])
-def test_yolo_fastest_finds_darknet_s_detections(provider, precision, overlap, score, tmp_path, capsys):
-    """Darknet's JPEG decoder differs slightly from ours. In float16, NMS may keep a neighbour of near-equal score."""
+@pytest.mark.parametrize(
+    ("precision", "tf32", "overlap", "score"),
+    [("fp32", False, 0.97, 0.01), ("fp32", True, 0.85, 0.02), ("fp16", True, 0.85, 0.02)],
+)
+def test_yolo_fastest_finds_darknet_s_boxes(provider, precision, tf32, overlap, score, tmp_path, capsys, monkeypatch):
+    """Darknet's JPEG decoder differs from ours, by up to 0.006 in a score here.
+
+    TF32 has the ten fraction bits of float16, and so its limits: with either, NMS may keep a neighbour of near-equal
+    score. Rounding each convolution's operands to TF32 on the CPU moves a score by 0.010.
+    """
+    if not tf32:
+        monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    elif precision == "fp32" and not isinstance(provider_named(provider), NvidiaProvider):
+        pytest.skip("only NVIDIA's providers use TF32")
     darknet = json.loads((SOURCE / "detections.json").read_text())
     model, cfg, on_gpu = tmp_path / "m.onnx", SOURCE / "model.cfg", ["--provider", provider, "--json"]
     tuned = ["--tune", provider_named(provider).tune, "--precision", precision]

@@ -1,11 +1,13 @@
 """Sessions and the choice of provider, where no GPU is needed. tests/gpu runs the GPU providers."""
 
 import os
+import re
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import metadata
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +17,7 @@ import dark2onnx
 from dark2onnx.base.errors import OptionError, ProviderError
 from dark2onnx.model.metadata import info_of, stamp
 from dark2onnx.model.tuning import Tuning
-from dark2onnx.runtime import ort, providers, source
+from dark2onnx.runtime import extras, ort, providers, source
 from dark2onnx.runtime.nvidia import driver
 from dark2onnx.runtime.session import Session
 
@@ -144,6 +146,32 @@ def test_a_model_runs_where_it_was_tuned_or_says_why_not(sample, monkeypatch):
 def test_bench_refuses_bad_arguments(sample_file, models, options):
     with pytest.raises(OptionError):
         dark2onnx.bench([sample_file] if models is None else models, **options)
+
+
+def test_bench_takes_any_batch_for_a_gpu_tuning(sample, tmp_path):
+    dark2onnx.save(dark2onnx.convert(sample, tune="cuda"), tmp_path / "m.onnx")
+    (timing,) = dark2onnx.bench([tmp_path / "m.onnx"], provider="cpu", batch=3, rounds=1)
+    assert timing.batch == 3
+
+
+@pytest.mark.parametrize(
+    ("platform", "driver_version", "has_gpu_build"),
+    [(("linux", "aarch64"), 12060, False), (("linux", "aarch64"), 12060, True), (("linux", "aarch64"), 13000, True),
+     (("darwin", "arm64"), None, False), (("darwin", "x86_64"), None, False), (("win32", "ARM64"), None, False)],
+)  # fmt: skip
+def test_advice_names_only_extras_that_the_platform_has(monkeypatch, platform, driver_version, has_gpu_build):
+    offered = [ort.CPU, *[driver.CUDA] * has_gpu_build]
+    runtime = SimpleNamespace(get_available_providers=lambda: offered, cuda_version="13.0", preload_dlls=lambda: None)
+    monkeypatch.setattr(ort, "onnxruntime", lambda: runtime)
+    monkeypatch.setattr(extras, "this_platform", lambda: platform)
+    monkeypatch.setattr(driver, "gpus", lambda: [driver.Gpu("Orin", (8, 7), driver_version)] if driver_version else [])
+    monkeypatch.setattr(metadata, "version", lambda name: "13" if name == "cuda-bindings" and driver_version else None)
+    advice = {provider.name: "; ".join(provider.missing()) for provider in providers.all_providers()}
+    for extra in re.findall(r"dark2onnx\[([\w-]+)]", str(advice)):
+        assert platform in extras.PLATFORMS[extra]
+    assert "TensorRT provider" in advice["tensorrt"]
+    if driver_version == 12060:  # JetPack 6, where the extra gpu would install and not run
+        assert "trtexec" in advice["cuda"] and "dark2onnx[" not in advice["cuda"]
 
 
 def test_the_runtime_is_loaded_with_its_telemetry_off(monkeypatch):

@@ -16,5 +16,5 @@ def engine_folder(request: OpenRequest, profile: ShapeProfile, version: object) 
 
 def card_folder(request: OpenRequest, *conditions: object) -> Path:
     """A folder for what holds only on this GPU and driver, with or without TF32, and under these conditions."""
-    has_tf32 = request.allows_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
-    return cache_folder(driver.gpus()[request.device], has_tf32, *conditions)
+    tf32 = (request.allows_tf32, os.environ.get("NVIDIA_TF32_OVERRIDE"))
+    return cache_folder(driver.gpus()[request.device], tf32, *conditions)

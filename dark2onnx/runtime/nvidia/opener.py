@@ -58,8 +58,8 @@ class Opener:
     def __init__(self, provider: SessionSource, request: OpenRequest) -> None:
         conditions = (provider.name, provider.version(), driver.gpus()[request.device])
         self._provider = provider
-        self._check = CpuCheck(request, conditions, has_tf32=True)
-        self._choice = Record(Choice, request.fingerprint, ort.onnxruntime().__version__, *conditions)
+        self._check = CpuCheck(request, conditions, has_tf32=request.allows_tf32)
+        self._choice = Record(Choice, _convolutions(request.outline), ort.onnxruntime().__version__, *conditions)
         self._profile: ShapeProfile | None = None
         self.request = self._check.request
         self.notes: list[str] = []
@@ -118,6 +118,12 @@ class Opener:
     def _note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+
+def _convolutions(graph: onnx.GraphProto) -> list[tuple[int, ...]]:
+    """What a choice of set-up depends on. It stays the same where `Detector` frees the batch or cuts off the NMS."""
+    weights = {tensor.name: (tensor.data_type, *tensor.dims) for tensor in graph.initializer}
+    return sorted(weights.get(node.input[1], ()) for node in graph.node if node.op_type.startswith("Conv"))
 
 
 def _as_in_use(request: OpenRequest) -> OpenRequest:
