@@ -30,7 +30,7 @@ def cache_folder(*conditions: object) -> Path:
     return folder
 
 
-class Record(Generic[Value]):
+class Remembered(Generic[Value]):
     """A value that holds under these conditions, in this version. Losing one only costs the time to find it again."""
 
     def __init__(self, kind: type[Value], *conditions: object) -> None:

@@ -11,7 +11,7 @@ from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.types import Array
 from dark2onnx.model.shape_profile import Shapes
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.cache import Record
+from dark2onnx.runtime.cache import Remembered
 from dark2onnx.runtime.interface import OpenRequest, summary_of
 from dark2onnx.runtime.sample_inputs import sample_input
 from dark2onnx.runtime.source import computed_from_inputs, with_outputs
@@ -55,7 +55,7 @@ class CpuCheck:
 
     def hold(self, run: Callable[[Mapping[str, Array]], Sequence[Array]], shapes: Shapes, form: object = None) -> None:
         """Raises ProviderError if the device is wrong. `run` gives every output, with the hidden ones last."""
-        passed = Record(bool, *self._conditions, form)
+        passed = Remembered(bool, *self._conditions, form)
         if not self._compared or passed.read():
             return
         request = self.request

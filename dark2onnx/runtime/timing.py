@@ -170,7 +170,8 @@ def cores_are_free(count: int) -> bool:
     block = bytes(1 << 19)
 
     def share_of_a_core(_: int) -> float:
-        start, start_on_cpu = time.perf_counter(), time.thread_time()
+        start = time.perf_counter()
+        start_on_cpu = time.thread_time()
         while time.perf_counter() - start < _SPIN_SECONDS:
             hashlib.sha256(block)  # work that releases the interpreter's lock
         return (time.thread_time() - start_on_cpu) / (time.perf_counter() - start)

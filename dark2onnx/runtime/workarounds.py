@@ -21,7 +21,7 @@ _KEEPS_SHAPE = ("Cast", "DequantizeLinear", "QuantizeLinear", "Identity")
 _OPSET_WITH_LISTS_AS_INPUTS = 11
 
 
-class _Graph:
+class _GraphEditor:
     """Look-ups in a graph, and new nodes and constants for it."""
 
     def __init__(self, graph: onnx.GraphProto, opset: int) -> None:
@@ -52,13 +52,13 @@ class _Graph:
 
 
 class Workaround(NamedTuple):
-    applies: Callable[[onnx.NodeProto, _Graph], bool]  # it sees the shapes of constants, but not their values
-    rewrite: Callable[[onnx.NodeProto, _Graph], list[onnx.NodeProto]]
+    applies: Callable[[onnx.NodeProto, _GraphEditor], bool]  # it sees the shapes of constants, but not their values
+    rewrite: Callable[[onnx.NodeProto, _GraphEditor], list[onnx.NodeProto]]
 
 
 def worked_around(request: OpenRequest, *workarounds: Workaround) -> OpenRequest:
     """The same request where none applies, so that most models are not read again."""
-    outline = _Graph(request.outline, request.opset)
+    outline = _GraphEditor(request.outline, request.opset)
     chosen = {
         index: workaround
         for index, node in enumerate(request.outline.node)
@@ -68,7 +68,7 @@ def worked_around(request: OpenRequest, *workarounds: Workaround) -> OpenRequest
     if not chosen:
         return request
     model = read_model(request.source)
-    graph = _Graph(model.graph, request.opset)
+    graph = _GraphEditor(model.graph, request.opset)
     nodes: list[onnx.NodeProto] = []
     for index, node in enumerate(request.outline.node):
         nodes += chosen[index].rewrite(node, graph) if index in chosen else [node]
@@ -86,7 +86,7 @@ def _node(operator: str, inputs: Sequence[str], output: str, **attributes: Any) 
     return helper.make_node(operator, inputs, [output], f"{output}/{operator}", **attributes)
 
 
-def _reads_channels_in_threes(node: onnx.NodeProto, graph: _Graph) -> bool:
+def _reads_channels_in_threes(node: onnx.NodeProto, graph: _GraphEditor) -> bool:
     """WebGPU's Conv then takes the wrong input channel for all but the first three."""
     if node.op_type != "Conv" or not (shape := graph.weight_shape(node.input[1])):
         return False
@@ -97,7 +97,7 @@ def _reads_channels_in_threes(node: onnx.NodeProto, graph: _Graph) -> bool:
     return channels > 3 and channels % 3 == 0 and channels % 4 != 0 and filters % 4 == 0 and not has_own_kernel
 
 
-def _pad_channels_to_four(node: onnx.NodeProto, graph: _Graph) -> list[onnx.NodeProto]:
+def _pad_channels_to_four(node: onnx.NodeProto, graph: _GraphEditor) -> list[onnx.NodeProto]:
     shape = graph.weight_shape(node.input[1])
     ends = [0, -shape[1] % 4, *[0] * (len(shape) - 2)]
     pads = [0] * len(shape) + ends
@@ -115,12 +115,12 @@ def _pad_channels_to_four(node: onnx.NodeProto, graph: _Graph) -> list[onnx.Node
     return [*padding, conv]
 
 
-def _is_long_concat(node: onnx.NodeProto, graph: _Graph) -> bool:
+def _is_long_concat(node: onnx.NodeProto, graph: _GraphEditor) -> bool:
     """ONNX Runtime refuses to capture a Concat of more than 32 inputs in a CUDA graph."""
     return node.op_type == "Concat" and len(node.input) > _MOST_PARTS
 
 
-def _concat_in_stages(node: onnx.NodeProto, graph: _Graph) -> list[onnx.NodeProto]:
+def _concat_in_stages(node: onnx.NodeProto, graph: _GraphEditor) -> list[onnx.NodeProto]:
     nodes: list[onnx.NodeProto] = []
     parts = list(node.input)
     while len(parts) > _MOST_PARTS:
@@ -130,7 +130,7 @@ def _concat_in_stages(node: onnx.NodeProto, graph: _Graph) -> list[onnx.NodeProt
     return [*nodes, helper.make_node("Concat", parts, node.output, node.name, **_attributes(node))]
 
 
-def _is_plain_conv_transpose(node: onnx.NodeProto, graph: _Graph) -> bool:
+def _is_plain_conv_transpose(node: onnx.NodeProto, graph: _GraphEditor) -> bool:
     """With the channels last and the bias fused, cuDNN has no plan for it, and the whole session fails."""
     if node.op_type != "ConvTranspose" or graph.opset < _OPSET_WITH_LISTS_AS_INPUTS:
         return False
@@ -146,7 +146,7 @@ def _is_plain_conv_transpose(node: onnx.NodeProto, graph: _Graph) -> bool:
     )
 
 
-def _sub_pixel_conv(node: onnx.NodeProto, graph: _Graph) -> list[onnx.NodeProto]:
+def _sub_pixel_conv(node: onnx.NodeProto, graph: _GraphEditor) -> list[onnx.NodeProto]:
     """A Conv with filters for each of the stride × stride positions in a block, and DepthToSpace to interleave them."""
     given = _attributes(node)
     stride = given.get("strides", [1])[0]

@@ -8,7 +8,8 @@ from dark2onnx.compiler.surgery import is_output, nodes_of, redirect, take_over
 def drop_identities(graph: gs.Graph) -> int:
     count = 0
     for node in nodes_of(graph, "Identity"):
-        source, copy = node.inputs[0], node.outputs[0]
+        source = node.inputs[0]
+        copy = node.outputs[0]
         if not is_output(graph, copy):
             redirect(copy, source)
             node.inputs.clear()

@@ -11,7 +11,8 @@ _TINY = 1e-24
 
 
 def flush_tiny_weights(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for node in nodes_of(graph, *LINEAR_OPS):
         arrays = parameters(node)
         tiny = [(np.abs(array) < _TINY) & (array != 0) for array in arrays]

@@ -9,7 +9,8 @@ from dark2onnx.compiler.surgery import nodes_of, only_reader, producer, take_ove
 
 
 def fold_batch_norm(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for norm in nodes_of(graph, "BatchNormalization"):
         linear = producer(norm.inputs[0], *LINEAR_OPS)
         if linear is None or only_reader(graph, norm.inputs[0]) is None:

@@ -14,7 +14,8 @@ _ALONG_ROWS = ("Split", "Concat", "Softmax")
 
 
 def merge_heads(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph, "decode"), 0
+    emit = Emitter(graph, "decode")
+    count = 0
     for concat in nodes_of(graph, "Concat"):
         joins_candidates = concat.attrs["axis"] == _CANDIDATE_AXIS and len(concat.outputs[0].shape or ()) == 3
         if joins_candidates and _alike(concat.inputs):

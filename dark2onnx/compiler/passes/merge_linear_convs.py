@@ -9,7 +9,8 @@ from dark2onnx.compiler.surgery import nodes_of, only_reader, producer, take_ove
 
 
 def merge_linear_convs(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for second in nodes_of(graph, "Conv"):
         first = producer(second.inputs[0], "Conv")
         if first is None or first.attrs["group"] != 1 or not is_plain_conv(second, 1):

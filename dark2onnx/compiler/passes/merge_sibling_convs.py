@@ -20,7 +20,8 @@ def merge_sibling_convs(graph: gs.Graph) -> int:
     for conv in nodes_of(graph, "Conv"):
         if is_plain_conv(conv, 1) and (found := _activation(graph, conv.outputs[0])):
             families.setdefault((conv.inputs[0].name, found[0]), []).append((conv, found[1]))
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for (_, recipe), siblings in families.items():
         if len(siblings) < 2:
             continue
@@ -44,7 +45,8 @@ def merge_sibling_convs(graph: gs.Graph) -> int:
 
 def _activation(graph: gs.Graph, start: Tensor) -> tuple[Recipe, Tensor] | None:
     """The element-wise nodes that depend on `start` alone, and their result, if nothing else sees their insides."""
-    tensors, nodes = [start], list[gs.Node]()
+    tensors = [start]
+    nodes = list[gs.Node]()
     while len(nodes) < 3:
         names = {tensor.name for tensor in tensors}
         readers = (node for node in tensors[-1].outputs if node.op in _ACTIVATION_OPS)

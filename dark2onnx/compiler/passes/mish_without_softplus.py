@@ -20,7 +20,8 @@ from dark2onnx.compiler.surgery import (
 
 
 def mish_without_softplus(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for softplus in nodes_of(graph, "Softplus"):
         x = softplus.inputs[0]
         tanh = only_reader(graph, softplus.outputs[0], "Tanh")

@@ -9,7 +9,8 @@ from dark2onnx.compiler.surgery import Tensor, is_constant, is_output, nodes_of,
 
 
 def order_head_filters(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for transpose in nodes_of(graph, "Transpose"):
         reshape = producer(transpose.inputs[0], "Reshape")
         if reshape is None or list(transpose.attrs["perm"]) != [0, 2, 1, 3] or not is_constant(reshape.inputs[1]):

@@ -17,7 +17,9 @@ _PER_CHANNEL |= {"MaxPool", "AveragePool", "GlobalAveragePool"}
 
 
 def pad_channels(graph: gs.Graph, block: int) -> int:
-    emit, seen, count = Emitter(graph), set[str](), 0
+    emit = Emitter(graph)
+    seen = set[str]()
+    count = 0
     for conv in nodes_of(graph, "Conv"):
         start = conv.outputs[0]
         channels = len(conv.inputs[1].values)
@@ -38,7 +40,9 @@ def _passes_channels(node: gs.Node) -> bool:
 
 def _tied_to(start: Tensor) -> tuple[list[Tensor], list[gs.Node]]:
     """The tensors that must keep the same channels as `start`, and the nodes that touch them."""
-    tensors, nodes, waiting = {start.name: start}, {}, [start]
+    tensors = {start.name: start}
+    nodes = {}
+    waiting = [start]
     while waiting:
         tensor = waiting.pop()
         for node in (*tensor.inputs, *tensor.outputs):

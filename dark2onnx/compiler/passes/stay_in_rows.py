@@ -20,9 +20,11 @@ _ARITHMETIC = ("Neg", "Add", "Sub", "Mul", "Div")
 
 
 def stay_in_rows(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for node in nodes_of(graph, "Conv", "Concat", "Split", "MaxPool", "Resize", *_ACTIVATIONS, *_ARITHMETIC):
-        maps, outputs = [x for x in node.inputs if x.name and not is_constant(x)], list(node.outputs)
+        maps = [x for x in node.inputs if x.name and not is_constant(x)]
+        outputs = list(node.outputs)
         if not any(stored_rows(x) is not None or x.name.endswith(f"{VIEW_MARK}negated") for x in maps):
             continue
         if node.op in _ACTIVATIONS:  # the steps inside Swish and Mish have no shape yet

@@ -67,12 +67,15 @@ def winograd_layers(graph: gs.Graph) -> dict[str, ConvShape]:
 
 def winograd(graph: gs.Graph, forms: Mapping[str, Winograd]) -> int:
     """Rewrite the named convolutions, each in its own form."""
-    emit, shapes, count = Emitter(graph), winograd_layers(graph), 0
+    emit = Emitter(graph)
+    shapes = winograd_layers(graph)
+    count = 0
     tables: dict[tuple[int, ...], tuple[list[Tensor], Tensor]] = {}
     for conv in nodes_of(graph, "Conv"):
         if conv.name not in forms or conv.name not in shapes:
             continue
-        shape, form = shapes[conv.name], forms[conv.name]
+        shape = shapes[conv.name]
+        form = forms[conv.name]
         emit.near(conv)
         tiling = (shape.height, shape.width, form.tile, form.strips, _panels(shape, form))
         if tiling not in tables:
@@ -96,7 +99,10 @@ def _index_tables(shape: ConvShape, form: Winograd) -> tuple[list[Array], Array]
 
     A strip is ordered by the position in a tile, then by panel, then by tile.
     """
-    tile, height, width, panels = form.tile, shape.height, shape.width, _panels(shape, form)
+    tile = form.tile
+    height = shape.height
+    width = shape.width
+    panels = _panels(shape, form)
 
     def pixel_numbers(side: int, padding: int) -> Array:
         """As [positions, 1, tiles]. What lies outside the map points one past its last pixel."""
@@ -139,7 +145,8 @@ def _convolve(
     emit: Emitter, rows: Tensor, weights: Array, shape: ConvShape, form: Winograd, cuts: list[Tensor], join: Tensor
 ) -> Tensor:
     data, kernel, result = _transforms(form.tile)
-    span, panels = form.tile + 2, _panels(shape, form)
+    span = form.tile + 2
+    panels = _panels(shape, form)
     transformed = _transformed_weights(weights, kernel, panels)
     kernels = [emit.tensor(matrix, "Kernel") for matrix in (transformed[:, 0] if form.split else [transformed])]
 

@@ -14,7 +14,7 @@ from dark2onnx.base.spelling import named
 from dark2onnx.model.file import read_model
 from dark2onnx.model.shape_profile import ShapeProfile, Shapes
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.cache import Record
+from dark2onnx.runtime.cache import Remembered
 from dark2onnx.runtime.cpu_check import CpuCheck
 from dark2onnx.runtime.interface import OpenRequest, Provider, summary_of
 from dark2onnx.runtime.nvidia import driver
@@ -59,7 +59,7 @@ class Opener:
         conditions = (provider.name, provider.version(), driver.gpus()[request.device])
         self._provider = provider
         self._check = CpuCheck(request, conditions, has_tf32=request.allows_tf32)
-        self._choice = Record(Choice, _convolutions(request.outline), ort.onnxruntime().__version__, *conditions)
+        self._choice = Remembered(Choice, _convolutions(request.outline), ort.onnxruntime().__version__, *conditions)
         self._profile: ShapeProfile | None = None
         self.request = self._check.request
         self.notes: list[str] = []

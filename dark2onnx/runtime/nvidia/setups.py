@@ -12,7 +12,7 @@ from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.types import Array
 from dark2onnx.model.shape_profile import ShapeProfile, Shapes
 from dark2onnx.runtime import ort
-from dark2onnx.runtime.cache import Record
+from dark2onnx.runtime.cache import Remembered
 from dark2onnx.runtime.nvidia.bound import BoundSession
 from dark2onnx.runtime.nvidia.threads import CAPTURE_LOCK
 
@@ -64,7 +64,7 @@ class FastestSetup:
         self,
         setups: Sequence[Setup],
         open_setup: Callable[[Setup], BoundSession],
-        record: Record[Choice],
+        record: Remembered[Choice],
         note: Callable[[str], None],
         quick_start: bool,
     ) -> None:

@@ -11,18 +11,14 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
-from onnx.inliner import inline_local_functions
 
-from dark2onnx.base.errors import ProviderError
-from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array
-from dark2onnx.model.file import read_model
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.tensors import TensorSpec
 from dark2onnx.runtime.extras import lack_of
 from dark2onnx.runtime.interface import Executor, NodeTime, OpenRequest, Provider, installed_version
 from dark2onnx.runtime.providers.openvino_bfloat16 import has_bfloat16, use_bfloat16
-from dark2onnx.runtime.providers.openvino_int8 import make_unsigned, signed_pairs
+from dark2onnx.runtime.providers.openvino_reading import read_corrected
 
 _TELEMETRY = "openvino_telemetry"
 # OpenVINO computes these with the channels last, so an input that only they read is best given in that order.
@@ -53,7 +49,7 @@ class OpenVinoExecutor(Executor):
     def __init__(self, request: OpenRequest) -> None:
         core = openvino().Core()
         core.set_property({"ENABLE_MMAP": False})  # the file may be replaced or removed while the model is open
-        model = _read(core, request)
+        model = read_corrected(core, request)
         kept = {name for port in model.inputs for name in port.get_names()}  # some versions drop unread inputs
         request = replace(request, source=b"", inputs=[tensor for tensor in request.inputs if tensor.name in kept])
         self.features = ["bfloat16"] if use_bfloat16(core, model) else []
@@ -63,7 +59,8 @@ class OpenVinoExecutor(Executor):
         if self.channels_last:
             self.features = [*self.features, "channels-last input"]
         self._profile = _Profile() if request.profile else None
-        self._names, self._lock = [tensor.name for tensor in request.inputs], threading.Lock()
+        self._names = [tensor.name for tensor in request.inputs]
+        self._lock = threading.Lock()
         compile_for = partial(_CompiledModel, core, model, request, self.channels_last)
         usual = [tensor.with_dims(request.usual_dims) for tensor in request.inputs]
         if usual != list(request.inputs) and all(tensor.is_fixed for tensor in usual):
@@ -71,10 +68,12 @@ class OpenVinoExecutor(Executor):
             self._for_other_shapes: Callable[[], _CompiledModel] | None = cache(partial(compile_for, request.inputs))
             self._compiled = compile_for(usual)
         else:
-            self._for_other_shapes, self._compiled = None, compile_for(request.inputs)
+            self._for_other_shapes = None
+            self._compiled = compile_for(request.inputs)
 
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
-        arrays, compiled = [feeds[name] for name in self._names], self._compiled
+        arrays = [feeds[name] for name in self._names]
+        compiled = self._compiled
         if self._for_other_shapes and [array.shape for array in arrays] != self._usual_shapes:
             with self._lock:
                 compiled = self._for_other_shapes()
@@ -148,34 +147,6 @@ class _Profile:
     def node_times(self) -> list[NodeTime]:
         totals = {node: mean * self._runs - self._first[node] for node, mean in self._mean.items()}
         return [NodeTime(*node, total / 1000 / (self._runs - 1)) for node, total in totals.items() if total > 0]
-
-
-def _read(core: Any, request: OpenRequest) -> Any:
-    """The model, corrected where OpenVINO departs from ONNX."""
-    source = request.source
-    if any(node.domain for node in request.outline.node):  # it does not read a file's functions, such as CornerPool
-        source = inline_local_functions(read_model(source)).SerializeToString()
-    if signed_pairs(request.outline):
-        proto = read_model(source)
-        make_unsigned(proto.graph)
-        source = proto.SerializeToString()
-    model = core.read_model(source)
-    opset = openvino().opset13
-    for operation in model.get_ops():
-        kind = operation.get_type_name()
-        if kind == "TopK":  # ONNX puts the first of equal values first
-            operation.set_attribute("stable", True)
-        elif kind == "ReduceMin" and operation.input_value(0).get_node().get_type_name() == "Unsqueeze":
-            # Its optimiser swaps these two, and gets the axes wrong. The negations keep them apart.
-            values, axes = operation.input_values()
-            largest = opset.reduce_max(opset.negative(values), axes, operation.get_attributes()["keep_dims"])
-            operation.output(0).replace(opset.negative(largest).output(0))
-        elif kind == "TensorIterator" and request.info:  # it fails, or gives other shapes
-            raise ProviderError(
-                "OpenVINO cannot run Scan, which corner pooling needs at a dynamic size. Convert with a fixed "
-                + named("size")
-            )
-    return model
 
 
 def _settings(request: OpenRequest) -> dict[str, object]:

@@ -25,7 +25,8 @@ def use_bfloat16(core: Any, model: Any) -> bool:
     if not any(_is_bfloat16(constant.output(0)) for constant in constants) or not has_bfloat16(core):
         return False
     layers = {operation for operation in operations if _has_bfloat16_weights(operation)}
-    computed, before_weights = _computed_from_inputs(operations), _before_a_weighted_layer(operations)
+    computed = _computed_from_inputs(operations)
+    before_weights = _before_a_weighted_layer(operations)
     opset = import_module("openvino.opset13")
     reduced: set[Any] = set()
     converted: dict[tuple[Any, str], Any] = {}
@@ -37,7 +38,8 @@ def use_bfloat16(core: Any, model: Any) -> bool:
         port.replace_source_output(converted[source, element_type])
 
     for operation in operations:
-        kind, ports = operation.get_type_name(), operation.inputs()
+        kind = operation.get_type_name()
+        ports = operation.inputs()
         typed_ports = ports[:1] if kind in _ONE_INPUT else ports[:2] if kind in _WEIGHTED else ports
         if kind in _WEIGHTED:
             is_reduced = operation in layers

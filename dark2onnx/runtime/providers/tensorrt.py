@@ -144,7 +144,8 @@ def _as_model(engine: bytes, inputs: Sequence[Any], outputs: Sequence[Any]) -> o
         shape = [None if length < 0 else length for length in tensor.shape]
         return onnx.helper.make_tensor_value_info(tensor.name, onnx.TensorProto.DataType.Value(kind), shape)
 
-    reads, writes = [tensor.name for tensor in inputs], [tensor.name for tensor in outputs]
+    reads = [tensor.name for tensor in inputs]
+    writes = [tensor.name for tensor in outputs]
     node = onnx.helper.make_node(
         "EPContext", reads, writes, "engine", domain="com.microsoft", embed_mode=1, ep_cache_context=engine
     )
