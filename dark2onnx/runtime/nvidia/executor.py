@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from threading import Lock
 from typing import Any
@@ -102,8 +101,11 @@ class NvidiaExecutor(Executor):
         is_worthwhile = not larger or next(iter(shapes.values()))[0] == 1
         if self._request.exact or (is_worthwhile and self._opener.can_capture and self._repeats >= self._patience):
             self._patience *= 4
-            with suppress(ProviderError):  # such as for want of memory, where the general session may still serve
+            try:
                 opened = self._opener.fixed(shapes)
+            except ProviderError as error:  # such as for want of memory, where another session may still serve
+                self._opener.note(f"no CUDA graph for a second shape: {error}")
+            else:
                 with CAPTURE_LOCK.shared():  # the old one frees its memory
                     del fixed
                     self._repeated = self._latest = opened

@@ -69,7 +69,7 @@ class Opener:
         self.can_capture = not (obstacle or is_constant or request.profile)  # a replay has no times for nodes
         if obstacle:
             remedy = f"Convert with {named('tune', provider.tune)}"
-            self._note(f"no CUDA graph, as the work of {obstacle} depends on the picture. {remedy}")
+            self.note(f"no CUDA graph, as the work of {obstacle} depends on the picture. {remedy}")
 
     def fixed(self, shapes: Shapes) -> OpenedSession:
         plan = SessionPlan(self._profile_for(shapes), shapes, cuda_graph=False)
@@ -84,7 +84,7 @@ class Opener:
             reason = str(error)
         opened = self._open(plan, shapes)
         self.can_capture = False
-        self._note(f"no CUDA graph: {reason}")
+        self.note(f"no CUDA graph: {reason}")
         return opened
 
     def general(self, shapes: Shapes) -> OpenedSession:
@@ -99,7 +99,7 @@ class Opener:
     def _open(self, plan: SessionPlan, shapes: Shapes) -> OpenedSession:
         setups = self._provider.setups(self.request, plan)
         open_setup = partial(self._open_setup, plan, shapes)
-        session = FastestSetup(setups, open_setup, self._choice, self._note, self.request.quick_start)
+        session = FastestSetup(setups, open_setup, self._choice, self.note, self.request.quick_start)
         self._profile = plan.profile  # only now, so that one input that is too large does not spoil later ones
         return OpenedSession(plan, session)
 
@@ -112,10 +112,10 @@ class Opener:
         except Exception as error:  # the engines' exceptions have no common base
             raise ProviderError(summary_of(error)) from error
         for note in self._check.notes:
-            self._note(note)
+            self.note(note)
         return bound
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 

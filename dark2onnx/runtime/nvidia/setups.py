@@ -124,7 +124,7 @@ class FastestSetup:
                 choice = replace(choice, tuned_is_faster=False)
         except ProviderError as error:
             self._note(f"no {self._tuned.features[0]}: {error}")
-            if not _OUT_OF_MEMORY.search(str(error)):  # which may pass
+            if race and not _OUT_OF_MEMORY.search(str(error)):  # else it has worked before, or may work later
                 self._record.write(replace(choice, tuned_is_faster=False))
             return None
         self._record.write(choice)

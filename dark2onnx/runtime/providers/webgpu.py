@@ -43,10 +43,12 @@ class _WebGpuExecutor(ort.OrtSession):
 
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
         with _DEVICE_LOCK:
-            outputs = super().run(feeds)
-            if self._pending_check:
+            if not self._pending_check:
+                return super().run(feeds)
+            with ort.telemetry_off():  # the plug-in starts that with the first kernel that needs its platform layer
+                outputs = super().run(feeds)
                 self._hold(self._pending_check, {name: array.shape for name, array in feeds.items()})
-                self._pending_check = None
+            self._pending_check = None
             return outputs
 
     def _hold(self, check: CpuCheck, shapes: Shapes) -> None:
