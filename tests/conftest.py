@@ -16,8 +16,6 @@ settings.load_profile("seeded")
 # These change what is printed. The readline library sets COLUMNS for child processes, and so for parallel workers.
 for name in ("COLUMNS", "FORCE_COLOR", "TTY_COMPATIBLE"):
     os.environ.pop(name, None)
-if sys.platform == "win32":
-    os.symlink = lambda *_, **__: pytest.skip("needs symbolic links, which Windows keeps for administrators")
 
 
 def pytest_configure(config):
@@ -25,8 +23,12 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if sys.platform == "win32" and (marker := item.get_closest_marker("posix")):
+    if sys.platform != "win32":
+        return
+    if marker := item.get_closest_marker("posix"):
         pytest.skip(marker.args[0])
+    if "symlink_to" in item.function.__code__.co_names:
+        pytest.skip("needs symbolic links, which Windows keeps for administrators")
 
 
 @pytest.fixture(scope="session")

@@ -120,9 +120,10 @@ class Evaluation:
         tally = Tally(dataset, options, info)
         if options.ray:
             compiled = keep_model(model, DetectOptions(**settings)).as_bytes()
-            results, provider = stream_on_ray(compiled, pictures, options.ray, **settings)
+            notes = list(model.notes) if isinstance(model, Network) else []
+            results, provider = stream_on_ray(compiled, pictures, options.ray, notes, **settings)
             tally.add_all(results)
-            return tally.accuracy(provider, model.notes if isinstance(model, Network) else ()), tally
+            return tally.accuracy(provider, notes), tally
         detector = Detector(model, **settings)
         tally.add_all(detector.stream(pictures, separate=True))
         return tally.accuracy(detector.provider, detector.notes), tally

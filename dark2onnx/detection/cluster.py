@@ -3,6 +3,7 @@
 import atexit
 import logging
 import pickle
+import re
 import socket
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,6 +34,7 @@ _PICTURES_PER_TASK = 16
 _CONNECT_SECONDS = 5
 # Ray's default is no limit, which never ends if a picture kills every worker that reads it.
 _RETRIES = 3
+_FIGURES = re.compile(r"[\d.,]+")
 
 
 class _Worker:
@@ -192,7 +194,9 @@ def _in_order(rows: Iterator[Mapping[str, Any]], files: Sequence[PictureFile], n
     done = 0
     for row in rows:
         results, workers_notes, failure = pickle.loads(row["outcome"])
-        notes += [note for note in workers_notes if note not in notes]
+        # Each worker gives the same advice with the figures of its own first picture.
+        known = {_FIGURES.sub("", note) for note in notes}
+        notes += [note for note in workers_notes if _FIGURES.sub("", note) not in known]
         if row["first"] != done:
             raise ProviderError("the Ray cluster returned results out of order")
         for result in results:

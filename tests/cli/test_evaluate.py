@@ -155,7 +155,7 @@ def test_only_one_model_is_open_at_a_time(training, monkeypatch):
 
 
 def test_a_cluster_gets_each_checkpoint_as_onnx(training, monkeypatch):
-    def stand_in(model, pictures, address, **settings):
+    def stand_in(model, pictures, address, notes, **settings):
         assert isinstance(model, bytes)
         return dark2onnx.Detector(model, **settings).stream(pictures), address
 

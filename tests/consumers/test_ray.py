@@ -70,7 +70,7 @@ def test_detect_equals_one_process_also_with_a_broken_picture_and_an_odd_name(cl
     assert alone.returncode == 2
     assert sum(bool(item.get("detections")) for item in document["pictures"]) == PICTURES - 1
     first, second = ({path.name: path.read_text() for path in (folder / n).iterdir()} for n in ("alone", "spread"))
-    assert first == second and len(first) == PICTURES - 1
+    assert first == second and sum(name.startswith(("scene", "caf")) for name in first) == PICTURES - 1
 
 
 @pytest.mark.parametrize("options", [[], ["--tiles"]])

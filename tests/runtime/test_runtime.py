@@ -113,7 +113,7 @@ def test_inner_tensors_can_be_exposed(sample, provider, is_large, monkeypatch):
 
 
 @pytest.mark.parametrize("provider", CPU_PROVIDERS)
-@pytest.mark.parametrize("name", ["model.onnx", "model.ort", "model.xml", "модель 1.onnx", os.fsdecode(b"\xff.onnx")])
+@pytest.mark.parametrize("name", ["model.onnx", "model.ort", "model.xml", "модель 1.onnx", "\udcff.onnx"])
 def test_a_file_opens_whatever_its_name(sample_file, tmp_path, provider, name):
     (tmp_path / name).write_bytes(sample_file.read_bytes())
     images = noise(1, 3, 160, 192)
