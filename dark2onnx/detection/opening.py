@@ -146,7 +146,7 @@ def open_pipeline(kept: KeptModel, options: DetectOptions, *, quick_start: bool 
     usual_dims = {"batch": batch_on(_expects_gpu(options, info)), **whole.usual_dims}
     settings = options.keywords(RunOptions)
     session = Session(kept.model, usual_dims=usual_dims, expose=kept.top_k_scores, quick_start=quick_start, **settings)
-    runner = Runner(info, session, batch_on(session.is_gpu))
+    runner = Runner(info, session, batch_on(session.is_gpu), kept.top_k_scores)
     views = Tiles(replace(whole, is_tiled=True), tile_size) if tile_size else whole
     return Pipeline(info, views, runner, decoder)
 
@@ -165,8 +165,10 @@ def _views_of_whole(info: ModelInfo, chosen: Size | None) -> Whole:
         if size != CROP_SIZE and (chosen or not info.dynamic_size):
             raise OptionError(f"this model looks at crops of {show(CROP_SIZE)}, and detects only at that size")
         return Saccade(info, CROP_SIZE)
-    kind = Mirrored if rule.views == "mirrored" else Whole
-    return kind(info, size, grows=rule.input_grows and info.dynamic_size and chosen is None)
+    grows = rule.input_grows and info.dynamic_size and chosen is None
+    if rule.views == "mirrored":
+        return Mirrored(info, size, grows)
+    return Whole(info, size, grows, feeds_pictures=info.plan.input == "picture")
 
 
 def _tile_size(whole: Whole, options: DetectOptions) -> Size | None:

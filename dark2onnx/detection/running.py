@@ -60,7 +60,7 @@ class Runner:
         state: A recurrent model's inputs for its next frame.
     """
 
-    def __init__(self, info: ModelInfo, session: Session, batch: int) -> None:
+    def __init__(self, info: ModelInfo, session: Session, batch: int, top_k_scores: Sequence[str]) -> None:
         self.session = session
         self.batch = batch
         waiting_for_gpu = session.concurrent_runs if session.is_gpu and session.threads != 1 else 0
@@ -69,8 +69,7 @@ class Runner:
         self.state: dict[str, Array] = {}
         self.timings = Timings()
         self._info = info
-        exposed = [name for name in session.output_names if name not in info.outputs.values()]
-        self._names = {**info.outputs, **{RANKED + name: name for name in exposed}}  # by role
+        self._names = {**info.outputs, **{RANKED + name: name for name in top_k_scores}}  # by role
         self._fixed_batch = info.plan.batch if isinstance(info.plan.batch, int) else None
         self._state_lock = threading.Lock()
         self._changed = threading.Condition()

@@ -57,7 +57,8 @@ class Tiles:
 
     def _find_in(self, pixels: Array, regions: list[Region], runner: Runner, decoder: Decoder) -> list[Found]:
         """A batch of regions at a time, on this picture's share of the workers."""
-        views = replace(self.whole, grows=False)
+        # Every view has the input's size, or else the memory of a run would follow the picture's.
+        views = replace(self.whole, grows=False, feeds_pictures=False)
         unlimited = copy.copy(decoder)
         if not views.info.layout.suppresses:  # a graph's own NMS may have no room beyond the limit
             unlimited.limit = None

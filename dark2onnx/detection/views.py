@@ -44,12 +44,14 @@ class Whole:
         info: The model's metadata.
         size: The input's size.
         grows: Whether the input follows the picture's size instead.
+        feeds_pictures: Whether resizing is left to the model.
         is_tiled: Whether tiles are looked at too.
     """
 
     info: ModelInfo
     size: Size
     grows: bool = False
+    feeds_pictures: bool = False
     is_tiled: bool = False
     notes: dict[str, str] = field(default_factory=dict)
 
@@ -59,12 +61,8 @@ class Whole:
     @property
     def usual_dims(self) -> dict[str, int]:
         """The input's sides, or the most that they can be, where that is known."""
-        varies = self.grows or self._feeds_pictures
+        varies = self.grows or self.feeds_pictures
         return {} if varies else {"width": self.size[0], "height": self.size[1]}
-
-    @cached_property
-    def _feeds_pictures(self) -> bool:
-        return self.info.plan.input == "picture" and self.info.resize.views == "whole"
 
     def pictures_per_batch(self, batch: int) -> int:
         return batch
@@ -86,7 +84,7 @@ class Whole:
 
     def views_of(self, pixels: Array) -> list[View]:
         """What the network looks at first."""
-        return [View(pixels, self._placement(size_of(pixels)), is_picture=self._feeds_pictures)]
+        return [View(pixels, self._placement(size_of(pixels)), is_picture=self.feeds_pictures)]
 
     def closer_views(self, pixels: Array, views: list[View], outputs: list[Outputs], decoder: Decoder) -> list[View]:
         """What it looks at next, given what it gave for the first views."""
@@ -102,7 +100,7 @@ class Whole:
     def _trim_step(self) -> int | None:
         """Where the size is dynamic, YOLOv5's detect.py pads a picture only to a multiple of the stride."""
         rule = self.info.resize
-        trims = self.info.dynamic_size and rule.fit == "letterbox" and rule.single_scale and not self._feeds_pictures
+        trims = self.info.dynamic_size and rule.fit == "letterbox" and rule.single_scale
         return (rule.pad_multiple or self.info.stride) if trims else None
 
     def _placement(self, picture: Size) -> Placement:

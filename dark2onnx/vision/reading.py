@@ -78,7 +78,7 @@ class FrameReader:
         return self._page(picture, pages, pages.only_number(), origin, start)
 
     def _frames(self, item: Any, from_iterator: bool) -> Iterator[Frame]:
-        if isinstance(item, PictureFile) and item.path is not item.origin:  # a folder or a list has named it
+        if isinstance(item, PictureFile) and (item.search or item.path != item.origin):  # from a folder or a list
             yield from self._file(item, str(item.path))
         elif isinstance(item, np.ndarray):
             yield from self._arrays(item, from_iterator)
