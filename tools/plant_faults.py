@@ -23,7 +23,7 @@ from dark2onnx.model.plan import BuildPlan
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.verification.feeds import make_feeds
 
-# The options of convert, and the provider to verify on.
+# The options of convert, and the provider on which the right model must pass.
 FORMS: dict[str, tuple[dict[str, Any], Any]] = {
     "float32": ({}, "cpu"),
     "float16": ({"precision": "fp16"}, "cpu"),
@@ -120,10 +120,10 @@ def convert(network: Network, form: str, calibration: Path) -> onnx.ModelProto:
     return dark2onnx.convert(network, **options, **({"calibration": calibration, "max_loss": 1} if options else {}))
 
 
-def is_caught(model: onnx.ModelProto, network: Network, provider: Any, fault: str, size: float, seed: int) -> bool:
+def is_caught(model: onnx.ModelProto, network: Network, fault: str, size: float, seed: int) -> bool:
     edits = FAULTS[fault](network, np.random.default_rng(seed), size)
     nodes = tuple(replace(node, op=edits.get(node.output, node.op)) for node in network.nodes)
-    return not dark2onnx.verify(model, replace(network, nodes=nodes), provider=provider).passed
+    return not dark2onnx.verify(model, replace(network, nodes=nodes), provider="cpu").passed
 
 
 def main() -> None:
@@ -143,7 +143,7 @@ def main() -> None:
             for fault, sizes in remaining.items():
                 for seed in range(number * arguments.trials, (number + 1) * arguments.trials):
                     with suppress(NoPlaceError):
-                        while sizes and not is_caught(model, network, provider, fault, sizes[0], seed):
+                        while sizes and not is_caught(model, network, fault, sizes[0], seed):
                             del sizes[0]
         found = (f"{fault} {sizes[0]:.1%}" if sizes else f"{fault} MISSED" for fault, sizes in remaining.items())
         print(f"{form}: {', '.join(found)}", flush=True)

@@ -22,7 +22,7 @@ class Precision:
 
     name: PrecisionName
     tolerance: float  # of `verify`, for the outputs
-    widest_tolerance: float  # for a network that the oracle shows to amplify rounding
+    widest_tolerance: float  # for a network that the oracle shows to amplify rounding, if each step is right by itself
     # The limit for inner layers, in tolerances. At eight bits their rounding can add up to as much as their own size,
     # so there only `step_limits` can tell a fault from it.
     layer_allowance: float = inf
@@ -37,7 +37,7 @@ class Precision:
 PRECISIONS: dict[str, Precision] = {
     precision.name: precision
     for precision in (
-        Precision(name="fp32", tolerance=1e-4, widest_tolerance=1e-3, layer_allowance=2, is_reduced=False),
+        Precision(name="fp32", tolerance=1e-4, widest_tolerance=0.05, layer_allowance=2, is_reduced=False),
         Precision(
             name="fp16",
             tolerance=0.03,

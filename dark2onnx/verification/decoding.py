@@ -19,14 +19,14 @@ from dark2onnx.verification.crowd import borderline_objectness, crowded_candidat
 from dark2onnx.verification.subject import Subject
 
 
-def decoding_errors(subject: Subject, feed: Arrays) -> list[float]:
+def decoding_errors(subject: Subject, feed: Arrays, has_wide_tolerance: bool) -> list[float]:
     """Of each check that applies to this model."""
     info = subject.info
     errors = []
     if has_decoder(subject.model):
         errors += _from_the_heads(_with_decoder(subject), feed)
-    elif info.plan.number_format.is_reduced and info.layout.outputs:
-        # The precision's wide tolerance would let wrong anchors through.
+    elif has_wide_tolerance and info.layout.outputs:
+        # That tolerance would let wrong anchors through.
         errors += _from_the_heads(subject, feed)
     if info.layout.suppresses:
         errors.append(_on_a_crowd(subject, feed))

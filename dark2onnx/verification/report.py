@@ -35,7 +35,7 @@ class Report:
     layers_compared: int = 0
     layer_error: float = 0.0  # the largest of them
     decoding_error: float | None = None  # of the steps after the heads, where they were also checked by themselves
-    # These three are for a reduced precision.
+    # These three back a wide tolerance.
     kernels_compared: int = 0  # weighted layers whose stored values were held against the source's, one by one
     weight_error: float | None = None  # the largest that the rounding of one layer's weights causes
     single_layer_error: float | None = None  # the largest that one layer causes as it runs

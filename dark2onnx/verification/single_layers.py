@@ -1,6 +1,6 @@
-"""Checks each layer of a model of reduced precision by itself.
+"""Checks each layer of a model by itself.
 
-Rounding adds up to so much that a halved kernel can hide in it. Here the oracle computes each value from the model's
+Rounding can add up to so much that a halved kernel can hide in it. Here the oracle computes each value from the model's
 own inputs to it, so that nothing adds up.
 """
 

@@ -28,13 +28,12 @@ from dark2onnx.verification.checks import Checks
 from dark2onnx.verification.decoding import decoding_errors
 from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.verification.options import VerifyOptions
-from dark2onnx.verification.reduced import check_steps
 from dark2onnx.verification.report import Report
 from dark2onnx.verification.rules import source_differences
+from dark2onnx.verification.steps import FLOAT32_STEP_LIMIT, StepFindings, check_float32_steps, check_reduced_steps
 from dark2onnx.verification.subject import Subject
 from dark2onnx.vision.pictures.arrays import Picture, expand
 
-_DECODING_LIMIT = 1e-4  # at a reduced precision, where the decoding is still float32
 # A widened tolerance is this many times the oracle's own noise. At float32 that comes from the input alone.
 _FLOAT32_MARGIN = 8
 _REDUCED_MARGIN = 4
@@ -99,15 +98,19 @@ def _run_checks(
         checks.compare_outputs(inputs, session.run(inputs))
     del session
     checks.compare_layers()
-    decoding_error = max(decoding_errors(subject, checks.worst_feed), default=None)
-    scale = 1 if options.tolerance is None else options.tolerance / precision.tolerance
-    steps = check_steps(subject, checks, provider, scale)
+    is_wide = precision.is_reduced or (options.tolerance is None and tolerance > precision.tolerance)
+    decoding_error = max(decoding_errors(subject, checks.worst_feed, is_wide), default=None)
+    if precision.step_limits:
+        scale = 1 if options.tolerance is None else options.tolerance / precision.tolerance
+        steps = check_reduced_steps(subject, checks, provider, precision.step_limits, scale)
+    else:
+        steps = check_float32_steps(subject, checks) if is_wide else StepFindings()
     layer_error = max(checks.inner_errors.values(), default=0.0)
     numbers_agree = (
         steps.wrong_layer is None
         and max(checks.output_errors.values()) <= tolerance
         and layer_error <= checks.layer_limit
-        and (decoding_error or 0) <= (_DECODING_LIMIT if precision.is_reduced else tolerance)
+        and (decoding_error or 0) <= (FLOAT32_STEP_LIMIT if is_wide else tolerance)
     )
     causes = [*source_differences(network, info), *steps.causes]
     faults = list(causes)

@@ -41,11 +41,11 @@ def saved(tmp_path, values):
 
 def test_each_planted_fault_is_caught_at_its_documented_size(sample, converted):
     form, model = converted
-    assert not plant_faults.is_caught(model, sample, "cpu", "scaled", 0, seed=0)
+    assert not plant_faults.is_caught(model, sample, "scaled", 0, seed=0)
     sizes = SMALLEST_FAULTS[form.split()[0]] | {"zeroed": 1, "swapped": 1}
     first_seed = 10 * list(plant_faults.FORMS).index(form)
     for seed, (fault, size) in enumerate(sizes.items(), first_seed):
-        assert plant_faults.is_caught(model, sample, "cpu", fault, size, seed), fault
+        assert plant_faults.is_caught(model, sample, fault, size, seed), fault
 
 
 def test_only_the_same_values_pass_whatever_their_header(tmp_path, converted):
@@ -107,6 +107,14 @@ def test_bfloat16_is_allowed_the_rounding_that_the_oracle_shows(sample, monkeypa
     report = dark2onnx.verify(model, sample, provider="cpu")
     assert report.passed and 1e-3 < report.tolerance < 0.2 and "rounding each layer" in report.notes[-1]
     assert not dark2onnx.verify(model, sample, provider="cpu", tolerance=1e-3).passed
+
+
+def test_a_network_that_amplifies_float32_rounding_is_judged_layer_by_layer():
+    network = dark2onnx.load(DATA / "yolov7" / "lite-c" / "model.pt", size=128)
+    model = dark2onnx.convert(network)
+    report = dark2onnx.verify(model, network, provider="cpu")
+    assert report.passed and report.tolerance > 1e-3 and report.single_layer_error < 1e-5
+    assert plant_faults.is_caught(model, network, "scaled", 0.001, seed=0)
 
 
 def test_a_check_that_cannot_fit_is_refused_at_once(capsys, tmp_path, monkeypatch):

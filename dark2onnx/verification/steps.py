@@ -1,8 +1,9 @@
-"""The checks that a reduced precision adds. Each sees one step's rounding at most, so its limit can be tight."""
+"""The checks that back a wide tolerance. Each sees one step's rounding at most, so its limit can be tight."""
 
 from dataclasses import dataclass, field
 from math import prod
 
+from dark2onnx.model.precisions import StepLimits
 from dark2onnx.verification import layers
 from dark2onnx.verification.checks import Checks
 from dark2onnx.verification.report import Difference
@@ -10,6 +11,7 @@ from dark2onnx.verification.single_layers import errors_as_run, unrounded_errors
 from dark2onnx.verification.stored_weights import stored_weight_errors
 from dark2onnx.verification.subject import Subject
 
+FLOAT32_STEP_LIMIT = 1e-4  # of a float32 layer by itself, and of the decoding at any precision
 # Fused kernels round differently, but no worse. Two such errors are alike only over enough values.
 _FUSED_MARGIN = 2
 _FUSED_FLOOR = 0.1  # of the tolerance, before any widening
@@ -27,21 +29,26 @@ class StepFindings:
     causes: list[str] = field(default_factory=list)
 
 
-def check_steps(subject: Subject, checks: Checks, provider: str, scale: float) -> StepFindings:
+def check_float32_steps(subject: Subject, checks: Checks) -> StepFindings:
+    as_run = errors_as_run(subject, checks.compared_layers, checks.worst_feed)
+    wrong_layer = layers.first_past(subject.network, as_run, FLOAT32_STEP_LIMIT)
+    return StepFindings(single_layer_error=max(as_run.values(), default=None), wrong_layer=wrong_layer)
+
+
+def check_reduced_steps(
+    subject: Subject, checks: Checks, provider: str, limits: StepLimits, scale: float
+) -> StepFindings:
     """`scale` is the user's tolerance over the default one. The limits grow and shrink with it."""
     network = subject.network
-    limits = subject.info.plan.number_format.step_limits
-    if limits is None:
-        return StepFindings()
     stored = stored_weight_errors(subject)
     with_weights, without_weights = unrounded_errors(subject, checks.worst_feed)
     as_run = errors_as_run(subject, checks.compared_layers, checks.worst_feed)
     wrong_kernel = layers.first_past(network, stored, 1)
-    wrong_step = layers.first_past(network, without_weights, scale * limits.without_weights) or layers.first_past(
-        network, with_weights, scale * limits.with_weights
+    wrong_layer = (
+        layers.first_past(network, without_weights, scale * limits.without_weights)
+        or layers.first_past(network, with_weights, scale * limits.with_weights)
+        or layers.first_past(network, as_run, scale * limits.as_run)
     )
-    wrong_as_run = layers.first_past(network, as_run, scale * limits.as_run)
-    wrong_layer = wrong_step or wrong_as_run
     causes = []
     if wrong_kernel:
         causes.append(
