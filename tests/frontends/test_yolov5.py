@@ -74,7 +74,7 @@ def test_a_stale_anchor_grid_is_passed_over(tmp_path):
         ({"model.2.cv4.conv.weight": np.ones(1)}, "v1.0 to v3.1"),
         ({"model.4.cv2.bn.bias": None}, "model.4.cv2.bn.bias is missing"),
         ({"model.24.anchors": None}, "model.24.anchors"),
-        ({"model.7.gate": np.ones(1)}, "no use for the key model.7.gate"),
+        ({"model.7.gate": np.ones(1)}, "no use for the key model.7.gate.*modified model"),
         ({"model.3.conv.weight": np.ones(5)}, "model.3.conv.weight has 5 values"),
         ({"model.0.bn.bias": np.full(4, np.nan)}, "model.0.bn.bias holds NaN"),
         ({"model.24.strides": np.array([4.0, 8, 16])}, "strides"),

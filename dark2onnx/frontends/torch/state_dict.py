@@ -35,14 +35,18 @@ class StateDict:
         tensors: By key.
         reader: What asks for the tensors, for messages: "a stock YOLOv5".
         shapeless: The file records only how many values each tensor has.
+        advice: Ends each message about a key that is missing, surplus or of another shape.
     """
 
-    def __init__(self, path: Path, tensors: Mapping[str, Array], reader: str, shapeless: bool = False) -> None:
+    def __init__(
+        self, path: Path, tensors: Mapping[str, Array], reader: str, shapeless: bool = False, advice: str = ""
+    ) -> None:
         self.path = path
         self.keys = tensors.keys()
         self._tensors = tensors
         self._reader = reader
         self._shapeless = shapeless
+        self._advice = advice
         self._digest = hashlib.sha256()
         self.used: set[str] = set()
         self.values_taken = 0
@@ -52,7 +56,7 @@ class StateDict:
 
     def _find(self, key: str) -> Array:
         if key not in self._tensors:
-            raise self.error(f"the key {key} is missing, which {self._reader} needs")
+            raise self.error(f"the key {key} is missing, which {self._reader} needs{self._advice}")
         if not self._tensors[key].size:
             raise self.error(f"{key} is empty")
         return self._tensors[key]
@@ -68,7 +72,7 @@ class StateDict:
         found = self._find(key)
         if found.size != prod(shape) or not (self._shapeless or found.shape == shape):
             has = f"{found.size} values" if self._shapeless else f"the shape {show(found.shape) or 'of a scalar'}"
-            raise self.error(f"{key} has {has}, but {self._reader} needs {show(shape)} there")
+            raise self.error(f"{key} has {has}, but {self._reader} needs {show(shape)} there{self._advice}")
         if found.dtype.kind != "f":
             raise self.error(f"{key} holds {found.dtype}, not floats")
         self.values_taken += found.size
@@ -99,5 +103,5 @@ class StateDict:
         """
         if surplus := [key for key in self.unused() if not re.fullmatch(ignorable, key)]:
             more = f" and {len(surplus) - 1} more" if surplus[1:] else ""
-            raise self.error(f"{self._reader} has no use for the key {surplus[0][:100]}{more}")
+            raise self.error(f"{self._reader} has no use for the key {surplus[0][:100]}{more}{self._advice}")
         return {"weights": self._digest.hexdigest()}

@@ -48,7 +48,8 @@ def has_yolov5_keys(checkpoint: Checkpoint) -> bool:
 def load_state_dict(checkpoint: Checkpoint, size: Size | None, options: ReadingOptions, was_converted: bool) -> Network:
     """A stock YOLOv5 from a .wts file or a bare state dict."""
     stored = {_WRAPPED_KEY.sub("", key): array for key, array in checkpoint.tensors.items()}
-    tensors = StateDict(checkpoint.path, stored, "a stock YOLOv5", checkpoint.shapeless)
+    advice = ". So this is a modified model: convert the .pt file that training saved, which records its structure"
+    tensors = StateDict(checkpoint.path, stored, "a stock YOLOv5", checkpoint.shapeless, advice)
     if len(stored) < len(checkpoint.tensors):
         raise tensors.error("it holds several networks, whose keys differ only in how they start. Save one by itself")
     stock = StockYolov5(tensors, options.activation or "silu")
