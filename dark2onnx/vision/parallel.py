@@ -16,6 +16,7 @@ _BYTES_PER_THREAD = 128 << 20
 # A generator runs in bursts, as waking its thread for each video frame takes a tenth from a small model's rate.
 _MOST_AHEAD = 8
 _LEAST_AHEAD = 2
+_BURST_SECONDS = 0.01  # its reader is woken once a burst too, or else after this long
 
 
 def usable_cores() -> int:
@@ -118,7 +119,8 @@ def ahead(items: Generator[Item, None, None], newest_only: bool = False) -> Gene
                         if is_abandoned:
                             return
                         waiting.append(item)
-                        changed.notify_all()
+                        if newest_only or len(waiting) >= _MOST_AHEAD:
+                            changed.notify_all()
         except Exception as error:
             errors.append(error)
         finally:
@@ -132,7 +134,8 @@ def ahead(items: Generator[Item, None, None], newest_only: bool = False) -> Gene
     try:
         while True:
             with changed:
-                changed.wait_for(lambda: waiting or has_ended)
+                while not (waiting or has_ended):
+                    changed.wait(None if newest_only else _BURST_SECONDS)
                 if not waiting:
                     break
                 item = waiting.popleft()
