@@ -99,9 +99,9 @@ def load_pickled(
     network = replace(
         network,
         description=f"{repository.name}, from its stored modules{average}",
-        readings=(f"{repository.name}, from the modules stored{place}: {evidence}",),
+        readings=(f"{repository.name}, from its stored modules{place}: {evidence}",),
     )
-    sign = f"{repository.name} scores by objectness alone" if repository.ignores_single_class else None
+    sign = f"{repository.name}'s code ignores the class output" if repository.ignores_single_class else None
     sign = sign or unrecorded.sign_of_ignored_class(network)
     network = unrecorded.with_one_class_score(network, options, sign, was_converted)
     names = _stored_names(model.get("names"))
