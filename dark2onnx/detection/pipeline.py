@@ -20,6 +20,9 @@ from dark2onnx.vision.reading import bytes_held, is_urgent
 # A Result refers to its frame only weakly, so the two travel together.
 Finished = tuple[Frame, Result]
 
+_JOB_SECONDS = 0.03
+_MOST_PICTURES_IN_JOB = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
@@ -48,19 +51,45 @@ class Pipeline:
         if self.runner.recurrent:
             yield from self._one_by_one(frames, separate)
             return
-        batches = _batches(frames, self.views.pictures_per_batch(self.runner.batch))
         outcomes = in_order(
             self._results_until_error,
-            batches,
+            self._jobs(frames),
             self.runner.workers,
-            size=lambda batch: sum(map(bytes_held, batch)),
-            is_urgent=lambda batch: any(map(is_urgent, batch)),
+            size=lambda job: sum(map(bytes_held, job)),
+            is_urgent=lambda job: any(map(is_urgent, job)),
         )
         with closing(outcomes):
             for finished, error in outcomes:
                 yield from finished
                 if error:
                     raise error
+
+    def _jobs(self, frames: Iterator[Frame]) -> Iterator[list[Frame]]:
+        """The frames that one worker takes at a time. If the source fails, what it has given is still run."""
+        batch = self.views.pictures_per_batch(self.runner.batch)
+        job: list[Frame] = []
+        length = batch
+        try:
+            for frame in frames:
+                job.append(frame)
+                if frame.live or len(job) >= (batch if frame.from_iterator else length):
+                    yield job
+                    job = []
+                    length = batch * self._batches_per_job(batch)
+        except Exception:
+            if job:
+                yield job
+            raise
+        if job:
+            yield job
+
+    def _batches_per_job(self, batch: int) -> int:
+        """Handing a job to another thread holds Python's lock for as long as a picture does, so quick ones combine."""
+        if self.runner.workers == 1:
+            return 1
+        spent = self.runner.timings
+        quick_enough = _JOB_SECONDS * spent.pictures / max(spent.seconds, 1e-9)
+        return max(1, int(min(quick_enough, _MOST_PICTURES_IN_JOB)) // batch)
 
     def _results_until_error(self, frames: Sequence[Frame]) -> tuple[list[Finished], Dark2OnnxError | None]:
         """So that the pictures before a failing one keep their results."""
@@ -105,23 +134,6 @@ class Pipeline:
             _decoded=ref(frame),
             _read_again=frame.reload,
         )
-
-
-def _batches(frames: Iterator[Frame], length: int) -> Iterator[list[Frame]]:
-    """If the source fails, what it has given is still run."""
-    batch = []
-    try:
-        for frame in frames:
-            batch.append(frame)
-            if frame.live or len(batch) == length:
-                yield batch
-                batch = []
-    except Exception:
-        if batch:
-            yield batch
-        raise
-    if batch:
-        yield batch
 
 
 def _about(frame: Frame, error: ModelError) -> ModelError:

@@ -80,8 +80,7 @@ class Runner:
     def notes(self) -> list[str]:
         """The session's, and how to resize faster once that has taken a real share of the time."""
         spent = self.timings
-        others = spent.read + spent.run + spent.decode
-        matters = spent.prepare > max(_NOTABLE_SECONDS, _NOTABLE_SHARE * (spent.prepare + others))
+        matters = spent.prepare > max(_NOTABLE_SECONDS, _NOTABLE_SHARE * spent.seconds)
         remedy = faster_resizing(self._info.resize) if matters and self._info.plan.input != "picture" else None
         return [*self.session.notes, remedy] if remedy else self.session.notes
 

@@ -24,6 +24,11 @@ class Timings:
     run: float = 0
     decode: float = 0
 
+    @property
+    def seconds(self) -> float:
+        """Of all the stages together."""
+        return self.read + self.prepare + self.run + self.decode
+
     def add(self, pictures: int = 0, read: float = 0, prepare: float = 0, run: float = 0, decode: float = 0) -> None:
         """Add to the attributes of these names. Threads may do so at once."""
         with _LOCK:

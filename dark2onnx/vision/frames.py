@@ -30,6 +30,7 @@ class Frame:
         reload: Gives its pixels again later, without having kept a copy.
         sequence: The same for the frames of one folder or video.
         urgent: Whether its source must not be read further until its result is handed over.
+        from_iterator: Whether it is from the caller's iterator, which may pause at any time.
         seconds: How long reading it has taken so far.
     """
 
@@ -46,6 +47,7 @@ class Frame:
     reload: Callable[[], Array] | None = field(default=None, repr=False, kw_only=True)
     sequence: object = field(default=None, repr=False, kw_only=True)
     urgent: bool = field(default=False, repr=False, kw_only=True)
+    from_iterator: bool = field(default=False, repr=False, kw_only=True)
     seconds: float = field(default=0, repr=False, kw_only=True)
 
     @property

@@ -12,7 +12,6 @@ from dark2onnx.vision.boxes import overlap_of
 _FEW = 100  # boxes, up to which plain Python is quicker than NumPy
 _BLOCK = 128  # boxes that are compared with the others at a time
 _MOST_IN_TABLE = 8192  # boxes, whose table of overlaps takes 64 MB
-_CLASSES_FOR_TABLE = 2  # for each box, on average
 _FIRST_TRY = 4096  # boxes, where only the best few detections are wanted
 _LOWEST_SOFT_SCORE = 0.001
 
@@ -100,8 +99,9 @@ def _survivors(overlaps: _Overlaps, ranked: Array, labels: Array) -> Array:
     """Those of the ranked boxes that no surviving better box of their class overlaps."""
     is_new = np.append(True, (overlaps.corners[:, 1:] != overlaps.corners[:, :-1]).any(axis=0))
     (distinct,) = is_new.nonzero()
-    # A table also compares boxes of different classes, which pays only if the classes have boxes in common.
-    if len(distinct) > _MOST_IN_TABLE or len(ranked) < _CLASSES_FOR_TABLE * len(distinct):
+    # A table compares all boxes, also dead ones. That pays if they have several classes: the more boxes, the more.
+    classes_per_box = len(ranked) / len(distinct)
+    if len(distinct) > _MOST_IN_TABLE or classes_per_box < max(2, len(distinct) / _BLOCK):
         return _by_class(overlaps, ranked, labels)
     return _by_table(ranked, (np.cumsum(is_new) - 1)[ranked], labels, _table(overlaps, distinct))
 

@@ -103,10 +103,13 @@ class FrameReader:
         asked = perf_counter()
         live_items = 0
         for item in items:
-            was_slow = perf_counter() - asked > _SLOW_SECONDS and not isinstance(item, Frame | PictureFile)
-            live_items = _LIVE_ITEMS if was_slow else max(0, live_items - 1)
-            for frame in self._frames(item, from_iterator=True):
-                yield frame.changed(live=True) if live_items or (frame.urgent and not self.gathers) else frame
+            if isinstance(item, Frame | PictureFile):  # from a search or a video, and live only if it says so
+                yield from self._frames(item, from_iterator=True)
+            else:
+                live_items = _LIVE_ITEMS if perf_counter() - asked > _SLOW_SECONDS else max(0, live_items - 1)
+                for frame in self._frames(item, from_iterator=True):
+                    is_live = frame.live or live_items > 0 or (frame.urgent and not self.gathers)
+                    yield frame.changed(live=is_live, from_iterator=True)
             asked = perf_counter()
 
     def _arrays(self, array: Array, from_iterator: bool) -> Iterator[Frame]:

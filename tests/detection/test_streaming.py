@@ -64,6 +64,17 @@ def test_files_are_read_a_bounded_way_ahead(detector, monkeypatch):
         assert threading.active_count() == threads
 
 
+def test_quick_pictures_share_a_job_and_keep_their_order(sample):
+    detector = Detector(sample, provider="cpu", threads=2)
+    want = [detector.detect(pixels) for pixels in FRAMES]
+    detector.timings.add(pictures=10**9)  # so that each seems to take no time
+    taken = []
+    results = detector.stream(counted(map(Frame, FRAMES * 30), taken))
+    first = [next(results), next(results)]
+    assert len(taken) == 1 + 5 * 16
+    assert_same([*first, *results], want * 30)
+
+
 def test_no_result_waits_for_a_later_frame_of_a_generator_or_live_source(detector, batched):
     for chosen, frames in ((detector, FRAMES), (batched, [Frame(pixels, live=True) for pixels in FRAMES])):
         taken = []
