@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import option
+from dark2onnx.base.options import RARE, option
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import PathLike, SizeOption
 from dark2onnx.base.values import between, file_path, fraction, input_size, items, switch, text, whole_number
@@ -81,9 +81,9 @@ class EvalOptions(CfgOption, TileOptions, RunOptions, ShapeOptions, ReadingOptio
         None, file_path, "A folder for curves, a confusion matrix and the worst pictures. Needs the extra plot.", None
     )
     overwrite: bool = option(False, switch, "Replace the files of an earlier --output.", FILES)
-    font: PathLike | None = option(None, file_path, "A font file for the class names in --output.", FILES, "FILE")
+    font: PathLike | None = option(None, file_path, "A font file for the class names in --output.", RARE, "FILE")
     size: SizeOption = option(None, input_size, "Input size, for a cfg or a dynamic size.", RUNNING, "WxH")
-    ray: str | None = option(None, text, "Spread the pictures over a Ray cluster.", RUNNING, "ADDRESS")
+    ray: str | None = option(None, text, "Spread the pictures over a Ray cluster.", RARE, "ADDRESS")
     progress: Progress | None = option(
         None, _function, "Wraps each pass over the pictures: called with an iterable and its length.", None
     )

@@ -22,7 +22,8 @@ def opencv() -> Any:
     # Its loader adds to the library path, which the host's child processes would inherit. And after each call its
     # idle threads would spin for half a millisecond, just as the model needs their cores.
     spin = "OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER"
-    with environment_variable("LD_LIBRARY_PATH", None), environment_variable(spin, os.environ.get(spin, "0")):
+    library_path = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
+    with environment_variable(library_path, None), environment_variable(spin, os.environ.get(spin, "0")):
         try:
             return import_module("cv2")
         except ImportError:

@@ -26,7 +26,7 @@ def test_help_is_whole_narrow_and_light_in_a_pipe_with_a_windows_code_page(comma
 @pytest.mark.parametrize("command", ["detect", "eval"])
 def test_ray_is_the_last_option(capsys, command):
     rows = re.findall(r"(?m)^\S (--[\w-]+)", re.sub(r"\x1b\[.*?m", "", cli(capsys, command, "--help")[1]))
-    assert rows[-1] == "--ray" and rows.index("--score-threshold") < rows.index("--threads")
+    assert rows[-1] == "--ray" and rows.index("--score-threshold") < rows.index("--threads") < rows.index("--font")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Literal
 
 from dark2onnx.base.errors import OptionError
-from dark2onnx.base.options import OptionSet, option
+from dark2onnx.base.options import RARE, OptionSet, option
 from dark2onnx.base.types import PathLike, SizeOption
 from dark2onnx.base.values import as_path, file_path, input_size, one_of, switch
 from dark2onnx.ir.rules import Fit, OneClass
@@ -38,22 +38,22 @@ class ReadingOptions(OptionSet):
     """What decides the numbers that a source's files mean. A model records them in its `Source`."""
 
     fork: ForkName | None = option(
-        None, one_of(ForkName), "The Darknet or PyTorch port that trained a cfg. Default: told by the files.", _GROUP
+        None, one_of(ForkName), "The Darknet or PyTorch port that trained a cfg. Default: told by the files.", RARE
     )
     activation: ActivationName | None = option(
-        None, one_of(ActivationName), "Of a YOLOv5 .wts or state dict. Default: told by its batch norms.", _GROUP
+        None, one_of(ActivationName), "Of a YOLOv5 .wts or state dict. Default: told by its batch norms.", RARE
     )
     epsilon: float | None = option(
         None,
         _small_number,
         "Of the batch norms, where the source does not record it. Default: its code's.",
-        _GROUP,
+        RARE,
         "X",
     )
     one_class: OneClass | None = option(
-        None, one_of(OneClass), "The score of a detector with one class. Default: told by the files.", _GROUP
+        None, one_of(OneClass), "The score of a detector with one class. Default: told by the files.", RARE
     )
-    allow_extra_weights: bool = option(False, switch, "Accept a weights file longer than the cfg needs.", _GROUP)
+    allow_extra_weights: bool = option(False, switch, "Accept a weights file longer than the cfg needs.", RARE)
 
 
 @dataclass(frozen=True)
