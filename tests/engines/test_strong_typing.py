@@ -37,11 +37,11 @@ def build(monkeypatch, tmp_path):
     monkeypatch.setattr(
         tensorrt.Builder, "create_network", lambda self, given: flags.append(given) or create(self, given)
     )
-    monkeypatch.setattr(provider.TensorRt, "missing", lambda self, device: [])
     monkeypatch.setattr(provider.TensorRt, "open", only_build)
 
     def build(model, **settings):
-        with pytest.raises(ProviderError, match=r"built$"):
+        with monkeypatch.context() as patch, pytest.raises(ProviderError, match=r"built$"):
+            patch.setattr(provider.TensorRt, "missing", lambda self, device: [])  # not earlier, or convert would use it
             Session(model, "tensorrt", **settings)
         return built[-1], flags[-1]
 
@@ -86,7 +86,8 @@ def test_an_engine_is_built_for_the_shapes_in_use(options, build):
     assert len(onnx.helper.get_node_attr_value(wrapped.graph.node[0], "ep_cache_context")) > 10_000
 
 
-def test_a_failed_build_gives_its_reason_and_prints_nothing(build, capfd):
+def test_a_failed_build_gives_its_reason_and_prints_nothing(build, capfd, monkeypatch):
+    monkeypatch.setattr(provider.TensorRt, "missing", lambda self, device: [])
     text = """<ir_version: 8, opset_import: ["": 17]>
         nms (float[1, 9, 4] boxes, float[1, 1, 9] scores) => (int64[n, 3] kept)
         <int64[1] most = {5}> { kept = NonMaxSuppression(boxes, scores, most) }"""

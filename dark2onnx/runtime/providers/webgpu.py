@@ -34,7 +34,9 @@ class _WebGpuExecutor(ort.OrtSession):
         }
         super().__init__(worked_around(check.request, PAD_CONV_CHANNELS), plugin=(_plugin_devices()[0], options))
         self._pending_check: CpuCheck | None = None
-        if shapes := usual_shapes(request.inputs, request.info, request.usual_dims):
+        # Two pictures use the same kernels as a whole batch, which would delay the first result.
+        lengths = {name: min(n, 2) if name == "batch" else n for name, n in request.usual_dims.items()}
+        if shapes := usual_shapes(request.inputs, request.info, lengths):
             self.run(request.zeros(shapes))  # shaders are compiled, and can fail, only at the first run
             self._hold(check, shapes)
         else:  # another converter's model with free dimensions: the first run will tell
