@@ -106,7 +106,9 @@ class Detector:
         if not _is_one_picture(pictures):
             return list(self.stream(pictures, **filters))
         pipeline = self._with_filters(filters)
-        frame, result = next(pipeline.results([self._reader.one(pictures)]))
+        frame = self._reader.one(pictures)
+        with pipeline.runner.turn:
+            frame, result = next(pipeline.results([frame]))
         if result.error:
             raise PictureError(result.error)
         self._latest = frame

@@ -4,6 +4,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from time import perf_counter
@@ -57,6 +58,7 @@ class Runner:
     Attributes:
         batch: The most views in a run.
         workers: How many threads keep the cores and the device busy.
+        turn: For a whole call of one picture. On a CPU, calls beyond one per core would only slow the others.
         state: A recurrent model's inputs for its next frame.
     """
 
@@ -65,6 +67,8 @@ class Runner:
         self.batch = batch
         waiting_for_gpu = session.concurrent_runs if session.is_gpu and session.threads != 1 else 0
         self.workers = (session.threads or usable_cores()) + waiting_for_gpu
+        is_core_bound = not session.is_gpu and session.concurrent_runs > 1 and batch == 1
+        self.turn = threading.Semaphore(self.workers) if is_core_bound else nullcontext()
         self.recurrent = len(session.inputs) > 1
         self.state: dict[str, Array] = {}
         self.timings = Timings()
