@@ -21,7 +21,7 @@ from dark2onnx.model.options import SCORE_THRESHOLD
 Values = Mapping[str, Array]
 
 _DOUBT = 4  # errors are magnified by 1 + this / √objects. tools/check_max_loss.py holds it against trained models
-_OBJECTS_A_PICTURE = 4  # the objects in a picture share its light and blur, so further ones add little evidence
+OBJECTS_A_PICTURE = 4  # the objects in a picture share its light and blur, so further ones add little evidence
 _SAMPLES_A_PICTURE = 20_000  # of the last maps
 
 
@@ -57,7 +57,7 @@ class Agreement:
         self._maps, self._boxes = self._answers(reference)
         counts = [item.count for item in self._boxes[: len(pictures.pictures)]]
         self.detections = sum(counts)
-        self.evidence = sum(min(count, _OBJECTS_A_PICTURE) for count in counts) if counts else len(pictures.pictures)
+        self.evidence = sum(min(count, OBJECTS_A_PICTURE) for count in counts) if counts else len(pictures.pictures)
         self._counts_classes = network.task == "classify" and bool(pictures.pictures)
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from dark2onnx.base.errors import AccuracyError
 from dark2onnx.base.spelling import named
-from dark2onnx.conversion.precision.agreement import Agreement
+from dark2onnx.conversion.precision.agreement import OBJECTS_A_PICTURE, Agreement
 from dark2onnx.conversion.precision.inputs import Inputs
 from dark2onnx.ir.network import Network
 from dark2onnx.model.options import SCORE_THRESHOLD
@@ -45,8 +45,11 @@ def check_evidence(
     if network.task == "classify":
         cause = f"{2 * needed} different pictures are needed, and there are {inputs.count}"
         raise _too_little(cause, f"Add {2 * needed - inputs.count} pictures", limit)
-    cause = f"float32 finds {found if inputs.count > 1 else halves[0].detections} in {inputs.count} different pictures"
-    cause = f"each half of the pictures needs {needed} objects, at most 4 from a picture, and {cause}"
+    cause = (
+        f"float32 finds {found if inputs.count > 1 else halves[0].detections} objects in {inputs.count} different "
+        f"pictures. Each half of them needs {needed}, of which a picture gives at most {OBJECTS_A_PICTURE}, and one "
+        f"half has {least}"
+    )
     remedy = f"Add {2 * (needed - least)} pictures that each show an object"
     if least and (total := ceil(inputs.count * needed / least)) <= inputs.most:
         remedy += f", or about {total - inputs.count} like these"
