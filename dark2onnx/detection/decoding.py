@@ -89,7 +89,7 @@ class Decoder:
     def detections(self, found: Found, picture: Size, clips: bool) -> Found:
         """The candidates that survive NMS, best first. With `clips`, none reaches past the picture."""
         if found.truncated and (self.limit is None or len(found.scores) < self.limit):
-            option = named(TRUNCATION_CAUSES[found.truncated].removeprefix("--").replace("-", "_"))
+            option = named(TRUNCATION_CAUSES[found.truncated])
             raise ModelError(
                 f"there is more to find than this model's NMS has room for. Convert it again with a larger {option}"
             )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from dark2onnx.base.errors import OptionError
+from dark2onnx.base.spelling import flag_of, named
 from dark2onnx.base.types import Array
 from dark2onnx.ir.rules import OBJECTNESS, OutputKind
 
@@ -21,7 +22,7 @@ Measure = Literal["candidates", "rows", "ranked", "best_class", "plain"]
 TRUNCATED = "truncated"
 # The values of that output besides 0, which means that nothing is left out, and the option that was too small.
 PAST_ROWS, PAST_CANDIDATES, PAST_ROUNDS = 1, 2, 3
-TRUNCATION_CAUSES = {PAST_ROWS: "--max-detections", PAST_CANDIDATES: "--max-candidates", PAST_ROUNDS: "--nms-rounds"}
+TRUNCATION_CAUSES = {PAST_ROWS: "max_detections", PAST_CANDIDATES: "max_candidates", PAST_ROUNDS: "nms_rounds"}
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _read_opencv(outputs: Arrays, index: int) -> Boxes:
 
 
 _RANKED = "x1, y1, x2, y2 in {unit}, score, class; best first, then zeros"
-_TRUNCATION = ", ".join(f"{code} past {flag}" for code, flag in TRUNCATION_CAUSES.items())
+_TRUNCATION = ", ".join(f"{code} past {flag_of(name)}" for code, name in TRUNCATION_CAUSES.items())
 _TABLE = (
     Layout(
         "candidates",
@@ -203,6 +204,6 @@ def find_layout(kind: OutputKind, name: LayoutName) -> Layout:
     if (kind, name) in LAYOUTS:
         return LAYOUTS[kind, name]
     if kind == "values":
-        raise OptionError(f"--layout {name} is for detectors, and this network has no detection head")
+        raise OptionError(f"{named('layout', name)} is for detectors, and this network has no detection head")
     others = ", ".join(other for other in get_args(LayoutName) if (kind, other) in LAYOUTS)
-    raise OptionError(f"--layout {name} does not apply to a network that gives ranked {kind}. It has {others}")
+    raise OptionError(f"{named('layout', name)} does not apply to a network of ranked {kind}. It has {others}")

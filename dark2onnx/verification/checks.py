@@ -77,9 +77,9 @@ class Checks:
             self._worst_layers = seen
 
     def _note_truncation(self, codes: Array) -> None:
-        self.too_small |= {_option(code) for code in TRUNCATION_CAUSES if code in codes}
+        self.too_small |= {TRUNCATION_CAUSES[code] for code in TRUNCATION_CAUSES if code in codes}
         if self._subject.info.detection_limit:
-            self.too_small.discard(_option(PAST_ROWS))
+            self.too_small.discard(TRUNCATION_CAUSES[PAST_ROWS])
 
     def compare_layers(self) -> None:
         for value, error in self.errors_when_exposing(list(self._worst_layers)).items():
@@ -134,10 +134,6 @@ class Checks:
                 want = _with_background_boxes(got, want, subject.info.plan.score_threshold)
             noise.append(subject.value_error(network.output, got, want, last[INPUT]))
         return max(noise, default=0.0)
-
-
-def _option(truncation: int) -> str:
-    return TRUNCATION_CAUSES[truncation].removeprefix("--").replace("-", "_")
 
 
 def _with_background_boxes(theirs: Array, own: Array, score_threshold: float) -> Array:
