@@ -22,6 +22,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.runtime.providers import missing_for
 from dark2onnx.runtime.providers.openvino import openvino
 from dark2onnx.runtime.session import Session
+from dark2onnx.runtime.timing import interleave
 
 Run = Callable[[], object]
 
@@ -63,12 +64,6 @@ def in_ncnn(param: Path, images: Array) -> Run:
     return forward
 
 
-def cpu_seconds(run: Run) -> float:
-    start = time.process_time()
-    run()
-    return time.process_time() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cfg", type=Path)
@@ -93,7 +88,7 @@ def main() -> None:
     ours = {str(path): dark2onnx.Detector(path, threads=1, score_threshold=1.0) for path in args.ours}
     runs = peers | {name: partial(detector.detect, frame) for name, detector in ours.items()}
 
-    times = np.array([[cpu_seconds(run) for run in runs.values()] for _ in range(2 + args.rounds)])[2:]
+    times = interleave(list(runs.values()), args.rounds, time.process_time)
     fastest_peer = times[:, [np.median(times[:, : len(peers)], axis=0).argmin()]]
     for name, seconds, ratio in zip(
         runs, np.median(times, axis=0), np.median(times / fastest_peer, axis=0), strict=True

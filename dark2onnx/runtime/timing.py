@@ -119,9 +119,11 @@ def take_turns(turns: Sequence[Turn], patience: float, to_the_end: bool = False)
     return [float(ratio * np.median(times[:, 0])) for ratio in np.median(times / times[:, :1], axis=0)]
 
 
-def interleave(actions: Sequence[Callable[[], object]], rounds: int) -> Array:
+def interleave(
+    actions: Sequence[Callable[[], object]], rounds: int, clock: Callable[[], float] = time.perf_counter
+) -> Array:
     """Seconds per call, as [rounds, actions]."""
-    turns = [turn_of(action, shortest=_BENCHMARK_TURN) for action in actions]
+    turns = [turn_of(action, clock, _BENCHMARK_TURN) for action in actions]
     return np.array([_round(turns, number) for number in range(rounds)])
 
 
