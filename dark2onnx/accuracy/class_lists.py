@@ -84,4 +84,7 @@ def read_class_list(path: Path) -> ClassList:
         names = [line.strip() for line in read_lines(path, errors="replace")]
     while names and not names[-1]:
         names.pop()
+    numbered = [re.fullmatch(rf"{number}\s*[\s:,=]\s*(.+)", name) for number, name in enumerate(names)]
+    if all(numbered):  # as in "0: cat"
+        names = [line[1] for line in numbered if line]
     return ClassList(from_here(path), tuple(names))

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from dark2onnx.accuracy.class_lists import ClassListFinder
-from dark2onnx.accuracy.class_names import ClassList, has_names, model_classes
+from dark2onnx.accuracy.class_names import ClassList, comparable, has_names, model_classes
 from dark2onnx.accuracy.dataset import NO_BOXES, Dataset, Sample
 from dark2onnx.accuracy.label_files import LabelFiles, check_all_labels_used, label_files, true_boxes
 from dark2onnx.base.errors import PictureError
@@ -50,6 +50,8 @@ def read_darknet(
             notes.append(f"{class_lists[0].path} orders the classes otherwise than the model, so they go by name")
             for rows in filter(len, boxes):
                 rows[:, 4] = [numbers[number] for number in rows[:, 4].astype(int)]
+        elif class_lists and has_names(names):
+            notes += _renaming_note(class_lists[0], used, names)
     used_lists = list(dict.fromkeys(item for class_lists in by_lists for item in class_lists))
     if len(used_lists) == 1 and (stated or not has_names(names)) and used_lists[0].renames(names):
         names = tuple(new or old for new, old in zip(used_lists[0].names, names, strict=True))
@@ -111,6 +113,13 @@ def _notes(dataset: str, listed: int, files: LabelFiles) -> list[str]:
     if repeats := listed - len(files):
         notes.append(f"{dataset} repeats a picture on {repeats:,} of its lines. Each picture counts once")
     return notes
+
+
+def _renaming_note(class_list: ClassList, used: Sequence[int], names: Sequence[str]) -> list[str]:
+    for number, (listed, own) in enumerate(zip(class_list.names, names, strict=False)):
+        if number in used and listed and comparable(listed) != comparable(own):
+            return [f"{class_list.path} has other names than the model, so classes go by number: {listed} is {own}"]
+    return []
 
 
 def _unlabelled_note(unlabelled: Sequence[Path], files: LabelFiles) -> str:

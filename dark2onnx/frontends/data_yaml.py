@@ -86,4 +86,4 @@ def read_data_yaml(path: Path) -> DataYaml:
         raise SourceError(f"{place}: not YAML: {getattr(error, 'problem', None) or error}") from error
     if not isinstance(document, dict):
         raise SourceError(f"{path} is not a data.yaml, which has lines such as val: and names:")
-    return DataYaml(path, document)
+    return DataYaml(path, {key.lower(): value for key, value in document.items()})

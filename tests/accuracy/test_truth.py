@@ -39,7 +39,7 @@ def labelled(pictures, labels=None, numbers=(2, 1, 0), scenes=(1, 2, 3, 4)):
         ("valid/labels/classes.txt", REVERSED),
         ("valid/images/_darknet.labels", "\ufeffTriangle\r\nSquare\r\nCircle\r\n\r\n"),
         ("valid/obj.names", REVERSED),
-        ("valid/class_list.txt", REVERSED),
+        ("valid/class_list.txt", "0: triangle\n1: square\n2: circle"),
         ("valid/mine.names", REVERSED),
         ("labels.txt", REVERSED),
         ("data.yaml", REVERSED_YAML),
@@ -73,7 +73,8 @@ def test_a_list_that_may_be_for_something_else_gives_way(sample_file, tmp_path):
     assert measure_accuracy(sample_file, folder).class_lists == []
     write(tmp_path / "other.names", REVERSED)
     write(tmp_path / "obj.names", "Kreis\nQuadrat\nDreieck")
-    assert measure_accuracy(sample_file, folder).map50 == 1
+    accuracy = measure_accuracy(sample_file, folder)
+    assert accuracy.map50 == 1 and "Kreis is circle" in accuracy.notes[0]
 
 
 @pytest.mark.parametrize(
