@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from dark2onnx.accuracy.candidates import Candidate, list_candidates
+from dark2onnx.accuracy.contenders import Contender, list_contenders
 from dark2onnx.accuracy.dataset_reader import DatasetReader
 from dark2onnx.accuracy.figures import Accuracy, Comparison, Lead, ModelResult
 from dark2onnx.accuracy.lead import margin_of_difference
@@ -53,7 +53,7 @@ class Evaluation:
     def __init__(self, models: Sequence[Model | Network], dataset: Path, options: EvalOptions) -> None:
         self._options = options
         self._reader = DatasetReader(dataset, options)
-        self.candidates, self._notes = list_candidates(models, options, self._reader.data)
+        self.contenders, self._notes = list_contenders(models, options, self._reader.data)
         if options.coco:
             _require("faster_coco_eval", "coco", "coco")
         self._report: ReportFolder | None = None
@@ -67,14 +67,14 @@ class Evaluation:
         self._leaders: list[tuple[ModelResult, Tally]] = []  # the best two
 
     def run(self) -> Comparison:
-        """Measure every candidate, and write the report if one was asked for."""
+        """Measure every contender, and write the report if one was asked for."""
         start = time.perf_counter()
         results: list[ModelResult] = []
-        for candidate in self.candidates:
+        for contender in self.contenders:
             if results:
                 gc.collect()  # the compiler's graph is full of cycles, and would keep the last weights in memory
-            with _naming(candidate):
-                results.append(self._result_of(candidate))
+            with _naming(contender):
+                results.append(self._result_of(contender))
         self._raise_unless_measured(results)
         best, tally = self._leaders[0]
         seconds = time.perf_counter() - start
@@ -90,18 +90,18 @@ class Evaluation:
         margin = margin_of_difference(best_tally.board, second_tally.board, self._options.points)
         return Lead(over=second.model, map=lead, margin=margin, is_clear=margin is not None and lead > margin + 1e-12)
 
-    def _result_of(self, candidate: Candidate) -> ModelResult:
+    def _result_of(self, contender: Contender) -> ModelResult:
         """A checkpoint that cannot be read, or has diverged, gets a result that says so."""
         try:
-            model = candidate.read(self._reader.class_list)
+            model = contender.read(self._reader.class_list)
         except (SourceError, FileError) as error:
-            return _failure(candidate, error)
+            return _failure(contender, error)
         try:
-            accuracy, tally = self._measure(candidate.name, model)
+            accuracy, tally = self._measure(contender.name, model)
         except DivergedError as error:
-            return _failure(candidate, error)
-        arguments = candidate.convert_arguments(model, self._reader.data, self._reader.class_list)
-        result = ModelResult(model=candidate.name, accuracy=accuracy, convert_arguments=arguments)
+            return _failure(contender, error)
+        arguments = contender.convert_arguments(model, self._reader.data, self._reader.class_list)
+        result = ModelResult(model=contender.name, accuracy=accuracy, convert_arguments=arguments)
         self._leaders = sorted([*self._leaders, (result, tally)], key=lambda pair: _rank(pair[0]), reverse=True)[:2]
         return result
 
@@ -139,7 +139,7 @@ class Evaluation:
     def _detector_settings(self, info: ModelInfo) -> dict[str, Any]:
         """The thresholds and limit given to `convert` are for use. Accuracy is measured without them."""
         options = self._options
-        usual_iou = IOU_THRESHOLD if info.output_kind == "candidates" else None
+        usual_iou = IOU_THRESHOLD if info.output_kind == "contenders" else None
         return {
             **options.keywords(RunOptions),
             **options.keywords(TileOptions),
@@ -153,27 +153,27 @@ class Evaluation:
 
     def _raise_unless_measured(self, results: list[ModelResult]) -> None:
         """If no checkpoint of a cfg or a folder could even be read, the fault is the cfg's or an option's."""
-        pairs = list(zip(self.candidates, results, strict=True))
-        read = [candidate.family for candidate, result in pairs if result.status != "unusable"]
-        for candidate, result in pairs:
-            if result.error and (not self._leaders or candidate.family not in read):
+        pairs = list(zip(self.contenders, results, strict=True))
+        read = [contender.family for contender, result in pairs if result.status != "unusable"]
+        for contender, result in pairs:
+            if result.error and (not self._leaders or contender.family not in read):
                 raise DivergedError(result.error) if result.diverged else SourceError(result.error)
 
 
-def _failure(candidate: Candidate, error: Dark2OnnxError) -> ModelResult:
-    if not candidate.is_checkpoint:
+def _failure(contender: Contender, error: Dark2OnnxError) -> ModelResult:
+    if not contender.is_checkpoint:
         raise error
-    return ModelResult(model=candidate.name, error=str(error), diverged=isinstance(error, DivergedError))
+    return ModelResult(model=contender.name, error=str(error), diverged=isinstance(error, DivergedError))
 
 
 @contextmanager
-def _naming(candidate: Candidate) -> Iterator[None]:
+def _naming(contender: Contender) -> Iterator[None]:
     """Among several models, an error about "this model" must say which."""
     try:
         yield
     except (ModelError, OptionError) as error:
-        if candidate.name not in str(error):
-            error.args = (f"{candidate.name}: {error}",)
+        if contender.name not in str(error):
+            error.args = (f"{contender.name}: {error}",)
         raise
 
 

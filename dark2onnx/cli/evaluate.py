@@ -50,7 +50,7 @@ def command(
 
 def _models_and_dataset(paths: list[Path]) -> tuple[list[Path], Path]:
     """The dataset comes last. But Darknet puts its .data file first, and `--weights *.weights` adds files after it."""
-    from dark2onnx.accuracy.candidates import is_weights
+    from dark2onnx.accuracy.contenders import is_weights
 
     others = [
         index

@@ -44,8 +44,8 @@ def measure_accuracy(model: Model | Network, dataset: PathLike, options: EvalOpt
         dataset: A folder or list file of pictures with Darknet labels, a .data file, data.yaml, or COCO annotations.
     """
     evaluation = Evaluation([model], as_path("dataset", dataset), options)
-    if len(evaluation.candidates) > 1:
-        raise OptionError(f"there are {len(evaluation.candidates)} checkpoints. Give one, or call compare_models")
+    if len(evaluation.contenders) > 1:
+        raise OptionError(f"there are {len(evaluation.contenders)} checkpoints. Give one, or call compare_models")
     accuracy = evaluation.run().best.accuracy
     assert accuracy is not None
     return accuracy

@@ -32,7 +32,7 @@ _COPY_SUFFIX = re.compile(r"(\.(tar|bak|old|[0-9]+))+$", re.IGNORECASE)  # as in
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Contender:
     """One model to measure. It is read only when its turn comes."""
 
     name: str
@@ -84,39 +84,39 @@ class Candidate:
         return [*words, *flags_for(values), "--verify"]
 
 
-def list_candidates(
+def list_contenders(
     models: Sequence[Model | Network], options: EvalOptions, data: DataFile | None
-) -> tuple[list[Candidate], list[str]]:
-    """The candidates in order, and notes on files that were left out. Weights may follow their cfg in `models`."""
+) -> tuple[list[Contender], list[str]]:
+    """The contenders in order, and notes on files that were left out. Weights may follow their cfg in `models`."""
     given = _with_their_weights(models)
     cfgs = [model for model, _ in given if isinstance(model, Path) and _is_cfg(model)]
     if options.checkpoints and not cfgs:
         raise OptionError(f"{named('weights')} is for a cfg, and no model is one")
     keywords: dict[str, Any] = options.keywords(SourceOptions) | {"weights": None}
     reading = SourceOptions(**keywords)
-    candidates = []
+    contenders = []
     notes: list[str] = []
     for index, (model, own_weights) in enumerate(given, 1):
         if not isinstance(model, Path):
-            candidates.append(Candidate(f"model {index}", model))
+            contenders.append(Contender(f"model {index}", model))
         elif _is_cfg(model):
             places = [*own_weights, *options.checkpoints] or [_usual_weights(model, data)]
             for weights in dict.fromkeys(file for place in places for file in _checkpoints(place, model, cfgs, notes)):
                 name = f"{model} {weights}" if len(cfgs) > 1 else str(weights)
-                candidates.append(Candidate(name, model, replace(reading, weights=weights)))
+                contenders.append(Contender(name, model, replace(reading, weights=weights)))
         else:
             folder = model if is_folder(model) else None
             for file in _whole_models(model):
-                candidates.append(Candidate(str(file), file, reading if is_weights(file) else None, folder))
-    _refuse_unused(options, candidates)
-    return candidates, notes
+                contenders.append(Contender(str(file), file, reading if is_weights(file) else None, folder))
+    _refuse_unused(options, contenders)
+    return contenders, notes
 
 
-def _refuse_unused(options: EvalOptions, candidates: Sequence[Candidate]) -> None:
+def _refuse_unused(options: EvalOptions, contenders: Sequence[Contender]) -> None:
     unused = options.given() & {"cfg", "resize", *ReadingOptions.declarations()}
-    if any(candidate.is_checkpoint for candidate in candidates):
+    if any(contender.is_checkpoint for contender in contenders):
         unused &= {"cfg"}
-    if unused & {"cfg", "resize"} and any(candidate.is_foreign() for candidate in candidates):
+    if unused & {"cfg", "resize"} and any(contender.is_foreign() for contender in contenders):
         unused -= {"cfg", "resize"}
     if "cfg" in unused:
         raise OptionError(f"{named('cfg')} is for another converter's file, and no model is one")
