@@ -22,10 +22,10 @@ WEIGHTS = SAMPLE.with_suffix(".weights").read_bytes()
 OTHER_HEADER = struct.pack("<iiiQ", 0, 2, 5, 1234)
 # The table in docs/verification.md.
 SMALLEST_FAULTS = {
-    "float32": {"scaled": 0.001, "bias": 0.001, "slope": 0.001, "anchor": 0.001, "scale_x_y": 0.02},
-    "float16": {"scaled": 0.001, "bias": 0.001, "slope": 0.1, "anchor": 0.001, "scale_x_y": 0.02},
-    "bfloat16": {"scaled": 0.002, "bias": 0.001, "slope": 0.01, "anchor": 0.001, "scale_x_y": 0.02},
-    "INT8": {"scaled": 0.02, "bias": 0.1, "slope": 0.01, "anchor": 0.001, "scale_x_y": 0.02},
+    "float32": {"scaled": 0.001, "bias": 0.001, "slope": 0.001, "anchor": 0.001, "scale_x_y": 0.005},
+    "float16": {"scaled": 0.001, "bias": 0.001, "slope": 0.1, "anchor": 0.001, "scale_x_y": 0.005},
+    "bfloat16": {"scaled": 0.001, "bias": 0.001, "slope": 0.005, "anchor": 0.001, "scale_x_y": 0.005},
+    "INT8": {"scaled": 0.02, "bias": 0.1, "slope": 0.005, "anchor": 0.001, "scale_x_y": 0.005},
 }
 
 
