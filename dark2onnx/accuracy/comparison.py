@@ -139,7 +139,7 @@ class Evaluation:
     def _detector_settings(self, info: ModelInfo) -> dict[str, Any]:
         """The thresholds and limit given to `convert` are for use. Accuracy is measured without them."""
         options = self._options
-        usual_iou = IOU_THRESHOLD if info.output_kind == "contenders" else None
+        usual_iou = IOU_THRESHOLD if info.output_kind == "candidates" else None
         return {
             **options.keywords(RunOptions),
             **options.keywords(TileOptions),
