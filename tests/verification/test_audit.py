@@ -6,8 +6,18 @@ import re
 import numpy as np
 import onnx
 import pytest
-from foreign_files import LAYERS, Surgeon, as_classes_boxes, as_keras, edit_constant, foreign, nodes_of, small_network
-from helpers import PICTURES, SAMPLE, cli, conv, split_command
+from foreign_files import (
+    LAYERS,
+    NORM,
+    Surgeon,
+    as_classes_boxes,
+    as_keras,
+    edit_constant,
+    foreign,
+    nodes_of,
+    small_network,
+)
+from helpers import PICTURES, SAMPLE, cli, conv, head, split_command
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
@@ -189,3 +199,12 @@ def test_the_printed_line_gives_a_right_file_with_the_same_inputs_and_outputs(ca
     right = onnx.load(tmp_path / "their file-right.onnx")
     assert (inputs_of(right), outputs_of(right)) == (inputs_of(model), outputs_of(model))
     assert cli(capsys, "verify", tmp_path / "their file-right.onnx", SAMPLE)[0] == 0
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_parallel_branches_that_were_merged_are_right(tmp_path, precision):
+    branches = conv(8, 3, "linear", NORM) + "[route] layers=-2" + conv(8, 1, "linear", NORM)
+    source = small_network(tmp_path, conv(8) + branches + "[shortcut] from=-3 activation=leaky" + head())
+    model = foreign(source, precision=precision)
+    assert len(nodes_of(model, "Conv")) == 3
+    assert assert_right(model, source, "default").layer_error < 2e-3

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from foreign_files import (
     LAYERS,
+    NORM,
     Surgeon,
     as_classes_boxes,
     edit_constant,
@@ -194,3 +195,26 @@ def test_nan_never_passes(source):
     edit_constant(model, nodes_of(model, "Conv")[1].input[1], lambda kernel: kernel * np.nan)
     report = dark2onnx.verify(model, source, tolerance=1e30)
     assert not report.passed and report.first_difference.layer == 2 and not report.causes
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_weights_that_the_next_step_puts_right_are_no_fault(tmp_path, precision):
+    """The source doubles after its activation, and the file in its weights."""
+    layers = LAYERS.replace(f"stride=2 {NORM}", "stride=2").replace(
+        "[maxpool] size=3 stride=2", "[upsample] stride=1 scale=2"
+    )
+    source, plain = (small_network(tmp_path, text) for text in (layers, layers.replace("scale=2", "")))
+    doubled = with_ops(plain, ops.Conv, lambda op: replace(op, weights=op.weights * 2, bias=op.bias * 2), [0])
+    assert dark2onnx.verify(foreign(doubled, precision=precision), source).passed
+    slipped = with_ops(doubled, ops.Unary, lambda op: ops.Unary("relu"), [5])
+    assert_causes(foreign(slipped, precision=precision), source, 5, "is relu")
+
+
+def test_a_slight_scale_x_y_shows_through_float16_outputs(sample):
+    def in_float16(network):
+        add = Surgeon(foreign(network, layout="boxes-confs", precision="fp16"))
+        return add.with_outputs(*(add("Cast", add("Cast", name, to=10), to=1) for name in add.outputs))
+
+    assert dark2onnx.verify(in_float16(sample), sample).passed
+    planted = with_ops(sample, ops.PlaceBoxes, lambda op: replace(op, gain=1.45), [sample.heads[1].layer])
+    assert_causes(in_float16(planted), sample, sample.heads[1].layer, "scale_x_y is 1.45")

@@ -22,6 +22,7 @@ from dark2onnx.verification.report import Difference, Report
 from dark2onnx.vision.pictures.arrays import Picture
 
 _MOST_ADDED_UP = 10  # tolerances, for the outputs of a file in which no step is further off than its rounding
+_MADE_UP_FOR = 30  # a layer that is this many times further off than the outputs has been put right
 
 
 def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture], options: VerifyOptions) -> Report:
@@ -34,18 +35,18 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
     precision = PRECISIONS[limits.precision]
     open_session = partial(Session, exact=True, **options.keywords(RunOptions))
     runner = FileRunner(model, network, open_session, precision.is_reduced)
-    network, cost = runner.network, Cost(runner.network)
-    errors: dict[str, float] = {}
-    inputs, worst = 0, None
-    for comparison in runner.comparisons(pictures):
-        inputs += 1
-        errors = {name: max(error, errors.get(name, 0)) for name, error in comparison.match.errors.items()}
+    network = runner.network
+    cost = Cost(network)
+    errors: list[dict[str, float]] = []  # by picture
+    worst = None
+    for check in runner.checks(pictures):
+        errors.append(check.match.errors)
         if pictures:
-            cost.add(comparison.match, comparison.own)
-        if worst is None or comparison.error > worst.error:
-            worst = comparison
+            cost.add(check.match, check.own)
+        if worst is None or check.error > worst.error:
+            worst = check
     assert worst
-    varied = {name: comparison.error for name, comparison in runner.variations(worst)}
+    varied = {name: check.error for name, check in runner.variations(worst)}
     diagnosis = diagnose(model, runner, worst, limits)
 
     tolerance = precision.tolerance if options.tolerance is None else options.tolerance
@@ -53,10 +54,8 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
     notes = [*runner.notes, _reading_note(runner, diagnosis)]
     if options.tolerance is None and not diagnosis.findings and tolerance < error <= _MOST_ADDED_UP * tolerance:
         tolerance = float(f"{1.05 * error:.2g}")
-        notes.append(
-            f"each layer by itself is within {limits.precision} rounding, so the tolerance was widened to its sum"
-        )
-    passed = error <= tolerance and _is_harmless(diagnosis, limits, tolerance, options.tolerance is not None)
+        notes.append(f"each layer by itself is within {limits.precision} rounding, so the tolerance was widened")
+    passed = error <= tolerance and _is_harmless(diagnosis, worst.match.relative_error, limits, options.tolerance)
     if not passed:
         _refuse_a_guess(diagnosis)
     faults = [
@@ -69,8 +68,8 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
         passed=passed,
         tolerance=tolerance,
         provider=runner.provider,
-        inputs=inputs + len(varied),
-        errors=errors,
+        inputs=len(errors) + len(varied),
+        errors={name: max(picture.get(name, 0) for picture in errors) for name in worst.match.errors},
         layers_compared=diagnosis.convolutions,
         layer_error=diagnosis.layer_error,
         decoding_error=diagnosis.decoding_error,
@@ -83,16 +82,19 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
     )
 
 
-def _is_harmless(diagnosis: Diagnosis, limits: RoundingLimits, tolerance: float, is_given: bool) -> bool:
+def _is_harmless(diagnosis: Diagnosis, relative_error: float, limits: RoundingLimits, given: float | None) -> bool:
     """Outputs within the tolerance prove little where scores are near zero, or where float16's tolerance is wide."""
     precision = PRECISIONS[limits.precision]
     if not diagnosis.findings:
         return True
-    # An optimiser may scale one layer's weights and undo that in the next, but nothing else has an innocent reason.
-    is_certain = diagnosis.is_explained and any(finding.weights_gap is None for finding in diagnosis.findings)
-    if not is_given and (is_certain or precision.is_reduced):
+    if given is not None:
+        return relative_error <= given * precision.layer_allowance
+    # An optimiser may hide a step, or change weights and make up for it later. No other finding has an innocent reason.
+    if diagnosis.is_explained and not any(finding.weights_gap for finding in diagnosis.findings):
         return False
-    return max(diagnosis.last_error, diagnosis.decoding_error or 0) <= tolerance * precision.layer_allowance
+    if not precision.is_reduced:
+        return relative_error <= precision.tolerance * precision.layer_allowance
+    return relative_error <= min(limits.unexplained, diagnosis.layer_error / _MADE_UP_FOR)
 
 
 def _refuse_a_guess(diagnosis: Diagnosis) -> None:

@@ -127,3 +127,17 @@ def source_convolutions(network: Network, nodes: list[Node]) -> Iterator[SourceC
             while len(following := readers[chain[-1].output]) == 1 and is_per_channel(following[0]):
                 chain += following
             yield SourceConv(node.op, tuple(chain))
+
+
+def without_branches(convs: list[SourceConv], network: Network) -> list[SourceConv]:
+    """Exporters merge linear branches that read one map and are added up, as in RepConv, so those pair with nothing."""
+    origins = {conv.output: conv.input for conv in convs}
+    merged: set[str] = set()
+    for node in network.nodes:
+        if isinstance(node.op, ops.Identity | ops.BatchNorm) and node.output not in origins:
+            origins[node.output] = origins.get(node.inputs[0], node.inputs[0])
+        elif node.op == ops.Binary("add") and len(found := {origins.get(name, name) for name in node.inputs}) == 1:
+            origins[node.output] = found.pop()
+            merged.update(node.inputs)
+    merged |= {node.inputs[0] for node in network.nodes if node.output in merged and node.op == ops.Identity()}
+    return [conv for conv in convs if conv.output not in merged]

@@ -9,7 +9,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.foreign.layouts import ScoredBoxes
 from dark2onnx.ir.network import INPUT, Head
 from dark2onnx.verification.audit.explanations import other_activation
-from dark2onnx.verification.audit.heads import EXPLANATIONS, DecodedHead, explain_head, explain_part, part_error
+from dark2onnx.verification.audit.heads import DecodedHead, explain_head, explain_part, head_error, part_error
 from dark2onnx.verification.audit.steps import Step
 from dark2onnx.verification.audit.tracing import Finding, Tracer
 
@@ -27,8 +27,10 @@ def check_decoding(tracer: Tracer, head: Head, output: str, theirs: ScoredBoxes,
     def decoded(feed: Array) -> DecodedHead:
         return DecodedHead.of(tracer.network, head, output, {INPUT: step.values[INPUT], head.feed: feed})
 
+    if tracer.withdraw_other_weights(step, lambda step: head_error(theirs, decoded(step.values[head.feed]).candidates)):
+        step = tracer.step_to(head.feed)
     own = decoded(step.values[head.feed])
-    error = max(part_error(part, theirs, own.candidates) for part in EXPLANATIONS)
+    error = head_error(theirs, own.candidates)
     for variant, feed in _possible_maps(tracer, step, head):
         texts = explain_head(own if feed is step.values[head.feed] else decoded(feed), head, theirs, limit)
         if texts is not None:

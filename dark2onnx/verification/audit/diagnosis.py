@@ -14,7 +14,6 @@ from dark2onnx.verification.audit.limits import RoundingLimits
 from dark2onnx.verification.audit.outputs import BoxMatch, MapMatch, Match
 from dark2onnx.verification.audit.running import FileRunner, PictureCheck
 from dark2onnx.verification.audit.tracing import Finding, Tracer
-from dark2onnx.verification.comparison import layer_error, rms_error
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,6 @@ class Diagnosis:
     outputs: Arrays
     convolutions: int  # that were paired
     layer_error: float  # the largest that one step causes
-    last_error: float  # of the last maps, which all the steps' errors add up to
     decoding_error: float | None
     is_in_body: bool  # a convolution shows a fault, whatever the outputs are meant to hold
     confirms_layout: bool
@@ -57,7 +55,7 @@ def diagnose(model: onnx.ModelProto, runner: FileRunner, worst: PictureCheck, li
     def expose(tensors: Sequence[str]) -> Arrays:
         results = runner.expose(worst.batch, tensors)
         outputs.update({value.name: results[value.name] for value in model.graph.output})
-        return {name: results[name][-1:] if results[name].ndim == 4 else results[name] for name in tensors}
+        return {name: results[name][-1:] for name in tensors if getattr(results[name], "ndim", 0) == 4}
 
     if not tracer.pairs:
         expose([])
@@ -79,17 +77,12 @@ def diagnose(model: onnx.ModelProto, runner: FileRunner, worst: PictureCheck, li
         findings.append(unexplained)
     elif isinstance(match, BoxMatch) and not checks:
         findings.append(Finding(network.heads[0].layer, float("inf")))
-    last_maps = worst.match.values if isinstance(worst.match, MapMatch) else own
-    last_errors = [
-        measure(x, worst.own[value]) for value, x in last_maps.items() for measure in (layer_error, rms_error)
-    ]
     return Diagnosis(
         findings=sorted(findings, key=lambda finding: finding.layer),
         match=match,
         outputs=outputs,
         convolutions=len(tracer.pairs),
-        layer_error=max(tracer.errors, default=0.0),
-        last_error=max(last_errors, default=0.0),
+        layer_error=max(tracer.errors.values(), default=0.0),
         decoding_error=max((check.error for check in checks), default=None),
         is_in_body=bool(tracer.findings) or (body_doubt and tracer.has_doubts),
         confirms_layout=any(check.confirms_layout for check in checks),

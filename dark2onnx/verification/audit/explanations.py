@@ -4,7 +4,7 @@ A proposal is only a hypothesis: `search` computes it in the oracle, and keeps i
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import permutations, product
 
@@ -13,62 +13,29 @@ import numpy as np
 from dark2onnx.base.types import Array
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import INPUT, Node
-from dark2onnx.oracle.operations import ORACLES
+from dark2onnx.verification.audit.changes import ROUNDING, Change, Formula, Site, apply
 from dark2onnx.verification.audit.pairing import ConvPair
 
 _USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6)
 _MOST_REORDERED_INPUTS = 4
-ROUNDING = ""  # the text of a change that is no fault
-
-
-@dataclass(frozen=True, eq=False)
-class Formula(ops.Op):
-    """A computation that the IR has no operation for."""
-
-    function: Callable[..., Array]
-
-
-def apply(op: ops.Op, *inputs: Array) -> Array:
-    return op.function(*inputs) if isinstance(op, Formula) else np.asarray(ORACLES[type(op)](op, *inputs))
-
-
-@dataclass(frozen=True)
-class Site:
-    """A node, and what is known around it."""
-
-    node: Node
-    values: Mapping[str, Array]  # its inputs and its output are among them
-    pair: ConvPair | None  # where it is a paired convolution, or one of its per-channel steps
-    activates: str | None  # where it ends an activation: the value that went in
-    slopes: Sequence[float]  # of the file's leaky activations
-    rounding: float  # how far rounding alone can move the file's weights
-    is_output: bool  # the file gives its value as it is
-
-    @property
-    def input(self) -> Array:
-        return self.values[self.node.inputs[0]]
-
-    def change(self, text: str, op: ops.Op, *inputs: str) -> "Change":
-        return Change(text, replace(self.node, op=op, inputs=inputs or self.node.inputs))
-
-
-@dataclass(frozen=True)
-class Change:
-    text: str  # what the file does. Changes with one text are one cause, at however many layers
-    node: Node  # in place of the node with the same output
-    weights_gap: float | None = None  # for other weights: how far they are from the source's
 
 
 def _epsilon(site: Site) -> Iterator[Change]:
     norm = site.node.op
-    if not isinstance(norm, ops.BatchNorm):
-        return
-    found = [site.pair.file.epsilon or _folded_epsilon(norm, site.pair)] if site.pair else []
-    for epsilon in dict.fromkeys([*_USUAL_EPSILONS, *(float(f"{value:.2g}") for value in found if value > 0)]):
-        if epsilon != float(f"{norm.epsilon:.2g}"):
-            text = f"batch norm uses epsilon {_scientific(epsilon)}, where the source has {_scientific(norm.epsilon)}"
-            yield site.change(text, replace(norm, epsilon=epsilon))
-    yield site.change("batch norm has no epsilon under its square root", replace(norm, epsilon=0))
+    if isinstance(norm, ops.BatchNorm):
+        for epsilon in _other_epsilons(norm, site.pair, _USUAL_EPSILONS):
+            yield site.change(_epsilon_text(epsilon, norm), replace(norm, epsilon=epsilon))
+        yield site.change("batch norm has no epsilon under its square root", replace(norm, epsilon=0))
+
+
+def _other_epsilons(norm: ops.BatchNorm, pair: ConvPair | None, usual: Sequence[float] = ()) -> list[float]:
+    shown = (pair.file.epsilon or _folded_epsilon(norm, pair)) if pair else 0
+    rounded = [float(f"{shown:.{digits}g}") for digits in (1, 2)] if shown > 0 else []
+    return [epsilon for epsilon in dict.fromkeys([*usual, *rounded]) if epsilon != float(f"{norm.epsilon:.2g}")]
+
+
+def _epsilon_text(epsilon: float, norm: ops.BatchNorm) -> str:
+    return f"batch norm uses epsilon {_scientific(epsilon)}, where the source has {_scientific(norm.epsilon)}"
 
 
 def _folded_epsilon(norm: ops.BatchNorm, pair: ConvPair) -> float:
@@ -245,28 +212,37 @@ def _channel_order(site: Site) -> Iterator[Change]:
         yield site.change(text, replace(op, weights=op.weights[:, ::-1]))
 
 
-def _other_weights(site: Site) -> Iterator[Change]:
+def _file_weights(site: Site) -> Iterator[Change]:
     """The file's own kernel and bias, in place of the convolution and all its per-channel steps."""
     pair = site.pair
     if pair is None or site.node.output != pair.source.output:
         return
-    kernel, bias = pair.file.folded_kernel(), pair.file.offset.astype(np.float32)
-    own_kernel, own_bias = _folded(pair, site.values)
-    gap = max(_gap(kernel, own_kernel), _gap(bias, own_bias))
-    text = "the file was made from other weights, such as another checkpoint's" if gap > site.rounding else ROUNDING
-    change = site.change(text, replace(pair.source.op, weights=kernel, bias=bias), pair.source.input)
-    yield replace(change, weights_gap=gap)
+    theirs = replace(pair.source.op, weights=pair.file.folded_kernel(), bias=pair.file.offset.astype(np.float32))
+    gap = _weights_gap(theirs, pair.source.nodes, site.values)
+    if gap <= site.rounding:
+        yield site.change(ROUNDING, theirs, pair.source.input)
+        return
+    # In float16, their rounding can move a layer as much as another epsilon does.
+    if isinstance(norm := site.node.op, ops.BatchNorm):
+        for epsilon in _other_epsilons(norm, pair):
+            nodes = (*pair.source.nodes[:-1], replace(site.node, op=replace(norm, epsilon=epsilon)))
+            if _weights_gap(theirs, nodes, site.values) <= site.rounding:
+                yield site.change(_epsilon_text(epsilon, norm), theirs, pair.source.input)
+                return
+    text = "the file was made from other weights, such as another checkpoint's"
+    yield replace(site.change(text, theirs, pair.source.input), weights_gap=gap)
 
 
-def _folded(pair: ConvPair, values: Mapping[str, Array]) -> tuple[Array, Array]:
-    """The source's kernel and bias with its per-channel steps folded in, which those steps give for 0 and 1."""
-    op = pair.source.op
-    ends = np.zeros((2, len(op.weights), 1, 1)) + (0 if op.bias is None else op.bias[:, None, None])
+def _weights_gap(theirs: ops.Conv, nodes: Sequence[Node], values: Mapping[str, Array]) -> float:
+    """From a convolution with its per-channel steps folded in. What those give for 0 and 1 is their gain and offset."""
+    own, *steps = nodes
+    assert isinstance(own.op, ops.Conv) and theirs.bias is not None
+    ends = np.zeros((2, len(own.op.weights), 1, 1)) + (0 if own.op.bias is None else own.op.bias[:, None, None])
     ends[1] += 1
-    for step in pair.source.nodes[1:]:
-        operands = [values[name] for name in step.inputs[1:]]
-        ends = apply(step.op, ends, *operands)
-    return op.weights * (ends[1] - ends[0])[..., None].astype(np.float32), ends[0].ravel()
+    for step in steps:
+        ends = apply(step.op, ends, *(values[name] for name in step.inputs[1:]))
+    kernel = own.op.weights * (ends[1] - ends[0])[..., None].astype(np.float32)
+    return max(_gap(theirs.weights, kernel), _gap(theirs.bias, ends[0].ravel()))
 
 
 def _gap(theirs: Array, own: Array) -> float:
@@ -275,7 +251,7 @@ def _gap(theirs: Array, own: Array) -> float:
 
 
 Explanation = Callable[[Site], Iterator[Change]]
-# The first that reproduces the file is stated. Other weights come last, since they can also imitate another epsilon.
+# The first that reproduces the file is stated. The file's weights come last, since they imitate others.
 EXPLANATIONS: tuple[Explanation, ...] = (
     _epsilon,
     other_activation,
@@ -285,5 +261,5 @@ EXPLANATIONS: tuple[Explanation, ...] = (
     _pool_window,
     _routing,
     _channel_order,
-    _other_weights,
+    _file_weights,
 )

@@ -5,7 +5,7 @@ Centres, sizes and scores do not depend on one another, so each has its own tabl
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -28,6 +28,8 @@ _FORMS: dict[Form, str] = {
 }
 _LOW_SCORE = 0.01  # scores above this are compared by their ratio, so that a picture of nothing still shows a fault
 _MOST_STRIDE_RATIO = 8
+_SLIGHT_FIT = 0.8  # times the error, for a scale_x_y that hides in rounding
+_LEAST_GAIN_GAP = 0.03
 _AS_GOOD = 1.2  # times the error of an explanation's best hypothesis, for a plainer one
 
 
@@ -89,6 +91,10 @@ def part_error(part: BoxPart, theirs: ScoredBoxes, own: ScoredBoxes) -> float:
         return max(_rms((got - want) / (_LOW_SCORE + np.abs(want))) for got, want in score_columns(theirs, own))
 
 
+def head_error(theirs: ScoredBoxes, own: ScoredBoxes) -> float:
+    return max(part_error(part, theirs, own) for part in get_args(BoxPart))
+
+
 def score_columns(theirs: ScoredBoxes, own: ScoredBoxes) -> Iterator[tuple[Array, Array]]:
     """Pairs of the file's and the oracle's. A class index is right if that class scores as high as the best."""
     if theirs.objectness is not None and own.objectness is not None:
@@ -117,11 +123,18 @@ def _fit(columns: list[Array], target: Array, own: ScoredBoxes) -> Array:
     return np.asarray(np.linalg.lstsq(matrix, np.nan_to_num(target * weights, posinf=0, neginf=0).ravel())[0])
 
 
-def _scale_x_y(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
+def _fitted_gain(head: DecodedHead, theirs: ScoredBoxes) -> float:
     middle, spread = (head.placed(replace(head.place, gain=gain)).centres for gain in (0, 1))
-    for (gain,) in _rounded(_fit([spread - middle], theirs.centres - middle, head.candidates)):
-        text = f"scale_x_y is {gain:g}, where the source has {head.place.gain:g}"
-        yield text, head.placed(replace(head.place, gain=gain))
+    return float(_fit([spread - middle], theirs.centres - middle, head.candidates)[0])
+
+
+def _gain_text(gain: float, head: DecodedHead) -> str:
+    return f"scale_x_y is {gain:g}, where the source has {head.place.gain:g}"
+
+
+def _scale_x_y(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
+    for (gain,) in _rounded(np.array([_fitted_gain(head, theirs)])):
+        yield _gain_text(gain, head), head.placed(replace(head.place, gain=gain))
 
 
 def _grid_offset(head: DecodedHead, theirs: ScoredBoxes) -> Hypotheses:
@@ -191,15 +204,22 @@ EXPLANATIONS: dict[BoxPart, tuple[Callable[[DecodedHead, ScoredBoxes], Hypothese
 def explain_part(part: BoxPart, head: DecodedHead, theirs: ScoredBoxes, limit: float) -> list[str] | None:
     """No text where the part agrees, one where an explanation reproduces it, and otherwise None."""
     error = part_error(part, theirs, head.candidates)
-    if error <= limit:
-        return []
     with np.errstate(all="ignore"):
+        if error <= limit:
+            return _slight_scale_x_y(head, theirs, error) if part == "centres" and error > limit / 5 else []
         for explanation in EXPLANATIONS[part]:
             errors = {text: part_error(part, theirs, candidates) for text, candidates in explanation(head, theirs)}
             enough = min(limit, error / 2, _AS_GOOD * min(errors.values(), default=0) + limit / 20)
             if text := next((text for text in errors if errors[text] <= enough), None):
                 return [text]
     return None
+
+
+def _slight_scale_x_y(head: DecodedHead, theirs: ScoredBoxes, error: float) -> list[str]:
+    """1.05 for 1 moves a centre no more than float16's rounding does, but always outwards, so a fit still shows it."""
+    gain = round(_fitted_gain(head, theirs), 2)
+    better = part_error("centres", theirs, head.placed(replace(head.place, gain=gain))) <= _SLIGHT_FIT * error
+    return [_gain_text(gain, head)] if better and abs(gain - head.place.gain) >= _LEAST_GAIN_GAP else []
 
 
 def _forms(head: DecodedHead, source: Head) -> Iterator[tuple[list[str], DecodedHead]]:
@@ -217,7 +237,7 @@ def _forms(head: DecodedHead, source: Head) -> Iterator[tuple[list[str], Decoded
 def explain_head(head: DecodedHead, source: Head, theirs: ScoredBoxes, limit: float) -> list[str] | None:
     """What the file does differently, or None where nothing reproduces all three parts."""
     if source.form == "other":  # it has more steps than those that the hypotheses repeat
-        return [] if all(part_error(part, theirs, head.candidates) <= limit for part in EXPLANATIONS) else None
+        return [] if head_error(theirs, head.candidates) <= limit else None
     for texts, variant in _forms(head, source):
         for part in EXPLANATIONS:
             if (found := explain_part(part, variant, theirs, limit)) is None:

@@ -13,11 +13,12 @@ class RoundingLimits:
     step: float  # relative RMS error. Past it, an explanation is looked for, which must bring the error back under it
     unexplained: float  # an error up to this for which there is no explanation is still rounding
     weights: float  # relative RMS error of a kernel or a bias
+    hidden: float  # a runtime may compute on values this much more exact than those it shows
     decoding: float  # of a head's centres, sizes or scores
 
 
-FLOAT32 = RoundingLimits(precision="fp32", step=5e-6, unexplained=5e-5, weights=1e-5, decoding=2e-5)
-FLOAT16 = RoundingLimits(precision="fp16", step=1e-3, unexplained=4e-3, weights=1e-3, decoding=1.5e-3)
+FLOAT32 = RoundingLimits(precision="fp32", step=5e-6, unexplained=5e-5, weights=1e-5, hidden=0, decoding=2e-5)
+FLOAT16 = RoundingLimits(precision="fp16", step=1e-3, unexplained=4e-3, weights=1e-3, hidden=2**-11, decoding=1.5e-3)
 
 _QUANTISED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "ConvInteger"}
 

@@ -21,7 +21,7 @@ from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.layouts import Arrays
 from dark2onnx.oracle.operations import sigmoid
 from dark2onnx.verification import comparison
-from dark2onnx.verification.audit.heads import DecodedHead, score_columns
+from dark2onnx.verification.audit.heads import DecodedHead, head_error, score_columns
 
 _MOST_REORDERED_HEADS = 5
 _SAMPLED_ROWS = 500
@@ -36,6 +36,7 @@ class BoxMatch:
     heads: list[ScoredBoxes] | None  # the same, by the source's heads. None where their number is another
     distance: float  # from the oracle's
     errors: dict[str, float]  # by output
+    relative_error: float  # in which scores near zero count too
 
     @property
     def names(self) -> list[str]:
@@ -51,6 +52,7 @@ class MapMatch:
     values: dict[str, Array]  # the file's
     distance: float
     errors: dict[str, float]
+    relative_error: float
 
 
 Match = BoxMatch | MapMatch
@@ -94,7 +96,10 @@ def _match_result(network: Network, outputs: Arrays, batch: int, own: Array, is_
         )
     theirs = array.reshape(batch, *own.shape[1:])[-1:].astype(np.float32)
     measure = comparison.rms_error if is_reduced and network.task != "classify" else comparison.error
-    return MapMatch(None, [name], {network.output: theirs}, _distance(theirs, own), {name: measure(theirs, own)})
+    errors = {name: measure(theirs, own)}
+    return MapMatch(
+        None, [name], {network.output: theirs}, _distance(theirs, own), errors, comparison.rms_error(theirs, own)
+    )
 
 
 def _match_maps(
@@ -117,7 +122,7 @@ def _match_maps(
         distances.append(_distance(theirs, want))
         errors[name] = measure(theirs, want)
         values[value] = _before_sigmoid(theirs, own[value], is_score) if layout.squashes_scores else theirs
-    return MapMatch(layout, names, values, float(np.mean(distances)), errors)
+    return MapMatch(layout, names, values, float(np.mean(distances)), errors, max(errors.values()))
 
 
 def _before_sigmoid(theirs: Array, own: Array, is_score: Array) -> Array:
@@ -133,7 +138,7 @@ def _before_sigmoid(theirs: Array, own: Array, is_score: Array) -> Array:
 def _match_boxes(reading: BoxReading, outputs: Arrays, size: Size, heads: Sequence[DecodedHead]) -> BoxMatch:
     theirs, counts = reading.candidates(outputs, -1, size), [len(head.candidates) for head in heads]
     if len(theirs) != sum(counts):
-        return BoxMatch(reading, theirs, None, np.inf, dict.fromkeys(reading.names.values(), np.inf))
+        return BoxMatch(reading, theirs, None, np.inf, dict.fromkeys(reading.names.values(), np.inf), np.inf)
 
     def rows_of(index: int, start: int, anchors_last: bool) -> Array:
         rows = np.arange(start, start + counts[index])
@@ -157,7 +162,8 @@ def _match_boxes(reading: BoxReading, outputs: Arrays, size: Size, heads: Sequen
         errors = dict.fromkeys(reading.names.values(), max(box_error, score_error))
     else:
         errors = {name: box_error if role == "boxes" else score_error for role, name in reading.names.items()}
-    return BoxMatch(reading, theirs, by_head, float(np.mean([distance(*place) for place in places])), errors)
+    mean_distance = float(np.mean([distance(*place) for place in places]))
+    return BoxMatch(reading, theirs, by_head, mean_distance, errors, max(head_error(*pair) for pair in pairs))
 
 
 def _arrangements(counts: Sequence[int]) -> Iterator[list[tuple[int, int, bool]]]:

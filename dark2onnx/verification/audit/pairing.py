@@ -54,8 +54,11 @@ def pair_convolutions(sources: Sequence[SourceConv], files: Sequence[FileConv]) 
 
 
 def _directions(kernel: Array) -> Array:
-    rows = np.nan_to_num(kernel.reshape(len(kernel), -1).astype(np.float64))
-    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300))
+    rows = kernel.reshape(len(kernel), -1).astype(np.float32, copy=False)
+    with np.errstate(all="ignore"):
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+        is_alive = np.isfinite(lengths) & (lengths > 0)
+        return np.asarray(np.divide(rows, lengths, out=np.zeros(rows.shape, np.float32), where=is_alive))
 
 
 def _sample(kernel: Array) -> Array:

@@ -14,6 +14,7 @@ from dark2onnx.ir.ops import show
 from dark2onnx.model.layouts import Arrays
 from dark2onnx.model.plan import BuildPlan
 from dark2onnx.oracle.evaluation import compute
+from dark2onnx.runtime.providers import cpu_provider
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification.audit.outputs import Match, match_outputs
 from dark2onnx.verification.feeds import make_feeds
@@ -49,9 +50,10 @@ class FileRunner:
         self._is_reduced = is_reduced
         self._session: Session | None = open_session(model)
         self.provider = self._session.provider
+        self._is_on_gpu = self._session.is_gpu
         self.notes = self._session.notes
 
-    def comparisons(self, pictures: Sequence[Picture]) -> Iterator[PictureCheck]:
+    def checks(self, pictures: Sequence[Picture]) -> Iterator[PictureCheck]:
         plan = BuildPlan(batch=self.input.batch or 1)
         for number, feed in enumerate(make_feeds(self.network, plan, pictures)):
             # Faults of batching spare the first item, so the picture goes last.
@@ -82,15 +84,15 @@ class FileRunner:
 
     def _compare(self, network: Network, batch: Array, is_first: bool = False) -> PictureCheck:
         own = compute(network, {INPUT: batch[-1:]}, [INPUT, *network.last_maps])
-        comparison = PictureCheck(batch, own, self._match(network, batch, own))
-        if is_first and self.input.white == 1 and comparison.match.distance > 0.01:
+        check = PictureCheck(batch, own, self._match(network, batch, own))
+        if is_first and self.input.white == 1 and check.match.distance > 0.01:
             # No file says whether it divides by 255 itself.
             self.input = replace(self.input, white=255)
             other = self._match(network, batch, own)
-            if other.distance * _CLEARLY_NEARER < comparison.match.distance:
-                return replace(comparison, match=other)
+            if other.distance * _CLEARLY_NEARER < check.match.distance:
+                return replace(check, match=other)
             self.input = replace(self.input, white=1)
-        return comparison
+        return check
 
     def _match(self, network: Network, batch: Array, own: dict[str, Array]) -> Match:
         assert self._session
@@ -102,5 +104,7 @@ class FileRunner:
     def expose(self, batch: Array, tensors: Sequence[str]) -> dict[str, Array]:
         """All the outputs, and these inner tensors. This ends the comparisons, to free their memory."""
         self._session = None
-        session = self._open_session(self._model, provider=self.provider, expose=tensors)
+        # A fault of the file is the same anywhere, and a GPU's float16 sums would blur it.
+        provider = cpu_provider() if self._is_on_gpu else self.provider
+        session = self._open_session(self._model, provider=provider, device=None, expose=tensors)
         return session.run(self.input.feed(batch))

@@ -11,15 +11,17 @@ from dark2onnx.base.errors import ShapeError
 from dark2onnx.base.types import Array
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import Node
+from dark2onnx.verification.audit.changes import Change, Site, apply
 from dark2onnx.verification.audit.convolutions import SourceConv
-from dark2onnx.verification.audit.explanations import EXPLANATIONS, Change, Explanation, Site, apply
+from dark2onnx.verification.audit.explanations import EXPLANATIONS, Explanation
 from dark2onnx.verification.audit.limits import RoundingLimits
 from dark2onnx.verification.audit.pairing import ConvPair
 from dark2onnx.verification.comparison import rms_error
 
 _MOST_CHANGES = 3  # of different kinds, in one step
 _MOST_CONVOLUTIONS = 3  # in a step that is searched. Each hypothesis computes them again
-_CLEAR_GAIN = 3  # an explanation divides the error by at least this
+_CLEAR_GAIN = 2  # an explanation divides the error by at least this
+_BETTER = 0.9  # times the error so far. Between near equals, the plainer hypothesis comes first and stays
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,19 @@ class Step:
     def error(self, value: str, theirs: Array) -> float:
         return rms_error(theirs, self.values[value]) if value in self.values else np.inf
 
+    def noise(self, value: str, rounding: float) -> float:
+        """How far a value moves when the step's inputs are rounded. A filter that cancels its inputs amplifies that."""
+        if not rounding or value not in self.values:
+            return 0.0
+        rng = np.random.default_rng(0)
+        read = {name for node in self.nodes for name in node.inputs} - {node.output for node in self.nodes}
+        moved = {}
+        for name in sorted(read):
+            x = self.values[name]
+            moved[name] = x * (1 + np.float32(2 * rounding) * (rng.random(x.shape, np.float32) - 0.5))
+        noise = Step.of(self.nodes, moved).error(value, self.values[value])
+        return noise if noise < np.inf else 0.0
+
     def activations(self) -> dict[str, str]:
         """For the last node of each activation, the value that went in. Some take several element-wise nodes."""
         constants = {node.output for node in self.nodes if isinstance(node.op, ops.Constant)}
@@ -75,17 +90,17 @@ class Search:
         self.outputs: set[str] = set()  # the values that the file gives as they are
         self._found: defaultdict[Explanation, set[str]] = defaultdict(set)
 
-    def explain(self, step: Step, value: str, theirs: Array, *, only_known: bool = False) -> Step | None:
+    def explain(self, step: Step, value: str, theirs: Array, limit: float, *, only_known: bool) -> Step | None:
         """The step with changes under which it gives the file's value, if there are any."""
         if sum(isinstance(node.op, ops.Conv) for node in step.nodes) > _MOST_CONVOLUTIONS:
             return None
-        explained = self._descend(step, value, theirs, only_known=True)
-        return explained or (None if only_known else self._descend(step, value, theirs, only_known=False))
+        explained = self._descend(step, value, theirs, limit, only_known=True)
+        return explained or (None if only_known else self._descend(step, value, theirs, limit, only_known=False))
 
-    def _descend(self, step: Step, value: str, theirs: Array, *, only_known: bool) -> Step | None:
+    def _descend(self, step: Step, value: str, theirs: Array, limit: float, *, only_known: bool) -> Step | None:
         """Where no one change is enough, this keeps the one that helps most and looks for another."""
         error = step.error(value, theirs)
-        enough = min(self._limits.step, error / _CLEAR_GAIN)
+        enough = min(limit, error / _CLEAR_GAIN)
         taken: list[tuple[Explanation, str]] = []
         for _ in range(_MOST_CHANGES):
             best = None
@@ -94,7 +109,7 @@ class Search:
                 if texts == set() or any(explanation is earlier for earlier, _ in taken):
                     continue
                 for trial in self.trials(step, explanation, texts, keep_shapes=value in step.values and error < np.inf):
-                    if (trial_error := trial.error(value, theirs)) < error:
+                    if (trial_error := trial.error(value, theirs)) < error * _BETTER:
                         error, best = trial_error, (explanation, trial)
                 if error <= enough and best:
                     break
