@@ -30,6 +30,7 @@ from dark2onnx.runtime.session import Session
 
 Seconds = Callable[[], float]  # does a job once, and gives its time
 
+_PROVIDERS = ("cpu", "openvino") if find_spec("openvino") else ("cpu",)
 _ROUNDS = 31
 _CALLS = 200
 # Each line that it reads names a picture file, or a frame's .npy file. It answers with the CPU time of one detection.
@@ -90,8 +91,7 @@ def resizing(network: Network, photo: Path) -> None:
 
 
 def against_opencv(cfg: Path, network: Network, photo: Path, python: str) -> None:
-    detector = dark2onnx.Detector(network, provider="cpu", threads=1, color="bgr")
-    command = [python, "-c", _PEER, str(cfg), str(cfg.with_suffix(".weights")), *map(str, detector.info.size)]
+    command = [python, "-c", _PEER, str(cfg), str(cfg.with_suffix(".weights")), *map(str, network.size)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, **pipes) as peer:
 
@@ -102,26 +102,33 @@ def against_opencv(cfg: Path, network: Network, photo: Path, python: str) -> Non
         large, stored = Path(folder, "large.jpg"), Path(folder, "frame.npy")
         Image.fromarray(frame_of(photo, (4000, 3000))).save(large, quality=90)
         np.save(stored, frame_of(photo, (1920, 1080))[..., ::-1].copy())
-        for job, path in {"a photo file": photo, "a 12-megapixel file": large, "a 1080p frame": stored}.items():
-            ours = partial(cpu_seconds, detector.detect, np.load(path) if path == stored else path)
-            compare(job, {"Detector": ours, "DetectionModel": partial(opencv, path)})
+        for provider in _PROVIDERS:
+            detector = dark2onnx.Detector(network, provider=provider, threads=1, color="bgr")
+            for job, path in {"a photo file": photo, "a 12-megapixel file": large, "a 1080p frame": stored}.items():
+                ours = partial(cpu_seconds, detector.detect, np.load(path) if path == stored else path)
+                compare(f"{job} on {provider}", {"Detector": ours, "DetectionModel": partial(opencv, path)})
 
 
 def sharing(network: Network, photo: Path) -> None:
     frame = frame_of(photo, (640, 480))
 
-    def calls(detector: dark2onnx.Detector, callers: int) -> float:
+    def calls(detectors: list[dark2onnx.Detector]) -> float:
+        def caller(detector: dark2onnx.Detector) -> None:
+            for _ in range(_CALLS // len(detectors)):
+                detector.detect(frame)
+
         start = time.perf_counter()
-        with ThreadPoolExecutor(callers) as pool:
-            list(pool.map(detector.detect, [frame] * _CALLS))
+        with ThreadPoolExecutor(len(detectors)) as pool:
+            list(pool.map(caller, detectors))
         return (time.perf_counter() - start) / _CALLS
 
-    for provider in ("cpu", "openvino") if find_spec("openvino") else ("cpu",):
+    for provider in _PROVIDERS:
         shared = dark2onnx.Detector(network, provider=provider)
         alone = dark2onnx.Detector(network, provider=provider, threads=1)
-        for name, other in {"one thread on one core": alone, "one caller on every core": shared}.items():
-            runs = {"four callers": partial(calls, shared, 4), name: partial(calls, other, 1)}
-            compare(f"a shared Detector on {provider}", runs, rounds=3)
+        apart = [alone, dark2onnx.Detector(network, provider=provider, threads=1)]
+        one = partial(calls, [alone])
+        for name, callers in {"four threads share a Detector": [shared] * 4, "two have one each": apart}.items():
+            compare(f"on {provider}", {name: partial(calls, callers), "one thread on one core": one}, rounds=5)
 
 
 def tiling(network: Network, photo: Path) -> None:
