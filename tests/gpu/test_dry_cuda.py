@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from importlib import metadata
 from types import SimpleNamespace
 
 import numpy as np
@@ -366,6 +367,12 @@ def test_a_card_that_is_passed_over_is_noted(machine, sample_file):
     with machine(driver=11080):
         session = Session(sample_file)
     assert session.provider == "cpu" and "cuda cannot run here. Missing: a driver" in session.notes[0]
+
+
+def test_missing_bindings_are_named(sample_file, monkeypatch):
+    version = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: None if name == "cuda-bindings" else version(name))
+    assert "pip install cuda-bindings" in Session(sample_file).notes[0]
 
 
 def test_int8_for_a_cpu_stays_there():

@@ -32,7 +32,8 @@ CPU_PROVIDERS = [
 @pytest.mark.parametrize("provider", NVIDIA_PROVIDERS)
 def test_a_named_provider_says_what_is_missing(sample_file, provider, monkeypatch):
     monkeypatch.setattr(driver, "gpus", list)
-    with pytest.raises(ProviderError, match=r"Missing: .*(NVIDIA|ONNX Runtime)"):
+    monkeypatch.setattr(driver, "has_driver", bool)
+    with pytest.raises(ProviderError, match=r"an NVIDIA GPU|the TensorRT provider"):
         Session(sample_file, provider)
 
 

@@ -43,6 +43,18 @@ def call(function: str, *arguments: object) -> Any:
     return results[0] if results else None
 
 
+def has_driver() -> bool:
+    return _loads("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
 @cache
 def gpus() -> list[Gpu]:
     """In CUDA's order, which follows CUDA_VISIBLE_DEVICES."""
@@ -83,7 +95,7 @@ def missing(device: int, extra: str) -> list[str]:
     if not lacks and CUDA not in ort.onnxruntime().get_available_providers():
         first = " in place of onnxruntime, which must be uninstalled first" if has_extra(extra) else ""
         lacks.append(lack_of(f"the GPU build of ONNX Runtime{first}", extra))
-    if not installed_version("cuda-bindings"):
+    if not installed_version("cuda-bindings") and has_driver():
         return lacks or ["NVIDIA's Python bindings (pip install cuda-bindings)"]
     if not gpus():
         lacks.append("an NVIDIA GPU with its driver")
@@ -120,8 +132,4 @@ def _load_libraries() -> bool:
     """CUDA and cuDNN, from NVIDIA's wheels or else from the system. Returns whether CUDA is there."""
     with redirect_stdout(io.StringIO()):  # it prints its failures, which show again when a session opens
         ort.onnxruntime().preload_dlls()
-    try:
-        ctypes.CDLL(f"cudart64_{_cuda_major()}.dll" if sys.platform == "win32" else f"libcudart.so.{_cuda_major()}")
-    except OSError:
-        return False
-    return True
+    return _loads(f"cudart64_{_cuda_major()}.dll" if sys.platform == "win32" else f"libcudart.so.{_cuda_major()}")

@@ -26,8 +26,8 @@ class Cuda(NvidiaProvider):
         return driver.missing(device, "gpu")
 
     def is_expected(self) -> bool:
-        """Without the bindings, nothing here can tell whether there is a card."""
-        return bool(installed_version("onnxruntime-gpu") and (driver.gpus() or not installed_version("cuda-bindings")))
+        has_card = driver.gpus() if installed_version("cuda-bindings") else driver.has_driver()
+        return bool(has_card and installed_version("onnxruntime-gpu"))
 
     def version(self) -> object:
         return [installed_version(f"nvidia-cudnn-cu{cuda}") for cuda in (12, 13)]
