@@ -9,7 +9,9 @@ from helpers import ROOT, cli
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+    "page",
+    [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_the_commands_and_python_in_the_docs_run(capsys, tmp_path, monkeypatch, page):
     shutil.copytree(ROOT / "models", tmp_path / "models")
