@@ -70,8 +70,9 @@ class _Pickler:
             index = len(self.memo).to_bytes(4, "little")
             self.memo[id(value)] = (index, value)
             add(b"Rr" + index)
-            self.write(value.state)
-            add(b"b")
+            if value.state is not None:
+                self.write(value.state)
+                add(b"b")
         elif isinstance(value, dict):
             self.write_items(b"}(", [item for pair in value.items() for item in pair], b"u")
         elif isinstance(value, list):

@@ -110,3 +110,10 @@ def test_other_files_are_named_for_what_they_are(tmp_path):
         archive.writestr(archive.namelist()[0].split("/")[0] + "/constants.pkl", b"")
     with pytest.raises(Dark2OnnxError, match="TorchScript"):
         dark2onnx.load(tmp_path / "m.pt")
+
+
+def test_a_legacy_file_may_start_in_another_pickle_protocol(tmp_path):
+    stream = BytesIO((SAVED / "legacy.pkl").read_bytes())
+    magic = pickle.load(stream)
+    (tmp_path / "m.pt").write_bytes(pickle.dumps(magic, 4) + stream.read())
+    assert list(read_checkpoint(tmp_path / "m.pt").tensors) == list(np.load(SAVED / "expected.npz"))

@@ -16,6 +16,11 @@ HASHES = dark2onnx.load(CASE / "model.pt").source.hashes
 
 
 def compiled(inner):
+    """As PyTorch 2.13 pickles it: a call, with no state."""
+    return Record("torch._dynamo.eval_frame.OptimizedModule", (inner, None))
+
+
+def compiled_with_state(inner):
     return module("torch._dynamo.eval_frame.OptimizedModule", {"_orig_mod": inner})
 
 
@@ -51,6 +56,10 @@ WAYS = {
     "alone": lambda model: model,
     "its layers alone": lambda model: child(model, "model"),
     "compiled": lambda model: {"model": compiled(model)},
+    "compiled by an older PyTorch": compiled_with_state,
+    "in AveragedModel": lambda model: module(
+        "torch.optim.swa_utils.AveragedModel", {"module": model}, _buffers={"n_averaged": np.array(3)}
+    ),
     "one layer compiled": lambda model: {"model": with_compiled_layer(model)},
     "compiled, on several GPUs": lambda model: compiled(module("torch.nn.DataParallel", {"module": model})),
     "a compiled state dict": lambda model: {"model": state_dict(model, "_orig_mod.module.")},
@@ -116,6 +125,7 @@ def test_crcs_are_checked_only_where_there_are_any(tmp_path):
     ("way", "message"),
     [
         (lambda model: {"teacher": model, "student": module("mine.Other", {"a": model})}, "under teacher and student"),
+        (lambda model: {"male": model, "female": module("mine.Other", {"a": model})}, "under male and female"),
         (lambda model: state_dict(model, "teacher.") | state_dict(model, "student."), "several networks"),
         (lambda model: module("mine.Normalised", {"net": model}), r"modified model: .*mine\.Normalised\) wraps"),
         (

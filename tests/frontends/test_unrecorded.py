@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from checkpoints import child, open_model, save, walk
 from helpers import DATA, assert_close, cfg_text, checked, cli, conv, noise, run, write_model
-from other_families import write_wts
+from other_families import write_wts, yolov5_tensors
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
@@ -121,8 +121,7 @@ def test_a_one_class_model_from_before_still_verifies(tmp_path, capsys):
     assert cli(capsys, "verify", old, cfg, weights)[0] == 0
 
 
-@pytest.mark.parametrize(("case", "by_objectness"), [("yolov7", True), ("yolov7-fused", True), ("lite-e", False)])
-def test_yolov7_scores_one_class_by_objectness_and_its_relatives_multiply(tmp_path, case, by_objectness):
+def with_first_class_only(case):
     model = open_model(DATA / "yolov7" / case / "model.pt")
     head = list(child(model, "model").state["_modules"].values())[-1]
     head.state["nc"] = 1
@@ -131,12 +130,43 @@ def test_yolov7_scores_one_class_by_objectness_and_its_relatives_multiply(tmp_pa
         part.state["out_channels"] = 18
         parameters = part.state["_parameters"]
         parameters |= {key: value.compress(kept, axis=int(key == "implicit")) for key, value in parameters.items()}
+    return model
+
+
+@pytest.mark.parametrize(("case", "by_objectness"), [("yolov7", True), ("yolov7-fused", True), ("lite-e", False)])
+def test_yolov7_scores_one_class_by_objectness_and_its_relatives_multiply(tmp_path, case, by_objectness):
+    model = with_first_class_only(case)
     x = noise(1, 3, 64, 64)
     before = dark2onnx.evaluate(dark2onnx.load(DATA / "yolov7" / case / "model.pt", size=64), x)
     objectness = sigmoid(np.concatenate([before[f"head{level}"][0, 4::8].ravel() for level in range(3)]))
     got = run(checked(dark2onnx.load(save(model, tmp_path / "m.pt"), size=64)), x)["output0"]
     assert_close(got[0, 4], objectness if by_objectness else before["output0"][0, 4])
     assert_close(got[0, :4], before["output0"][0, :4], 1e-3)
+
+
+def test_code_that_always_multiplies_does_so_for_a_head_that_was_cut_down_to_a_rare_class(tmp_path):
+    model = with_first_class_only("lite-e")
+    head = list(child(model, "model").state["_modules"].values())[-1]
+    for level in range(3):
+        child(head, f"m.{level}").state["_parameters"]["bias"][5::6] = -4
+    tensors = yolov5_tensors(classes=1) | {f"model.24.m.{level}.bias": np.full(18, -4.0) for level in range(3)}
+    for network in (
+        dark2onnx.load(save(model, tmp_path / "lite.pt")),
+        dark2onnx.load(write_wts(tmp_path / "v5.wts", tensors)),
+        dark2onnx.load(*port_toy(tmp_path, -4), fork="wongkinyiu"),
+    ):
+        assert "objectness × class" in network.readings[-1]
+
+
+def test_one_class_under_yolov7_s_blocks_alone_is_asked_about(tmp_path):
+    model = with_first_class_only("yolov7")
+    head = list(child(model, "model").state["_modules"].values())[-1]
+    head.name = "models.yolo.Detect"
+    del head.state["_modules"]["ia"], head.state["_modules"]["im"], model.state["traced"]
+    path = save(model, tmp_path / "m.pt")
+    with pytest.raises(Dark2OnnxError, match=r"one class.*YOLOv7 or a fork.*one_class="):
+        dark2onnx.load(path)
+    assert "objectness alone" in dark2onnx.load(path, one_class="objectness").readings[-1]
 
 
 def test_a_fused_state_dict_asks_for_its_activation(tmp_path, capsys):

@@ -142,6 +142,16 @@ def test_statistics_that_another_activation_explains_ask_for_it(tmp_path, capsys
     assert cli(capsys, "verify", tmp_path / "m.onnx", path)[0] == 0
 
 
+def test_statistics_that_no_activation_explains_well_still_ask(tmp_path):
+    """Brief training leaves the recorded means behind the weights."""
+    tensors = with_measured_statistics(tmp_path, "leaky")
+    rng = np.random.default_rng(0)
+    for key in [key for key in tensors if key.endswith("running_mean")]:
+        tensors[key] = tensors[key] + rng.normal(0, 0.25 * np.sqrt(tensors[key.replace("mean", "var")]))
+    with pytest.raises(Dark2OnnxError, match=r"at least as well as SiLU.*activation="):
+        load(tmp_path, tensors)
+
+
 def test_silu_is_taken_where_it_explains_the_statistics_best(tmp_path):
     assert (
         "SiLU: it explains the batch norms best"

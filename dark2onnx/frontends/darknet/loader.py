@@ -56,7 +56,8 @@ def load_darknet(
         notes=(*_cfg_notes(reading.attempt), *reading.notes),
     )
     is_from_torch = isinstance(weights, Checkpoint) or (weights is not None and fork.is_port)
-    sign = unrecorded.sign_of_ignored_class(network) if is_from_torch else None
+    # WongKinYiu's ports always multiply by the class output.
+    sign = unrecorded.sign_of_ignored_class(network) if is_from_torch and fork.name != forks.WONGKINYIU.name else None
     network = _with_epsilon(network, fork, options.epsilon, is_early=bool(sign) and not was_converted)
     return unrecorded.with_one_class_score(network, options, sign, was_converted)
 

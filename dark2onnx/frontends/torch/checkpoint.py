@@ -14,14 +14,14 @@ from dark2onnx.base import limits
 from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.files import reading
 from dark2onnx.base.types import Array
-from dark2onnx.frontends.torch.containers import LEGACY_START, Container, is_tensor, open_legacy, open_zip
+from dark2onnx.frontends.torch.containers import Container, is_tensor, open_legacy, open_zip, starts_as_legacy
 from dark2onnx.frontends.torch.search import describe, find_network, is_module
 
 MOST_PARTS = 100_000  # modules and tensors, counted once for each place where they are used
 MOST_DEPTH = 64
 _LONGEST_KEY = 1000
 _CONTENT_BYTES = 2 * limits.MODEL_BYTES  # room for training heads and doubles
-_COMPILED = "_orig_mod"  # the child in which torch.compile keeps a module
+_COMPILED = "_orig_mod"  # where torch.compile keeps a module: in keys, and in older pickles as a child
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, EOFError, OverflowError, SyntaxError, TokenError)
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
 
@@ -59,7 +59,7 @@ class Checkpoint:
 
 
 def starts_as_checkpoint(start: bytes) -> bool:
-    return start.startswith((LEGACY_START, b"PK\x03\x04"))
+    return start.startswith(b"PK\x03\x04") or starts_as_legacy(start)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -75,11 +75,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def _read(file: BinaryIO, path: Path) -> Checkpoint:
     size = path.stat().st_size
-    start = file.read(len(LEGACY_START))
+    is_legacy = starts_as_legacy(file.read(32))
     file.seek(0)
-    if not starts_as_checkpoint(start):
-        raise SourceError("not a PyTorch checkpoint or an .npz file")
-    archive = None if start == LEGACY_START else zipfile.ZipFile(file)
+    archive = None if is_legacy else zipfile.ZipFile(file)
     if max(size, sum(member.file_size for member in archive.infolist()) if archive else 0) > _CONTENT_BYTES:
         raise LimitError("past the limit of 4 GB for a checkpoint")
     if archive and {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:

@@ -14,7 +14,7 @@ from dark2onnx.base.errors import LimitError, SourceError
 from dark2onnx.base.types import Array
 from dark2onnx.frontends.torch.inert_pickle import Record, read_pickle
 
-LEGACY_START = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _PICKLE_BYTES = 16 << 20
 _STORAGE_TYPES = {
     "torch.FloatStorage": "<f4",
@@ -44,6 +44,11 @@ class Storage:
         if self.kind not in _STORAGE_TYPES:
             raise SourceError(f"it holds a {self.kind}, which is not supported")
         return np.dtype(_STORAGE_TYPES[self.kind])
+
+
+def starts_as_legacy(start: bytes) -> bool:
+    """With a pickle, of any protocol, of PyTorch's magic number."""
+    return start.startswith(b"\x80") and _LEGACY_MAGIC in start[:32]
 
 
 def is_tensor(value: object) -> bool:

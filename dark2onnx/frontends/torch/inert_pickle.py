@@ -128,6 +128,8 @@ def _global(module: object, name: object) -> Global:
 
 def _call(function: Any, arguments: Any) -> Any:
     name = function.name if isinstance(function, Global) else "an object without a name"
+    if name == "torch._dynamo.eval_frame.OptimizedModule" and arguments:
+        return arguments[0]  # the module that torch.compile was given
     if name != "collections.OrderedDict":
         return Record(name, arguments)
     if not arguments:

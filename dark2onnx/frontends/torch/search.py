@@ -1,5 +1,6 @@
 """Finding the network among what a training script saved."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +9,12 @@ from dark2onnx.frontends.torch.containers import is_tensor
 from dark2onnx.frontends.torch.inert_pickle import Record
 
 _USUAL_KEYS = ("ema", "state_dict", "model", "model_state_dict")  # best first
+_AVERAGED = re.compile(r"(?<![a-z])ema(?![a-z])|EMA|Ema(?![a-z])")  # as a word, and not in "schema" or "female"
 _MOST_DEPTH = 4
+
+
+def is_averaged(key: str) -> bool:
+    return _AVERAGED.search(key) is not None
 
 
 def is_module(value: Any) -> bool:
@@ -23,7 +29,7 @@ def find_network(content: Any) -> tuple[str, Any]:
     """The network's key, and the network. Where there is none, whatever stands in its usual place."""
     found = _search(content, "", set(), 0)
     if len(found) > 1:
-        found = {key: network for key, network in found.items() if "ema" in key.lower()} or found
+        found = {key: network for key, network in found.items() if is_averaged(key)} or found
     if len(found) > 1:
         raise SourceError(
             f"it holds several networks, under {' and '.join(list(found)[:4])}. Save the one to convert by itself"

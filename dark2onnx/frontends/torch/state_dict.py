@@ -15,7 +15,7 @@ from dark2onnx.ir import ops
 from dark2onnx.ir.ops import Shape, show
 
 # Counters that training and the profiler thop leave behind.
-_BOOKKEEPING = ("num_batches_tracked", "total_ops", "total_params")
+_BOOKKEEPING = ("num_batches_tracked", "n_averaged", "total_ops", "total_params")
 
 
 def without_wrapper(tensors: Mapping[str, Array]) -> dict[str, Array]:

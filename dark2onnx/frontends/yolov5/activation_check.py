@@ -24,7 +24,7 @@ _CANDIDATES: dict[str, Callable[[Array], Array]] = {
 _POINTS = np.linspace(-10, 10, 201)
 # Exponents of the generalised normal distribution: Gaussian, Laplace, and the heavy tails that brief training leaves.
 _TAILS = (2, 1, 0.55)
-_GOOD_MISS = 0.15
+_UNRELATED = 0.8  # a miss of this share of the recorded means is hardly better than predicting zeros
 _TIE = 1.15  # misses within this factor of each other are told apart by the heavy tails alone
 
 
@@ -32,21 +32,23 @@ class ActivationCheck:
     """How far each activation's predictions miss, in standard deviations."""
 
     def __init__(self, network: Network) -> None:
-        by_pair = [_misses(*pair) for pair in _norm_pairs(network)]
+        pairs = list(_norm_pairs(network))
+        self._blind_miss = np.median([_miss(np.zeros(1), after) for _, _, after in pairs]) if pairs else 0
+        by_pair = [_miss(_predict_means(before, conv), after) for before, conv, after in pairs]
         by_activation = np.median(by_pair, axis=0) if by_pair else ()
         self._misses = dict(zip(_CANDIDATES, by_activation, strict=False))  # one for each of _TAILS
 
     @property
     def best(self) -> str | None:
-        """None without batch norms, or where no activation explains them."""
-        least = min((misses.min() for misses in self._misses.values()), default=_GOOD_MISS)
+        """None without batch norms, or where their means have nothing to do with the weights before them."""
+        least = min((misses.min() for misses in self._misses.values()), default=0)
         close = [name for name, misses in self._misses.items() if misses.min() <= _TIE * least]
-        return min(close, key=lambda name: self._misses[name][-1]) if least < _GOOD_MISS else None
+        return min(close, key=lambda name: self._misses[name][-1]) if least < _UNRELATED * self._blind_miss else None
 
     def reading(self) -> str:
         if self.best == "silu":
             return f"the activation is SiLU: it explains the batch norms best ({self._figures()})"
-        return "the activation is the stock one, SiLU: none explains the batch norms, as in an untrained model"
+        return "the activation is the stock one, SiLU: the batch norms were never trained, so they show none"
 
     def doubt(self) -> str | None:
         """Why the user must be asked."""
@@ -61,16 +63,19 @@ class ActivationCheck:
         return "misses in standard deviations: " + ", ".join(f"{name} {miss.min():.3f}" for name, miss in ranked)
 
 
-def _misses(before: ops.BatchNorm, conv: ops.Conv, after: ops.BatchNorm) -> Array:
-    """As [activations, tails]."""
+def _predict_means(before: ops.BatchNorm, conv: ops.Conv) -> Array:
+    """As [activations, tails, filters]."""
     densities = np.stack([np.exp(-(np.abs(_POINTS / sqrt(gamma(1 / t) / gamma(3 / t))) ** t)) for t in _TAILS], axis=1)
     variance = np.maximum(before.variance.astype(np.float64), 0)
     spread = before.scale * np.sqrt(variance / (variance + before.epsilon))
     values = before.bias[:, None] + spread[:, None] * _POINTS
     means = np.stack([activation(values) @ densities / densities.sum(axis=0) for activation in _CANDIDATES.values()])
-    predicted = means.transpose(0, 2, 1) @ conv.weights[:, :, 0, 0].T
-    errors = (predicted - after.mean) / np.sqrt(after.variance + after.epsilon)
-    return np.asarray(np.abs(errors).mean(axis=2))
+    return np.asarray(means.transpose(0, 2, 1) @ conv.weights[:, :, 0, 0].T)
+
+
+def _miss(predicted: Array, norm: ops.BatchNorm) -> Array:
+    errors = (predicted - norm.mean) / np.sqrt(norm.variance + norm.epsilon)
+    return np.asarray(np.abs(errors).mean(axis=-1))
 
 
 def _norm_pairs(network: Network) -> Iterator[tuple[ops.BatchNorm, ops.Conv, ops.BatchNorm]]:

@@ -11,6 +11,7 @@ from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
 from dark2onnx.frontends import unrecorded
 from dark2onnx.frontends.torch.checkpoint import Checkpoint, Module
+from dark2onnx.frontends.torch.search import is_averaged
 from dark2onnx.frontends.torch.state_dict import StateDict
 from dark2onnx.frontends.yolov5.activation_check import ActivationCheck
 from dark2onnx.frontends.yolov5.heads import HEADS
@@ -22,11 +23,12 @@ from dark2onnx.frontends.yolov5.stock import StockYolov5
 from dark2onnx.ir.network import Network
 from dark2onnx.model.options.source import ReadingOptions
 
-# What torch.hub and training on several GPUs put around the model, and the child that holds it.
+# What torch.hub, weight averaging and training on several GPUs put around the model, and the child that holds it.
 _WRAPPERS = {
     "AutoShape": "model",
     "autoShape": "model",
     "DetectMultiBackend": "model",
+    "?torch.optim.swa_utils.AveragedModel": "module",
     "nn.DataParallel": "module",
     "nn.DistributedDataParallel": "module",
 }
@@ -70,7 +72,7 @@ def load_state_dict(checkpoint: Checkpoint, size: Size | None, options: ReadingO
         network = replace(network, readings=(*network.readings, reading))
     else:
         network = _with_silu_checked(network, tensors, was_converted)
-    return unrecorded.with_one_class_score(network, options, unrecorded.sign_of_ignored_class(network), was_converted)
+    return unrecorded.with_one_class_score(network, options, None, was_converted)
 
 
 def _with_silu_checked(network: Network, tensors: StateDict, was_converted: bool) -> Network:
@@ -94,15 +96,19 @@ def load_pickled(
     model, layers = _find_layers(Part(root, StateDict(checkpoint.path, checkpoint.tensors, "its module"), BLOCKS))
     repository, evidence = identify(model.module)
     network = _build(layers, repository, _input_channels(layers), _trained_side(checkpoint), size)
-    average = ", averaged weights (ema)" if "ema" in checkpoint.key else ""
+    average = ", averaged weights (ema)" if is_averaged(checkpoint.key) else ""
     place = f" under '{checkpoint.key}'" if checkpoint.key else ""
     network = replace(
         network,
         description=f"{repository.name}, from its stored modules{average}",
         readings=(f"{repository.name}, from its stored modules{place}: {evidence}",),
     )
-    sign = f"{repository.name}'s code ignores the class output" if repository.ignores_single_class else None
-    sign = sign or unrecorded.sign_of_ignored_class(network)
+    if unrecorded.has_one_class(network) and not (repository.one_class or options.one_class):
+        raise model.tensors.error(
+            "it has one class, and nothing tells whether YOLOv7 or a fork of YOLOv5 trained it. Pass "
+            f"{named('one_class', 'objectness')} for the first, or {named('one_class', 'product')} for the second"
+        )
+    sign = f"{repository.name}'s code ignores the class output" if repository.one_class == "objectness" else None
     network = unrecorded.with_one_class_score(network, options, sign, was_converted)
     names = _stored_names(model.get("names"))
     if len(names) == network.classes:

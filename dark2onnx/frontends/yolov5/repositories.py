@@ -7,7 +7,7 @@ from dark2onnx.frontends.torch.rules import BEST_CLASS_NMS, LETTERBOX
 from dark2onnx.frontends.yolov5 import relatives
 from dark2onnx.frontends.yolov5.heads import IMPLICIT_HEADS
 from dark2onnx.frontends.yolov5.part import class_of
-from dark2onnx.ir.rules import NmsRule, ResizeRule
+from dark2onnx.ir.rules import NmsRule, OneClass, ResizeRule
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Repository:
     resize: ResizeRule = LETTERBOX
     nms: NmsRule = BEST_CLASS_NMS
     trusts_anchor_grid: bool = True  # YOLOv5 has decoded with `anchors` since v6.0, also in older files
-    ignores_single_class: bool = False  # with one class, the score is the objectness alone
+    one_class: OneClass | None = "product"  # its score for a single class, or None where that is not known
 
 
 YOLOV5 = Repository("YOLOv5", "yolov5", trusts_anchor_grid=False)
@@ -25,7 +25,7 @@ _ULTRALYTICS = replace(YOLOV5, name="Ultralytics YOLO")
 _CLASSIFIER = Repository(
     "YOLOv5 classifier", "yolov5", ResizeRule("crop", aligned_corners=False, crops_first=True), NmsRule()
 )
-_YOLOV7 = Repository("YOLOv7", "yolov7", ignores_single_class=True)
+_YOLOV7 = Repository("YOLOv7", "yolov7", one_class="objectness")
 _BY_BLOCKS = (
     (Repository("YOLOv5-Lite", "yolov5-lite"), relatives.YOLOV5_LITE),
     (
@@ -33,7 +33,7 @@ _BY_BLOCKS = (
         relatives.SCALED_YOLOV4,
     ),
     # Many forks of YOLOv5 have borrowed these.
-    (replace(_YOLOV7, name="YOLO with YOLOv7's blocks", ignores_single_class=False), relatives.YOLOV7),
+    (replace(_YOLOV7, name="YOLO with YOLOv7's blocks", one_class=None), relatives.YOLOV7),
 )
 
 
