@@ -29,13 +29,14 @@ def command(
 ) -> None:
     """Check that a model computes what its source does."""
     from dark2onnx.model.file import read_model
-    from dark2onnx.verification.audit.remedy import SOURCE
     from dark2onnx.verification.verifier import load_as_converted, verify
 
     proto = read_model(model)
     network = load_as_converted(proto, *p.split_source_files(files, SourceOptions(**reading.keywords())))
     report = verify(proto, network, **replace(options, image=image or ()).keywords())
     if report.remedy:
+        from dark2onnx.verification.audit.remedy import SOURCE
+
         written = model.with_name(f"{model.stem}-right.onnx")
         source = shell.join([*files, *flags_for(reading.keywords()), "-o", written])
         report = replace(report, remedy=report.remedy.replace(SOURCE, source, 1))

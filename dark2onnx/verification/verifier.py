@@ -23,7 +23,6 @@ from dark2onnx.model.options.source import Adjustments, ReadingOptions, SourceOp
 from dark2onnx.model.signature import check_options, output_names
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification import layers
-from dark2onnx.verification.audit.auditor import audit
 from dark2onnx.verification.checks import Checks
 from dark2onnx.verification.decoding import decoding_errors
 from dark2onnx.verification.feeds import make_feeds
@@ -56,6 +55,8 @@ def verify(model: Model, network: Network, options: VerifyOptions) -> Report:
     if pictures and network.size is None:
         raise OptionError(f"{named('image')} has no effect on a network with a flat input")
     if not is_ours(proto):
+        from dark2onnx.verification.audit.auditor import audit
+
         return audit(proto, network, pictures, options)
     info = info_of(proto)
     run = partial(_run_checks, proto, info, _as_converted(network, info), pictures, options)
