@@ -110,6 +110,7 @@ def test_build_gives_what_the_command_prints(sample):
     assert repr(sample) == "<Network darknet: detect, input 192×160, 24 layers, 3 classes>"
 
 
+@pytest.mark.posix("mypy crashes under Wine, and these types are the same on every platform")
 def test_the_readme_s_program_passes_mypy_and_mistakes_do_not(tmp_path):
     (program,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"))
     mistakes = ["dark2onnx.Detecter", "dark2onnx.convert(network, tune='fast')", "dark2onnx.load('a', sise=3)"]

@@ -22,6 +22,7 @@ from dark2onnx.runtime.nvidia import driver
 from dark2onnx.runtime.session import Session
 
 NVIDIA_PROVIDERS = ["cuda", "tensorrt", "tensorrt-rtx"]
+NOT_UTF_8 = pytest.param("\udcff.onnx", marks=pytest.mark.skipif(sys.platform != "linux", reason="names are Unicode"))
 CPU_PROVIDERS = [
     pytest.param(provider.name, marks=pytest.mark.skipif(bool(provider.missing()), reason="it is not installed"))
     for provider in providers.all_providers()
@@ -114,7 +115,7 @@ def test_inner_tensors_can_be_exposed(sample, provider, is_large, monkeypatch):
 
 
 @pytest.mark.parametrize("provider", CPU_PROVIDERS)
-@pytest.mark.parametrize("name", ["model.onnx", "model.ort", "model.xml", "модель 1.onnx", "\udcff.onnx"])
+@pytest.mark.parametrize("name", ["model.onnx", "model.ort", "model.xml", "модель 1.onnx", NOT_UTF_8])
 def test_a_file_opens_whatever_its_name(sample_file, tmp_path, provider, name):
     (tmp_path / name).write_bytes(sample_file.read_bytes())
     images = noise(1, 3, 160, 192)
