@@ -1,8 +1,11 @@
+import gc
+
 import av
 import numpy as np
 import pytest
 from av.video.reformatter import ColorPrimaries, ColorTrc
-from videos import copy_of, moving_scene, read_video, until_error
+from PIL import Image, ImageCms
+from videos import copy_of, moving_scene, read_video, until_error, write_video
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -80,6 +83,35 @@ def test_what_is_brighter_than_white_keeps_its_detail(tmp_path, transfer):
     light = np.repeat([0.0, 1, 2, 4], 16 * 16 * 3).reshape(-1, 16, 3)
     black, *levels = first_pixels(hdr_video(tmp_path / "a.mkv", light, transfer))[8::16, 8, 1]
     assert black == 0 and levels[0] > 180 and min(np.diff(levels)) >= 20
+
+
+@pytest.mark.parametrize("name", ["tagged.mkv", "tagged.mp4"])
+def test_tags_that_only_the_container_has_count_too(tmp_path, name):
+    """As tools leave them that mark a finished video as HDR."""
+    grey = np.full((64, 64, 3), 148, np.uint8)  # white, in PQ
+    untagged = write_video(tmp_path / "a.mkv", [grey], "hevc", "yuv420p10le")
+    with av.open(untagged) as old, av.open(tmp_path / name, "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        codec = stream.codec_context
+        codec.colorspace, codec.color_trc, codec.color_primaries = 9, ColorTrc.SMPTE2084, ColorPrimaries.BT2020
+        packet = next(old.demux())
+        packet.stream = stream
+        new.mux(packet)
+    assert first_pixels(untagged).max() < 155 and first_pixels(tmp_path / name).min() > 245
+
+
+def test_png_frames_with_a_colour_profile_do_not_crash_the_program(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.new("RGB", (32, 16), COLOUR).save(tmp_path / "a.png", icc_profile=profile)
+    with av.open(tmp_path / "a.png") as old, av.open(tmp_path / "a.mov", "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        stream.set_display_rotation(90)
+        packet = next(old.demux())
+        packet.stream = stream
+        new.mux(packet)
+    for _ in range(10):
+        assert first_pixels(tmp_path / "a.mov").shape == (32, 16, 3)
+        gc.collect(1)
 
 
 def test_dolby_visions_own_colours_are_refused(tmp_path):

@@ -10,7 +10,8 @@ from av.video.reformatter import Colorspace, ColorTrc, VideoReformatter
 from dark2onnx.base.types import Array
 from dark2onnx.vision.video.tone_mapping import tone_map
 
-_UNTAGGED = 2  # as a frame's `colorspace`
+_TAGS = ("colorspace", "color_trc", "color_primaries")
+_UNTAGGED = 2  # in each of these
 _DOLBY_VISION_MATRIX = 15
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ, as in HDR10, and HLG
 
@@ -28,9 +29,20 @@ def usual_matrix(width: int, height: int) -> Colorspace:
     return Colorspace.ITU709 if width >= 1280 or height > 576 else Colorspace.ITU601
 
 
+def tags_of(codec: av.VideoCodecContext) -> dict[str, int]:
+    return {name: getattr(codec, name) for name in _TAGS}
+
+
+def fill_in_tags(image: av.VideoFrame, tags: dict[str, int]) -> None:
+    """Players take from the container what the codec's own headers leave open. FFmpeg's decoders may drop it."""
+    for name, value in tags.items():
+        if getattr(image, name) == _UNTAGGED:
+            setattr(image, name, value)
+
+
 def needs_dolby_vision(image: av.VideoFrame) -> bool:
     """Profile 5 has colours that only Dolby's own mapping restores. The others are also HDR10, HLG or SDR."""
-    is_untagged = image.colorspace == _UNTAGGED and image.color_trc == ColorTrc.UNSPECIFIED
+    is_untagged = image.colorspace == image.color_trc == _UNTAGGED
     return image.colorspace == _DOLBY_VISION_MATRIX or (is_untagged and "DOVI_RPU_BUFFER" in image.side_data)
 
 

@@ -4,10 +4,12 @@ import errno
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
+import av.filter
 import av.logging
 from av.container import InputContainer
 
@@ -46,6 +48,7 @@ class VideoDecoder:
         self._name = name
         self._live = live
         self._closing_packets = _set_threads(stream.codec_context, container.format.name, live)
+        self._colour_tags = colours.tags_of(stream.codec_context)  # now, as decoding replaces the container's
         self.playback = Playback.of(stream)
         self.length = stream.frames or None
         self.seconds = 0.0
@@ -63,6 +66,7 @@ class VideoDecoder:
             try:
                 for image in self._images():
                     log.clear()
+                    colours.fill_in_tags(image, self._colour_tags)
                     if not done:
                         self._see_first(image)
                     self._damage.see_frame(image)
@@ -100,7 +104,8 @@ class VideoDecoder:
     def _see_first(self, image: av.VideoFrame) -> None:
         if colours.needs_dolby_vision(image):
             raise VideoError(f"{self._name}: Dolby Vision profile 5 cannot be read. Export it as HDR10, HLG or SDR")
-        self.playback.read_rotation(image)
+        is_png = self._stream.codec_context.name in ("png", "apng")
+        self.playback.read_rotation(_without_colour_profile(image) if is_png else image)
 
     def _images(self) -> Iterator[av.VideoFrame]:
         """All that can be decoded, also when reading fails partway."""
@@ -135,6 +140,15 @@ class VideoDecoder:
             return []
         finally:
             self.seconds += time.perf_counter() - started
+
+
+def _without_colour_profile(image: av.VideoFrame) -> av.VideoFrame:
+    """A PNG's has a name, which PyAV 18 frees twice once `side_data` has been read."""
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=image.width, height=image.height, format=image.format, time_base=Fraction(1))
+    graph.link_nodes(source, graph.add("sidedata", mode="delete", type="ICC_PROFILE"), graph.add("buffersink"))
+    graph.vpush(image)
+    return graph.vpull()
 
 
 def _set_threads(codec: av.VideoCodecContext, format: str, live: bool) -> "list[av.Packet[Any]]":
