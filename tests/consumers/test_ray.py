@@ -73,6 +73,21 @@ def test_detect_equals_one_process_also_with_a_broken_picture_and_an_odd_name(cl
     assert first == second and sum(name.startswith(("scene", "caf")) for name in first) == PICTURES - 1
 
 
+def test_a_resumed_run_writes_the_files_of_one_process(cluster, folder):
+    def written(name, cluster=None):
+        outputs = ("-o", f"{name}/drawn", "--labels", f"{name}/labels", "--coco", f"{name}/all.json", "--resume")
+        done = command(folder, "detect", "model.onnx", "pictures", *outputs, cluster=cluster)
+        assert done.returncode == 0, done.stderr
+        files = {path.relative_to(folder / name): path.read_bytes() for path in (folder / name).rglob("*.*")}
+        return files, len(json.loads(done.stdout)["pictures"])
+
+    written("spread", cluster)
+    page = Image.open(folder / "pictures/scene-1.jpg")
+    page.save(folder / "pictures/pages.tif", save_all=True, append_images=[page.rotate(180)])
+    (folder / "spread/drawn/scene-7.jpg").unlink()
+    assert written("spread", cluster) == (written("alone")[0], 3)
+
+
 @pytest.mark.parametrize("options", [[], ["--tiles"]])
 def test_tiles_and_the_note_that_suggests_them_equal_one_process(options, cluster, folder):
     Image.open(folder / "pictures/scene-1.jpg").resize((2400, 2000)).save(folder / "large.jpg")
