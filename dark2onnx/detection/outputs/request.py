@@ -19,7 +19,9 @@ from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, is_video
 _DOCUMENT_SUFFIXES = frozenset(
     {".txt", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xml", ".yaml", ".yml", ".names", ".log", ".md", ".html"}
     | {".pdf", ".svg", ".eps", ".xls", ".xlsx", ".parquet", ".npy", ".npz", ".pkl", ".h5", ".db", ".onnx", ".m3u8"}
-    | {".zip", ".tar", ".gz", ".tgz", ".7z"}
+    | {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".xz", ".bz2", ".htm", ".doc", ".docx", ".pptx", ".toml", ".ini"}
+    | {".dat", ".bin", ".mat", ".hdf5", ".pickle", ".sqlite", ".geojson", ".pt", ".pth", ".weights", ".cfg"}
+    | {".srt", ".vtt", ".mp3", ".wav", ".ogg", ".dv", ".3g2", ".yuv", ".mpd"}
 )
 _INSTEAD = {
     ".json": "For annotations use --coco, and for the results --json > FILE",
