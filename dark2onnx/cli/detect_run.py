@@ -129,7 +129,7 @@ class DetectRun:
                 self._hand_over(results, write, video.length and len(range(0, video.length, every)), "frames")
                 with uninterrupted():  # a video cannot be played until its last bytes are written
                     stack.close()
-        except VideoError as error:
+        except (VideoError, SharedOutputError) as error:
             self._report.add_failed_video(video.name, str(error))
         finally:
             self._video_seconds += video.seconds
@@ -187,8 +187,13 @@ def _settings(model: Path, options: DetectOptions, request: OutputRequest) -> Se
         settings["every"] = str(request.every)
     if not request.captions:
         settings["no_captions"] = "given"
+    files = [model]
+    if model.suffix.lower() == ".cfg":
+        from dark2onnx.frontends import weights_beside  # a converted model need not wait for the front ends
+
+        files.append(weights_beside(model) or model)
     digests = []
-    for path in filter(is_file, [model, model.with_suffix(".weights")] if model.suffix == ".cfg" else [model]):
+    for path in filter(is_file, files):
         with reading(path) as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
     return settings | {"model": " ".join(digests)}

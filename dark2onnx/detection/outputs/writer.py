@@ -124,6 +124,7 @@ class ResultWriter:
         else:  # an address may hold secrets, so no file is named after one
             self._streams += 1
             name = source = f"stream-{self._streams}"
+        self._reserve_frames(name, source)
         with ExitStack() as stack:
             draw = None
             if self._annotated and (copy := self._claim_copy(self._annotated, name, source)):
@@ -221,17 +222,17 @@ class ResultWriter:
         if not self._has_record(name, number):
             return False
         try:
-            if self._request.coco:
-                image = f"{self._request.coco.path}/{_image_name(name, number)}"
-                self._destinations.reserve(image, str(file.path), series=True)
-            if self._labels:
-                path = self._labels.path_of(name, number)
-                return self._destinations.is_done(path) and self._destinations.reserve(
-                    path, str(file.path), series=True
-                )
+            self._reserve_frames(name, str(file.path), number)
         except SharedOutputError:
             return False
-        return True
+        return not self._labels or self._destinations.is_done(self._labels.path_of(name, number))
+
+    def _reserve_frames(self, name: str, source: str, number: int = 0) -> None:
+        """The name of one frame reserves those of all."""
+        if self._labels:
+            self._destinations.reserve(self._labels.path_of(name, number), source, series=True)
+        if self._request.coco:
+            self._destinations.reserve(f"{self._request.coco.path}/{_image_name(name, number)}", source, series=True)
 
     def _has_record(self, name: str, number: int | None) -> bool:
         return not self._request.coco or bool(self._journal and _image_name(name, number) in self._journal.offsets)

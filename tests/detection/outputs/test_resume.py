@@ -79,11 +79,11 @@ def test_what_another_run_is_writing_is_left_alone(detect):
     assert sorted(contents("out")) == ["0.jpg", "camera.mp4"]
 
 
-def stop_at(detect, name, *arguments):
+def stop_at(detect, name, *arguments, **model):
     """A folder stands where a label file belongs."""
     Path(name).unlink(missing_ok=True)
     Path(name).mkdir(parents=True)
-    assert detect(*arguments)[0] == 2
+    assert detect(*arguments, **model)[0] == 2
     Path(name).rmdir()
 
 
@@ -106,6 +106,15 @@ def test_a_run_is_resumed_only_with_its_own_model_and_options(detect, tmp_path):
     assert "another model" in detect("set", "--labels", "out", "--resume", "--score-threshold", 0.5, model=other)[2]
     assert contents("out") == before
     assert detect("set", "--labels", "out", "--resume", "--score-threshold", 0.5, "--threads", 1)[0] == 0
+
+
+def test_a_cfg_counts_as_another_model_once_its_weights_change(detect, tmp_path):
+    put_pictures("set", 3)
+    cfg = write_model(tmp_path, cfg_text(head()))
+    weights = cfg.with_suffix(".weights").rename(cfg.with_suffix(".WEIGHTS"))
+    stop_at(detect, "out/1.txt", "set", "--labels", "out", model=cfg)
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert "another model" in detect("set", "--labels", "out", "--resume", model=cfg)[2]
 
 
 @pytest.mark.parametrize("again", [[], ["--overwrite"]])

@@ -76,6 +76,14 @@ def test_pictures_of_one_name_are_never_merged(detect, flags):
     assert len(Path("labels/a.txt").read_text().splitlines()) == len(first["detections"]) != len(second["detections"])
 
 
+@pytest.mark.parametrize("flags", [["--labels", "out"], ["--coco", "out/all.json"]])
+def test_a_second_video_of_one_name_is_one_error_and_is_not_run(detect, flags):
+    for name in ("a.mkv", "a.avi", "b.mkv"):
+        write_video(name, moving_scene(3))
+    status, out, err = detect("a.mkv", "a.avi", "b.mkv", *flags, "--quiet")
+    assert status == 2 and err.count("a.mkv and a.avi would share") == 1 and "in 6 frames" in out
+
+
 def test_a_frame_and_a_picture_of_its_name_are_never_merged(detect):
     put("clip-000001.jpg")
     write_video("clip.mkv", moving_scene(2))
