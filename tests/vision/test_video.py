@@ -29,6 +29,8 @@ from videos import (
 from dark2onnx.base.errors import VideoError
 from dark2onnx.vision.video import opening
 from dark2onnx.vision.video.decoding import VideoDecoder
+from dark2onnx.vision.video.encoding import writing_video
+from dark2onnx.vision.video.playback import Playback
 from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, Video, is_video
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -102,6 +104,15 @@ def test_a_copy_keeps_the_timing_and_colours_and_pads_odd_sides(tmp_path, suffix
     with av.open(tmp_path / f"copy{suffix}") as container:
         assert container.duration == (times[-1] + 40) * 1000
     assert copy[0][1].shape == (120, 192, 3) and np.abs(copy[0][1][:119, :191] - frames[0].astype(int)).mean() < 4
+
+
+@pytest.mark.parametrize("every", [1801, 10**20])
+@pytest.mark.parametrize("suffix", [".mp4", ".avi"])
+def test_a_phones_uneven_rate_can_be_thinned_by_any_number(tmp_path, suffix, every):
+    playback = Playback(Fraction(54_000_000, 1_800_517), Fraction(1, 90_000), Fraction(1))
+    with writing_video(tmp_path / f"a{suffix}", playback, every) as add:
+        add(SCENE[0], 0)
+    assert len(played(tmp_path / f"a{suffix}")) == 1
 
 
 def test_a_title_in_another_encoding_does_no_harm(tmp_path):

@@ -41,6 +41,7 @@ _FORMATS = {
 _COMMENT = "Annotated by dark2onnx"
 _FINE_TICK = Fraction(1, 90_000)
 _FINEST_AVI_RATE = 65_535
+_SLOWEST_RATE = Fraction(1, 3600)
 
 
 @contextmanager
@@ -50,13 +51,15 @@ def writing_video(path: Path, playback: Playback, every: int = 1) -> Iterator[Ca
     An exception in the block keeps the frames so far, in a finished file. One in the writing itself keeps nothing.
     """
     kind = _FORMATS[path.suffix.lower()]
+    # FFmpeg's ratios have 32 bits, and a phone's average rate may use most of them.
+    rate = max(playback.rate / every, _SLOWEST_RATE).limit_denominator(_FINEST_AVI_RATE)
     interruption = None
     with writing(path) as file:
         try:
             # Without that flag, Matroska gets random ids.
             with av.open(file, "w", kind.container, container_options={"fflags": "bitexact"}) as container:
                 container.metadata["comment"] = _COMMENT
-                encoder = _VideoEncoder(container, kind, playback, playback.rate / every)
+                encoder = _VideoEncoder(container, kind, playback, rate)
                 try:
                     yield encoder.add
                 except BaseException as error:
