@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import msgspec
 
@@ -17,11 +17,17 @@ Box = tuple[int, float, list[float]]  # the class, the score, and x, y, width an
 PictureRecord = tuple[int, int, list[Box]]  # a picture's width and height, and its boxes
 
 
-class _Annotation(msgspec.Struct):
+class _Annotation(msgspec.Struct, forbid_unknown_fields=True):
+    """Only as it was written, since a resumed run would drop whatever else has been added."""
+
+    id: int
     image_id: int
     category_id: int
     score: float
     bbox: list[float]
+    area: float
+    iscrowd: Literal[0]
+    segmentation: tuple[()]
 
 
 def record_of(result: Result) -> PictureRecord:

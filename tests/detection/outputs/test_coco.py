@@ -86,6 +86,16 @@ def test_other_annotations_are_not_replaced_unasked(detect, flags):
     assert detect(PICTURES, "--coco", "a.json", "--overwrite", *flags)[0] == 0 and len(load("a.json")["images"]) == 4
 
 
+@pytest.mark.parametrize("edit", [{"segmentation": [[0, 0, 9, 0, 9, 9]]}, {"iscrowd": 1}, {"occluded": True}], ids=str)
+def test_resuming_loses_nothing_that_was_added_to_an_annotation(detect, edit):
+    assert detect(PICTURES, "--coco", "a.json")[0] == 0
+    document = load("a.json")
+    document["annotations"][0] |= edit
+    Path("a.json").write_text(json.dumps(document), encoding="utf-8")
+    status, _, err = detect(PICTURES, "--coco", "a.json", "--resume")
+    assert status == 2 and "not as detect wrote it" in err and load("a.json") == document
+
+
 def test_labels_do_not_join_those_of_other_classes(detect):
     Path("out").mkdir()
     Path("out/classes.txt").write_bytes(b"square\ncircle\ntriangle\n")
