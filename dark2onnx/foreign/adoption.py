@@ -72,7 +72,7 @@ def adopt(model: onnx.ModelProto, options: ForeignOptions, size: SizeOption) -> 
     elif metadata and metadata.is_final:
         result = _detections(adapter, outputs)
     else:
-        reading = recognise_boxes(outputs, fed.batch or 1, chosen)
+        reading = recognise_boxes(outputs, fed.batch or 1, chosen, len(metadata.names) if metadata else None)
         is_from_pytorch = reading.layout is not BOXES_CONFS
         result = _Result(
             reading.layout.name,

@@ -4,15 +4,21 @@ import numpy as np
 import onnx
 
 from dark2onnx.base.types import Size
-from dark2onnx.foreign.layouts import BoxReading, ScoredBoxes, box_readings, unknown_layout
+from dark2onnx.foreign.layouts import DEFAULT, BoxReading, ScoredBoxes, box_readings, unknown_layout
 from dark2onnx.model.layouts import Arrays
 
 _SLACK = 1e-3  # for float16's rounding
 
 
-def recognise_boxes(outputs: Arrays, batch: int, size: Size) -> BoxReading:
-    fitting = list(box_readings(outputs, batch))
-    plausible = [reading for reading in fitting if _is_plausible(reading.candidates(outputs, 0, size))]
+def recognise_boxes(outputs: Arrays, batch: int, size: Size, classes: int | None) -> BoxReading:
+    """`classes` are those that Ultralytics' metadata names."""
+    plausible = [
+        reading
+        for reading in box_readings(outputs, batch)
+        if _is_plausible(
+            reading.candidates(outputs, 0, size), may_stray=reading.layout is DEFAULT and reading.classes == classes
+        )
+    ]
     # The corners of deepstream's rows could pass for a one-class YOLOv5's centres and sizes, but not the reverse.
     chosen = [reading for reading in plausible if reading.classes is None] or plausible
     if len(chosen) != 1:
@@ -20,15 +26,20 @@ def recognise_boxes(outputs: Arrays, batch: int, size: Size) -> BoxReading:
     return chosen[0]
 
 
-def _is_plausible(found: ScoredBoxes) -> bool:
-    """Whatever the picture, a detector has a box at each cell of its grids, and scores from 0 to 1."""
+def _is_plausible(found: ScoredBoxes, *, may_stray: bool) -> bool:
+    """Whatever the picture, a detector has a box at each cell of its grids, and scores from 0 to 1.
+
+    Without anchors, a box's centre may stray far from its cell.
+    """
     scores = [part for part in (found.scores, found.objectness) if part is not None]
     low, high = np.percentile(found.centres, [1, 99], axis=0)
-    covers_the_input = ((low > -0.5) & (low < 0.35) & (high > 0.65) & (high < 1.5)).all()
+    covers_the_input = (high > 0.65).all() and (may_stray or ((low > -0.5) & (low < 0.35) & (high < 1.5)).all())
     if not covers_the_input or not all(part.min() >= -_SLACK and part.max() <= 1 + _SLACK for part in scores):
         return False
     if found.labels is not None:
         return bool((found.sizes >= 0).all() and (found.labels >= 0).all() and (found.labels % 1 == 0).all())
+    if may_stray:
+        return True
     # Far corners that are taken for sizes are never below the centres. Real sizes are, along the far edges.
     return bool((found.sizes >= 0).all() and not _are_corners(found))
 

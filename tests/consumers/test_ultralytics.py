@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from environments import RUNNERS, python_of, run
+from environments import ROOT, RUNNERS, python_of, run
 from servers import triton
 from subjects import VARIANTS, check_detections
 
+import dark2onnx
 from dark2onnx.ir.rules import NmsRule
 from dark2onnx.targets import bundle
 
@@ -34,3 +35,13 @@ def test_predict_through_triton_reads_the_metadata_from_the_config(shapes, tmp_p
     bundle(shapes.write(tmp_path / "shapes.onnx", batch="dynamic"), target="triton", output=tmp_path / "repository")
     with triton(tmp_path / "repository", tmp_path) as address:
         check_predict(f"http://{address}/shapes", shapes, {"batch": "dynamic"}, tmp_path)
+
+
+@pytest.mark.parametrize(("name", "nms", "layout"), [("yolo11n", None, "default"), ("yolo26n", False, "end-to-end")])
+def test_detector_finds_what_predict_does_with_its_own_exports(name, nms, layout, tmp_path):
+    picture = ROOT / "models/pictures/scene-1.jpg"
+    run(python_of("ultralytics"), RUNNERS / "export_ultralytics.py", name, nms, picture, cwd=tmp_path)
+    saved = np.load(tmp_path / "found.npz")
+    detector = dark2onnx.Detector(tmp_path / str(saved["path"]), score_threshold=float(saved["threshold"]))
+    assert f"the {layout} layout" in detector.notes[0]
+    check_detections([detector.detect(picture).as_array()], [saved["rows"]], pixels=0.5)

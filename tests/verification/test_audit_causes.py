@@ -16,6 +16,7 @@ from foreign_files import (
     small_network,
 )
 from helpers import conv
+from onnx import helper, numpy_helper
 
 import dark2onnx
 from dark2onnx.ir import ops
@@ -61,6 +62,7 @@ def assert_causes(model, source, layer, *texts):
         ("activation=swish", "activation=linear", 5, "the activation (swish) is skipped"),
         ("activation=mish", "activation=swish", 2, "the activation is swish, where the source has mish"),
         ("activation=leaky", "activation=relie", 0, "the activation is leaky with slope 0.01"),
+        ("activation=relu", "activation=gelu", 7, "the activation is gelu"),
         ("dilation=1", "dilation=2", 5, "dilation is 2, where the source has 1"),
         ("size=3 stride=2", "size=3 stride=2 padding=1", 1, "padding (top, left, bottom, right) is (0, 0, 1, 1)"),
         ("size=3 stride=2", "size=2 stride=2", 1, "the pool's size is 2"),
@@ -124,6 +126,18 @@ def test_another_upsampling(source, attributes, text):
 def test_a_convolution_padded_as_in_tensorflow(source):
     planted = with_ops(source, ops.Conv, lambda op: replace(op, pads=(0, 0, 1, 1)), [0])
     assert_causes(foreign(planted), source, 0, "the convolution's padding (top, left, bottom, right) is (0, 0, 1, 1)")
+
+
+def test_a_pool_padded_with_zeros(source):
+    model = foreign(source, layout="raw")
+    pool = nodes_of(model, "MaxPool")[0]
+    model.graph.initializer.append(numpy_helper.from_array(np.array([0, 0, 1, 1] * 2, np.int64), "widths"))
+    model.graph.initializer.append(numpy_helper.from_array(np.array(-1e-30, np.float32), "zero"))
+    pad = helper.make_node("Pad", [pool.input[0], "widths", "zero"], ["padded"])
+    pool.input[0] = "padded"
+    set_attributes(pool, pads=[0, 0, 0, 0])
+    model.graph.node.insert(list(model.graph.node).index(pool), pad)
+    assert_causes(model, source, 1, "the pool's padding is filled with zeros")
 
 
 def test_a_fault_that_changes_the_shapes(source, tmp_path):

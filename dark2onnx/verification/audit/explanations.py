@@ -65,6 +65,8 @@ _ACTIVATIONS: dict[str, ops.Op] = {
     "logistic": ops.Unary("sigmoid"),
     "tanh": ops.Unary("tanh"),
     "elu": ops.Unary("elu", (1,)),
+    "gelu": Formula(lambda x: x * 0.5 * (1 + np.tanh(0.797885 * x + 0.035677 * x**3))),
+    "softplus": Formula(lambda x: np.logaddexp(x, 0)),
     "linear": ops.Identity(),
 }
 
