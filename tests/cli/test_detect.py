@@ -88,6 +88,7 @@ def test_a_mistyped_exif_tag_stops_nothing(detect, tmp_path):
         ([SCENE, "-o", "out.json"], "use --coco"),
         ([PICTURES, "-o", "out.csv"], "no .csv file"),
         ([SCENE, "-o", "out.srt"], "no .srt file"),
+        ([SCENE, "-o", "out.jgp"], "no .jgp file"),
         ([SCENE, "-o", "out.HEIC"], "no .HEIC file"),
         ([PICTURES, "--labels", "out.xml"], "no .xml file"),
         ([PICTURES, "--coco", "out"], "ends in .json"),

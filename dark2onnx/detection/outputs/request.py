@@ -1,6 +1,7 @@
 """Which files a run is asked to write."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +16,10 @@ from dark2onnx.vision.pictures.finding import is_list_file
 from dark2onnx.vision.pictures.formats import VIDEO_SUFFIXES, has_picture_suffix
 from dark2onnx.vision.video.sources import WRITTEN_SUFFIXES, is_video
 
-# Any other name with a dot, such as run.2 or yolov4.tiny, is a folder's.
-_DOCUMENT_SUFFIXES = frozenset(
-    {".txt", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xml", ".yaml", ".yml", ".names", ".log", ".md", ".html"}
-    | {".pdf", ".svg", ".eps", ".xls", ".xlsx", ".parquet", ".npy", ".npz", ".pkl", ".h5", ".db", ".onnx", ".m3u8"}
-    | {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".xz", ".bz2", ".htm", ".doc", ".docx", ".pptx", ".toml", ".ini"}
-    | {".dat", ".bin", ".mat", ".hdf5", ".pickle", ".sqlite", ".geojson", ".pt", ".pth", ".weights", ".cfg"}
-    | {".srt", ".vtt", ".mp3", ".wav", ".ogg", ".dv", ".3g2", ".yuv", ".mpd"}
+# Three letters are a file's suffix, even mistyped. Other names with a dot, such as run.v2 or yolov4.tiny, are folders.
+_FILE_SUFFIX = re.compile(
+    r"\.([a-z]{2}[a-z0-9]|(geo|nd)?json|jsonl|yaml|toml|html|names|xlsx|docx|pptx|parquet|pickle|sqlite|hdf5|onnx"
+    r"|weights|m3u8|md|pt|h5|db|dv|gz|xz|7z|3g2)"
 )
 _INSTEAD = {
     ".json": "For annotations use --coco, and for the results --json > FILE",
@@ -93,7 +91,7 @@ def _path_and_suffix(flag: str, given: str) -> tuple[Path, str]:
         raise OptionError(f"{flag} writes files, and cannot send to an address")
     path = Path(given)
     suffix = path.suffix.lower()
-    is_known = suffix in _DOCUMENT_SUFFIXES or suffix in VIDEO_SUFFIXES or (suffix and has_picture_suffix(path))
+    is_known = _FILE_SUFFIX.fullmatch(suffix) or suffix in VIDEO_SUFFIXES or (suffix and has_picture_suffix(path))
     return path, suffix if is_known and not given.endswith(("/", os.sep)) and not is_folder(path) else ""
 
 
