@@ -160,11 +160,9 @@ def test_code_that_always_multiplies_does_so_for_a_head_that_was_cut_down_to_a_r
 
 def test_one_class_under_yolov7_s_blocks_alone_is_asked_about(tmp_path):
     model = with_first_class_only("yolov7")
-    head = list(child(model, "model").state["_modules"].values())[-1]
-    head.name = "models.yolo.Detect"
-    del head.state["_modules"]["ia"], head.state["_modules"]["im"], model.state["traced"]
+    del model.state["traced"]
     path = save(model, tmp_path / "m.pt")
-    with pytest.raises(Dark2OnnxError, match=r"one class.*YOLOv7 or a fork.*one_class="):
+    with pytest.raises(Dark2OnnxError, match=r"one class.*YOLOv7 or a relative.*one_class="):
         dark2onnx.load(path)
     assert "objectness alone" in dark2onnx.load(path, one_class="objectness").readings[-1]
 

@@ -105,7 +105,7 @@ def load_pickled(
     )
     if unrecorded.has_one_class(network) and not (repository.one_class or options.one_class):
         raise model.tensors.error(
-            "it has one class, and nothing tells whether YOLOv7 or a fork of YOLOv5 trained it. Pass "
+            "it has one class, and nothing tells whether YOLOv7 or a relative trained it. Pass "
             f"{named('one_class', 'objectness')} for the first, or {named('one_class', 'product')} for the second"
         )
     sign = f"{repository.name}'s code ignores the class output" if repository.one_class == "objectness" else None

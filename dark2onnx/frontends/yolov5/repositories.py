@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from dark2onnx.frontends.torch.checkpoint import Module
 from dark2onnx.frontends.torch.rules import BEST_CLASS_NMS, LETTERBOX
 from dark2onnx.frontends.yolov5 import relatives
-from dark2onnx.frontends.yolov5.heads import IMPLICIT_HEADS
 from dark2onnx.frontends.yolov5.part import class_of
 from dark2onnx.ir.rules import NmsRule, OneClass, ResizeRule
 
@@ -32,7 +31,7 @@ _BY_BLOCKS = (
         Repository("ScaledYOLOv4", "scaled-yolov4", replace(LETTERBOX, pad_multiple=128), NmsRule()),
         relatives.SCALED_YOLOV4,
     ),
-    # Many forks of YOLOv5 have borrowed these.
+    # YOLOR and many forks of YOLOv5 have these too, and multiply by a single class.
     (replace(_YOLOV7, name="YOLO with YOLOv7's blocks", one_class=None), relatives.YOLOV7),
 )
 
@@ -42,8 +41,6 @@ def identify(model: Module) -> tuple[Repository, str]:
     classes = {class_of(module) for module in model.walk()}
     if "Classify" in classes:
         return _CLASSIFIER, "it ends in Classify"
-    if heads := classes.intersection(IMPLICIT_HEADS):
-        return _YOLOV7, f"it ends in {min(heads)}"
     if "traced" in model.attributes:
         return _YOLOV7, "its model has YOLOv7's attribute `traced`"
     for repository, blocks in _BY_BLOCKS:
