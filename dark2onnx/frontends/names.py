@@ -57,7 +57,7 @@ def with_names_beside(network: Network, source: Path) -> Network:
     if len(lines) == network.classes:
         return with_names_from(network, path)
     note = f"{path} is not used: it has {_count(lines)}, but the network has {network.classes} classes"
-    return replace(network, notes=(*network.notes, note))
+    return network.with_note(note)
 
 
 def _data_file_beside(source: Path, classes: int) -> Path | None:

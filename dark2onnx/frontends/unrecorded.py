@@ -17,7 +17,12 @@ _CERTAIN = 20.0  # a logit whose sigmoid is 1 in float32
 _NEGATIVE_BIAS = -2.0
 
 
-def with_epsilon(network: Network, epsilon: float) -> Network:
+def as_named(option: str) -> str:
+    """The evidence for a reading that the user chose."""
+    return f"{named(option)} says so"
+
+
+def with_epsilon(network: Network, epsilon: float, evidence: str) -> Network:
     variances = [node.op.variance.min() for node in network.nodes if isinstance(node.op, ops.BatchNorm)]
     if not variances:
         raise OptionError(f"{named('epsilon')} does not apply: this network has no batch norms")
@@ -29,7 +34,8 @@ def with_epsilon(network: Network, epsilon: float) -> Network:
         replace(node, op=replace(node.op, epsilon=epsilon)) if isinstance(node.op, ops.BatchNorm) else node
         for node in network.nodes
     )
-    return replace(network, nodes=nodes, source=replace(network.source, epsilon=epsilon))
+    network = replace(network, nodes=nodes, source=replace(network.source, epsilon=epsilon))
+    return network.with_reading(f"the batch-norm epsilon is {epsilon:g}: {evidence}")
 
 
 def has_one_class(network: Network) -> bool:
@@ -70,16 +76,12 @@ def with_one_class_score(network: Network, options: ReadingOptions, sign: str | 
             raise OptionError(f"{named('one_class')} does not apply: this is not a YOLO detector with one class")
         return network
     if sign and was_converted and not options.one_class:
-        note = f"the model multiplies its scores by the class output, but {sign}. Convert it again"
-        return replace(network, notes=(*network.notes, note))
+        return network.with_note(f"the model multiplies its scores by the class output, but {sign}. Convert it again")
     choice = options.one_class or ("objectness" if sign else None)
-    evidence = f"{named('one_class')} says so" if options.one_class else sign or "that is what its code does"
+    evidence = as_named("one_class") if options.one_class else sign or "that is what its code does"
     score = "the objectness alone" if choice == "objectness" else "objectness × class"
-    network = replace(
-        network,
-        source=replace(network.source, one_class=choice),
-        readings=(*network.readings, f"the score of the one class is {score}: {evidence}"),
-    )
+    network = replace(network, source=replace(network.source, one_class=choice))
+    network = network.with_reading(f"the score of the one class is {score}: {evidence}")
     for head in network.heads if choice == "objectness" else ():
         network = _with_certain_class(network, head)
     return network

@@ -159,6 +159,12 @@ class Network:
                 nodes.append(node)
         return nodes[::-1]
 
+    def with_note(self, note: str) -> "Network":
+        return replace(self, notes=(*self.notes, note))
+
+    def with_reading(self, reading: str) -> "Network":
+        return replace(self, readings=(*self.readings, reading))
+
     def resized(self, size: Size) -> "Network":
         """The same network on an input of another width and height."""
         if size == self.size:

@@ -7,7 +7,7 @@ from dark2onnx.frontends.torch.state_dict import StateDict
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value, concat
 
-EPSILON = 1e-5
+_EPSILON = 1e-5
 WIDTH = 256
 
 
@@ -40,7 +40,7 @@ class Blocks:
         return x.then(ops.Conv(weights, offsets, (stride, stride), (size // 2,) * 4, groups=groups))
 
     def _norm(self, key: str, x: Value) -> Value:
-        return x.then(self._tensors.batch_norm(key, x.shape[0], EPSILON))
+        return x.then(self._tensors.batch_norm(key, x.shape[0], _EPSILON))
 
     def _conv_norm(self, key: str, conv: str, norm: str, x: Value, filters: int, size: int, stride: int = 1) -> Value:
         return self._norm(f"{key}.{norm}", self._conv(f"{key}.{conv}", x, filters, size, stride))
@@ -71,10 +71,10 @@ class Blocks:
                 self._conv(f"{key}.conv_3x3", inner, half, 3, stride, groups=half),
             )
             # Each branch takes its half of the batch norm, which can then be folded into it.
-            norm = self._tensors.batch_norm(f"{key}.bn2", filters, EPSILON)
+            norm = self._tensors.batch_norm(f"{key}.bn2", filters, _EPSILON)
             arrays = (norm.scale, norm.bias, norm.mean, norm.variance)
             halves = ([array[start : start + half] for array in arrays] for start in (0, half))
-            norms = [ops.BatchNorm(scale, bias, mean, variance, EPSILON) for scale, bias, mean, variance in halves]
+            norms = [ops.BatchNorm(scale, bias, mean, variance, _EPSILON) for scale, bias, mean, variance in halves]
             joined = concat([branch.then(own) for branch, own in zip(branches, norms, strict=True)])
             result.append((joined + x if stride == 1 and x.shape[0] == filters else joined).unary("relu"))
         return result[0]

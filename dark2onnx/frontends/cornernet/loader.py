@@ -7,10 +7,10 @@ import numpy as np
 from dark2onnx.base.errors import OptionError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Size
-from dark2onnx.frontends.cornernet.blocks import EPSILON, WIDTH, Blocks
+from dark2onnx.frontends.cornernet.blocks import WIDTH, Blocks
 from dark2onnx.frontends.torch.checkpoint import Checkpoint
 from dark2onnx.frontends.torch.state_dict import StateDict, without_wrapper
-from dark2onnx.frontends.unrecorded import with_epsilon
+from dark2onnx.frontends.unrecorded import as_named, with_epsilon
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value
 from dark2onnx.ir.network import Network
@@ -73,9 +73,10 @@ def load_cornernet(checkpoint: Checkpoint, size: Size | None, epsilon: float | N
     variant = SACCADE if any(key.startswith("att_modules.") for key in stored) else variant
     tensors = StateDict(checkpoint.path, stored, f"a stock {variant.name}", checkpoint.shapeless)
     network = build_cornernet(tensors, variant, size)
-    reading = f"a stock {variant.name}, by its keys, with the batch-norm epsilon {epsilon or EPSILON:g}"
-    network = replace(network, weights_bytes=checkpoint.path.stat().st_size, readings=(reading,))
-    return with_epsilon(network, epsilon) if epsilon else network
+    network = replace(
+        network, weights_bytes=checkpoint.path.stat().st_size, readings=(f"a stock {variant.name}, by its keys",)
+    )
+    return with_epsilon(network, epsilon, as_named("epsilon")) if epsilon else network
 
 
 def build_cornernet(tensors: StateDict, variant: Variant, size: Size | None) -> Network:

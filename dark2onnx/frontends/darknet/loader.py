@@ -15,6 +15,7 @@ from dark2onnx.frontends.darknet.cfg import CfgError, Fault, fingerprint, one_pe
 from dark2onnx.frontends.darknet.state_dict_weights import StateDictStream, has_early_keys, has_port_keys
 from dark2onnx.frontends.darknet.weights import WeightsFile, WeightStream
 from dark2onnx.frontends.torch.checkpoint import Checkpoint
+from dark2onnx.frontends.unrecorded import as_named
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.source import Source
@@ -43,7 +44,7 @@ def load_darknet(
     elif weights:
         reading = _with_weights_file(cfg, WeightsFile.open(weights), options, was_converted)
     elif options.fork:
-        reading = _Reading(build(cfg, forks.FORKS[options.fork]), _as_named("fork"))
+        reading = _Reading(build(cfg, forks.FORKS[options.fork]), as_named("fork"))
     else:
         reading = _settle_fork(cfg, None, False)
     fork = reading.attempt.fork
@@ -62,10 +63,6 @@ def load_darknet(
     return unrecorded.with_one_class_score(network, options, sign, was_converted)
 
 
-def _as_named(option: str) -> str:
-    return f"{named(option)} says so"
-
-
 def _how_to_choose() -> str:
     return f"pass {named('fork', 'alexeyab')}, pjreddie or hank-ai to compute what that Darknet computes."
 
@@ -73,23 +70,22 @@ def _how_to_choose() -> str:
 def _with_epsilon(network: Network, fork: forks.Fork, given: float | None, is_early: bool) -> Network:
     """`is_early`: the weights show code that ignored a single class, as ultralytics/yolov3 did until March 2020."""
     if given:
-        network = unrecorded.with_epsilon(network, given)
-        reading = f"{given:g}: {_as_named('epsilon')}"
-    elif fork != forks.ULTRALYTICS or not any(isinstance(node.op, ops.BatchNorm) for node in network.nodes):
+        return unrecorded.with_epsilon(network, given, as_named("epsilon"))
+    if fork != forks.ULTRALYTICS or not any(isinstance(node.op, ops.BatchNorm) for node in network.nodes):
         return network
-    elif is_early:
-        network = unrecorded.with_epsilon(network, _TORCH_EPSILON)
-        reading = f"{_TORCH_EPSILON:g}: the code that ignored a single class is from before March 2020"
-    else:
-        earlier = named("epsilon", _TORCH_EPSILON)
-        reading = f"{fork.epsilon:g}, as in that code since March 2020. For an earlier model, pass {earlier}"
-    return replace(network, readings=(*network.readings, f"the batch-norm epsilon is {reading}"))
+    if is_early:
+        evidence = "the code that ignored a single class is from before March 2020"
+        return unrecorded.with_epsilon(network, _TORCH_EPSILON, evidence)
+    return network.with_reading(
+        f"the batch-norm epsilon is {fork.epsilon:g}, as in that code since March 2020. Nothing dates these files: "
+        f"for an earlier model, pass {named('epsilon', _TORCH_EPSILON)}"
+    )
 
 
 def _with_weights_file(cfg: Cfg, file: WeightsFile, options: ReadingOptions, was_converted: bool) -> _Reading:
     allow_extra = options.allow_extra_weights
     if options.fork:
-        origin = ports.Origin(forks.FORKS[options.fork], _as_named("fork"))
+        origin = ports.Origin(forks.FORKS[options.fork], as_named("fork"))
     else:
         origin = ports.origin_of_weights_file(cfg, file, allow_extra, was_converted)
     if origin.fork:
@@ -133,7 +129,7 @@ def _with_state_dict(cfg: Cfg, checkpoint: Checkpoint, options: ReadingOptions) 
         )
     if options.fork:
         fork = forks.FORKS[options.fork]
-        evidence = _as_named("fork")
+        evidence = as_named("fork")
     else:
         fork, evidence = ports.origin_of_state_dict(cfg, checkpoint)
     if has_early_keys(checkpoint):

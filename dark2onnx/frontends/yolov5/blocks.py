@@ -58,7 +58,7 @@ def ghost_bottleneck(part: Part, x: Value) -> Value:
 def c3(part: Part, x: Value) -> Value:
     if part.has("cv4") and part.has("bn"):  # before v4.0
         return bottleneck_csp(part, x)
-    return part["cv3"](concat([part.chain(x, "cv1", "m"), part["cv2"](x)]))
+    return part["cv3"](part.branches(x, "cv1 m", "cv2"))
 
 
 def c3_transformer(part: Part, x: Value) -> Value:
@@ -68,7 +68,7 @@ def c3_transformer(part: Part, x: Value) -> Value:
 
 
 def bottleneck_csp(part: Part, x: Value) -> Value:
-    return part.chain(concat([part.chain(x, "cv1", "m", "cv3"), part["cv2"](x)]), "bn", "act", "cv4")
+    return part.chain(part.branches(x, "cv1 m cv3", "cv2"), "bn", "act", "cv4")
 
 
 def pyramid(part: Part, x: Value) -> Value:

@@ -57,19 +57,17 @@ def load_state_dict(checkpoint: Checkpoint, size: Size | None, options: ReadingO
     stock = StockYolov5(tensors, options.activation or "silu")
     layers = Part(stock.root, tensors, BLOCKS)["model"].children()
     network = _build(layers, YOLOV5, stock.channels, None, size)
-    epsilon = "1e-3"
-    if options.epsilon:
-        network = unrecorded.with_epsilon(network, options.epsilon)
-        epsilon = f"{options.epsilon:g}, as {named('epsilon')} says"
+    stock_epsilon = "" if options.epsilon else ", so with the batch-norm epsilon 1e-3"
     network = replace(
         network,
         description=stock.description,
         source=replace(network.source, activation=options.activation),
-        readings=(f"a stock YOLOv5, by its keys and their sizes, with the batch-norm epsilon {epsilon}",),
+        readings=(f"a stock YOLOv5, by its keys and their sizes{stock_epsilon}",),
     )
+    if options.epsilon:
+        network = unrecorded.with_epsilon(network, options.epsilon, unrecorded.as_named("epsilon"))
     if options.activation:
-        reading = f"the activation is {options.activation}: {named('activation')} says so"
-        network = replace(network, readings=(*network.readings, reading))
+        network = network.with_reading(f"the activation is {options.activation}: {unrecorded.as_named('activation')}")
     else:
         network = _with_silu_checked(network, tensors, was_converted)
     return unrecorded.with_one_class_score(network, options, None, was_converted)
@@ -79,10 +77,10 @@ def _with_silu_checked(network: Network, tensors: StateDict, was_converted: bool
     check = ActivationCheck(network)
     doubt = check.doubt()
     if doubt is None:
-        return replace(network, readings=(*network.readings, check.reading()))
+        return network.with_reading(check.reading())
     if was_converted:
         note = f"the source's activation is taken for SiLU, but {doubt}. If it is another, convert it again"
-        return replace(network, notes=(*network.notes, note))
+        return network.with_note(note)
     raise tensors.error(
         f"this file does not record the activation, and {doubt}. Name the one it was trained with, such as the stock "
         f"{named('activation', 'silu')}, or convert the .pt file, which records it"
@@ -114,7 +112,7 @@ def load_pickled(
     if len(names) == network.classes:
         return replace(network, names=tuple(names), names_file=str(checkpoint.path))
     note = f"the {len(names)} names in {checkpoint.path} are not used, as the network has {network.classes} classes"
-    return replace(network, notes=(*network.notes, note)) if names else network
+    return network.with_note(note) if names else network
 
 
 def _holds_layers(module: Module) -> bool:

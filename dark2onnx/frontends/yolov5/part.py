@@ -11,7 +11,7 @@ from dark2onnx.base.types import Array
 from dark2onnx.frontends.torch.checkpoint import Module
 from dark2onnx.frontends.torch.inert_pickle import Record
 from dark2onnx.frontends.torch.state_dict import StateDict, is_bookkeeping
-from dark2onnx.ir.builder import Value
+from dark2onnx.ir.builder import Value, concat
 
 Block = Callable[["Part", Value], Value]
 Merge = Callable[["Part", list[Value]], Value]  # a block that reads several layers
@@ -58,6 +58,10 @@ class Part:
         for child in children:
             x = self[child](x)
         return x
+
+    def branches(self, x: Value, *chains: str) -> Value:
+        """`x` through each chain of children, such as "cv1 m", and the results joined as channels."""
+        return concat([self.chain(x, *chain.split()) for chain in chains])
 
     @contextmanager
     def building(self) -> Iterator[None]:

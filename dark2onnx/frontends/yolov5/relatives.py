@@ -16,10 +16,6 @@ def _halves(x: Value) -> list[Value]:
     return x.split(x.shape[0] // 2, x.shape[0] // 2)
 
 
-def _two_branches(part: Part, x: Value, first: list[str], second: list[str]) -> Value:
-    return concat([part.chain(x, *first), part.chain(x, *second)])
-
-
 def _pyramid_beside_shortcut(part: Part, x: Value) -> Value:
     pooled = pyramid(part, part.chain(x, "cv1", "cv3", "cv4"))
     return concat([part.chain(pooled, "cv5", "cv6"), part["cv2"](x)])
@@ -31,26 +27,6 @@ def _rep_branches(part: Part, x: Value) -> Value:
         return part["rbr_reparam"](x)
     total = add(part["rbr_dense"](x), part["rbr_1x1"](x))
     return add(total, part["rbr_identity"](x)) if part.has("rbr_identity") else total
-
-
-def rep_conv(part: Part, x: Value) -> Value:
-    return part["act"](_rep_branches(part, x))
-
-
-def csp_b(part: Part, x: Value) -> Value:
-    return part["cv3"](_two_branches(part, part["cv1"](x), ["m"], ["cv2"]))
-
-
-def csp_c(part: Part, x: Value) -> Value:
-    return part["cv4"](_two_branches(part, x, ["cv1", "m", "cv3"], ["cv2"]))
-
-
-def spp_csp_c(part: Part, x: Value) -> Value:
-    return part["cv7"](_pyramid_beside_shortcut(part, x))
-
-
-def stem(part: Part, x: Value) -> Value:
-    return part["cv4"](_two_branches(part, part["cv1"](x), ["cv2", "cv3"], ["pool"]))
 
 
 def shortcut(_: Part, inputs: list[Value]) -> Value:
@@ -68,7 +44,7 @@ def shuffle_block(part: Part, x: Value) -> Value:
         kept, changed = _halves(x)
         joined = concat([kept, part["branch2"](changed)])
     else:
-        joined = _two_branches(part, x, ["branch1"], ["branch2"])
+        joined = part.branches(x, "branch1", "branch2")
     require(joined.shape[0] % 2 == 0, f"it cannot interleave {joined.shape[0]} channels")
     return joined.take(np.arange(joined.shape[0]).reshape(2, -1).T.ravel())
 
@@ -95,31 +71,34 @@ def scaled_add(part: Part, inputs: list[Value]) -> Value:
     return add(inputs[0], inputs[1] * part.number("a")) if inputs[1:] else inputs[0] + part.number("a")
 
 
-# Each has a cross-stage block in the forms A, B and C, such as ResCSPA.
+# Each body has a cross-stage block in each form, such as ResCSPA.
 _CSP_BODIES = ("Bottleneck", "Res", "ResX", "Ghost", "RepBottleneck", "RepRes", "RepResX")
+_CSP_FORMS: dict[str, Block] = {
+    "CSPA": blocks.c3,
+    "CSPB": lambda part, x: part["cv3"](part.branches(part["cv1"](x), "m", "cv2")),
+    "CSPC": lambda part, x: part["cv4"](part.branches(x, "cv1 m cv3", "cv2")),
+}
 
 YOLOV7: dict[str, Block] = {
     **dict.fromkeys(("MP", "SP"), lambda part, x: part["m"](x)),
     "ReOrg": lambda _, x: four_samplings(x),
-    "DownC": lambda part, x: _two_branches(part, x, ["cv1", "cv2"], ["mp", "cv3"]),
-    **dict.fromkeys(("SPPCSPC", "GhostSPPCSPC"), spp_csp_c),
-    **dict.fromkeys(("Stem", "GhostStem"), stem),
-    "RepConv": rep_conv,
+    "DownC": lambda part, x: part.branches(x, "cv1 cv2", "mp cv3"),
+    **dict.fromkeys(("SPPCSPC", "GhostSPPCSPC"), lambda part, x: part["cv7"](_pyramid_beside_shortcut(part, x))),
+    **dict.fromkeys(
+        ("Stem", "GhostStem"), lambda part, x: part["cv4"](part.branches(part["cv1"](x), "cv2 cv3", "pool"))
+    ),
+    "RepConv": lambda part, x: part["act"](_rep_branches(part, x)),
     "RepBottleneck": blocks.BLOCKS["Bottleneck"],
     **dict.fromkeys(("Res", "ResX", "RepRes", "RepResX"), lambda part, x: residual(part, x, "cv1", "cv2", "cv3")),
     "Ghost": blocks.ghost_bottleneck,
-    **{f"{body}CSPA": blocks.c3 for body in _CSP_BODIES},
-    **{f"{body}CSPB": csp_b for body in _CSP_BODIES},
-    **{f"{body}CSPC": csp_c for body in _CSP_BODIES},
+    **{body + form: block for body in _CSP_BODIES for form, block in _CSP_FORMS.items()},
     "ImplicitA": lambda part, x: x + part.take("implicit", 1, x.shape[0], 1, 1)[0],
     "ImplicitM": lambda part, x: x * part.take("implicit", 1, x.shape[0], 1, 1)[0],
 }
 SCALED_YOLOV4: dict[str, Block] = {
     "MishCuda": blocks.BLOCKS["Mish"],
-    "BottleneckCSP2": lambda part, x: part.chain(
-        _two_branches(part, part["cv1"](x), ["m"], ["cv2"]), "bn", "act", "cv3"
-    ),
-    "BottleneckCSPF": lambda part, x: part.chain(_two_branches(part, x, ["cv1", "m"], ["cv2"]), "bn", "act", "cv4"),
+    "BottleneckCSP2": lambda part, x: part.chain(part.branches(part["cv1"](x), "m", "cv2"), "bn", "act", "cv3"),
+    "BottleneckCSPF": lambda part, x: part.chain(part.branches(x, "cv1 m", "cv2"), "bn", "act", "cv4"),
     "SPPCSP": lambda part, x: part.chain(_pyramid_beside_shortcut(part, x), "bn", "act", "cv7"),
 }
 YOLOV5_LITE: dict[str, Block] = {
