@@ -42,7 +42,8 @@ class GraphAdapter:
 
     def take_pictures(self, fed: ForeignInput, channels: int, size: Size) -> tuple[str, InputKind]:
         """The name and the kind of the new input."""
-        graph, batch = self.model.graph, fed.batch or "batch"
+        graph = self.model.graph
+        batch = fed.batch or "batch"
         declared = next(value for value in graph.input if value.name == fed.tensor.name)
         if fed.tensor.dtype == np.uint8 and fed.channels_last and fed.has_batch_axis:
             declared.CopyFrom(

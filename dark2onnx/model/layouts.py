@@ -21,7 +21,9 @@ Measure = Literal["candidates", "rows", "ranked", "best_class", "plain"]
 
 TRUNCATED = "truncated"
 # The values of that output besides 0, which means that nothing is left out, and the option that was too small.
-PAST_ROWS, PAST_CANDIDATES, PAST_ROUNDS = 1, 2, 3
+PAST_ROWS = 1
+PAST_CANDIDATES = 2
+PAST_ROUNDS = 3
 TRUNCATION_CAUSES = {PAST_ROWS: "max_detections", PAST_CANDIDATES: "max_candidates", PAST_ROUNDS: "nms_rounds"}
 
 

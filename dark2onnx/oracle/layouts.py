@@ -43,7 +43,9 @@ def model_outputs(
     layout = layout_of(network, options)
     if not layout.outputs:
         return outputs
-    frame, names, items = frame_of(values, placement), layout_values(network, options), []
+    frame = frame_of(values, placement)
+    names = layout_values(network, options)
+    items = []
     with np.errstate(all="ignore"):
         for index in range(len(values[names[0]])):
             own = {name: values[name][index] for name in names}
@@ -66,7 +68,8 @@ class _Picture:
 
     def by_box(self, value: str) -> tuple[Array, Array]:
         """Centres with sizes [N, 4], and scores [N, C]."""
-        centred, scores = self.values[value][:4].T, self.values[value][4:].T
+        centred = self.values[value][:4].T
+        scores = self.values[value][4:].T
         if self.placement:
             centred = (centred - [*self.placement.origin, 0, 0]) * np.tile(self.placement.scale, 2)
         return centred.astype(np.float32), scores
@@ -85,7 +88,8 @@ def _default(picture: _Picture) -> Outputs:
 
 def _nms(picture: _Picture) -> Outputs:
     """The whole result as far as the rows go, and which room, if any, is too small for it."""
-    nms, (corners, scores) = Nms.of(picture.network, picture.options), picture.corners_and_scores()
+    nms = Nms.of(picture.network, picture.options)
+    (corners, scores) = picture.corners_and_scores()
     # Darknet gives equal scores no order. In a model, that of the box with the better best score comes first.
     order = np.argsort(-scores.max(axis=1), kind="stable")
     found = boxes.suppress(
@@ -113,7 +117,8 @@ def _boxes_confs(picture: _Picture) -> Outputs:
 
 
 def _opencv(picture: _Picture) -> Outputs:
-    network, outputs = picture.network, {}
+    network = picture.network
+    outputs = {}
     for index, (head, value) in enumerate(zip(network.heads, network.candidates_by_head(), strict=True)):
         centred, scores = picture.by_box(value)
         rows = np.hstack([centred / np.tile(picture.frame, 2), picture.values[str(head.objectness)].T, scores])

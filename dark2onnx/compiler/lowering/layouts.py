@@ -45,7 +45,8 @@ class Tail:
         return emit("Mul", emit("Sub", centres, origin), scale), emit("Mul", sizes, scale)
 
     def corners_and_scores(self) -> tuple[Tensor, Tensor]:
-        emit, (batch, _, count) = self.emit, self.result.shape
+        emit = self.emit
+        (batch, _, count) = self.result.shape
         centres, sizes, scores = self.split(self.result)
         if OBJECTNESS in self.network.side_outputs:
             objectness = self.tensors[self.network.side_outputs[OBJECTNESS]]
@@ -71,8 +72,11 @@ def _default(tail: Tail) -> Outputs:
 
 
 def _nms(tail: Tail) -> Outputs:
-    emit, batch, nms = tail.emit, tail.result.shape[0], Nms.of(tail.network, tail.plan)
-    (corners, scores), extent = tail.corners_and_scores(), tail.extent()
+    emit = tail.emit
+    batch = tail.result.shape[0]
+    nms = Nms.of(tail.network, tail.plan)
+    (corners, scores) = tail.corners_and_scores()
+    extent = tail.extent()
     rows, truncated = lower_nms(emit, corners, scores, extent, nms)
     if tail.frame and tail.network.resize.clips_boxes:
         corners, rest = emit.several("Split", 2, rows, [4, 2], axis=1)
@@ -81,14 +85,17 @@ def _nms(tail: Tail) -> Outputs:
 
 
 def _deepstream(tail: Tail) -> Outputs:
-    emit, (batch, _, count) = tail.emit, tail.result.shape
+    emit = tail.emit
+    (batch, _, count) = tail.result.shape
     corners, scores = tail.corners_and_scores()
-    best, label = emit("ReduceMax", scores, axes=[1]), to_float(emit, emit("ArgMax", scores, axis=1))
+    best = emit("ReduceMax", scores, axes=[1])
+    label = to_float(emit, emit("ArgMax", scores, axis=1))
     return {"output": typed(tail.by_box(emit("Concat", corners, best, label, axis=1)), [batch, count, 6])}
 
 
 def _boxes_confs(tail: Tail) -> Outputs:
-    emit, (batch, _, count) = tail.emit, tail.result.shape
+    emit = tail.emit
+    (batch, _, count) = tail.result.shape
     corners, scores = tail.corners_and_scores()
     boxes = emit("Unsqueeze", tail.by_box(emit("Div", corners, tail.extent())), [2])
     return {
@@ -98,8 +105,11 @@ def _boxes_confs(tail: Tail) -> Outputs:
 
 
 def _opencv(tail: Tail) -> Outputs:
-    emit, network, extent = tail.emit, tail.network, tail.extent()
-    entries, outputs = 5 + network.classes, {}
+    emit = tail.emit
+    network = tail.network
+    extent = tail.extent()
+    entries = 5 + network.classes
+    outputs = {}
     for index, (head, value) in enumerate(zip(network.heads, network.candidates_by_head(), strict=True)):
         batch, _, count = tail.tensors[value].shape
         centres, sizes, scores = tail.split(tail.tensors[value])
@@ -114,9 +124,12 @@ def _opencv(tail: Tail) -> Outputs:
 
 
 def _yolov5(tail: Tail) -> Outputs:
-    emit, entries, heads = tail.emit, 5 + tail.network.classes, []
+    emit = tail.emit
+    entries = 5 + tail.network.classes
+    heads = []
     for factors in score_factors(tail.network):
-        boxes, objectness = tail.tensors[factors.boxes], tail.tensors[factors.objectness]
+        boxes = tail.tensors[factors.boxes]
+        objectness = tail.tensors[factors.objectness]
         if factors.probabilities:
             probabilities = tail.tensors[factors.probabilities]
         else:
@@ -125,7 +138,8 @@ def _yolov5(tail: Tail) -> Outputs:
             typed(emit("Concat", boxes, objectness, probabilities, axis=1), [boxes.shape[0], entries, boxes.shape[2]])
         )
     counts = [head.shape[2] for head in heads]
-    batch, count = heads[0].shape[0], sum(counts) if is_static(counts) else None
+    batch = heads[0].shape[0]
+    count = sum(counts) if is_static(counts) else None
     columns = typed(emit("Concat", *heads, axis=2), [batch, entries, count]) if heads[1:] else heads[0]
     if tail.frame:
         centres, sizes, scores = emit.several("Split", 3, columns, [2, 2, entries - 4], axis=1)
@@ -134,7 +148,8 @@ def _yolov5(tail: Tail) -> Outputs:
 
 
 def _detections(tail: Tail) -> Tensor:
-    emit, frame = tail.emit, tail.frame
+    emit = tail.emit
+    frame = tail.frame
     if frame is None:
         return typed(emit("Identity", tail.result), tail.result.shape)
     corners, score, label = emit.several("Split", 3, tail.result, [4, 1, 1], axis=2)

@@ -48,7 +48,8 @@ def _sentence(network: Network, text: str, findings: Sequence[Finding]) -> str:
 
 
 def diagnose(model: onnx.ModelProto, runner: FileRunner, worst: PictureCheck, limits: RoundingLimits) -> Diagnosis:
-    network, images = runner.network, worst.own[INPUT]
+    network = runner.network
+    images = worst.own[INPUT]
     tracer = Tracer(model, network, limits)
     outputs: dict[str, Array] = {}
 
@@ -59,7 +60,8 @@ def diagnose(model: onnx.ModelProto, runner: FileRunner, worst: PictureCheck, li
 
     if not tracer.pairs:
         expose([])
-    match, checks = worst.match, list[DecodingCheck]()
+    match = worst.match
+    checks: list[DecodingCheck] = []
     was_followed = tracer.follow(images, expose)
     body_doubt = tracer.has_doubts
     maps = {value: tracer.step_to(value).values.get(value) for value in network.last_maps} if was_followed else {}

@@ -193,7 +193,8 @@ def _upsampling(site: Site) -> Iterator[Change]:
 
 
 def _routing(site: Site) -> Iterator[Change]:
-    op, inputs = site.node.op, site.node.inputs
+    op = site.node.op
+    inputs = site.node.inputs
     if isinstance(op, ops.Concat) and len(inputs) <= _MOST_REORDERED_INPUTS:
         for order in list(permutations(inputs))[1:]:
             places = ", ".join(str(inputs.index(name) + 1) for name in order)

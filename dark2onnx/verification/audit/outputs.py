@@ -75,7 +75,8 @@ def match_outputs(network: Network, outputs: Arrays, batch: int, own: Mapping[st
     if not fitting:
         classes = f" for the source's {network.classes} classes" if readings else ""
         raise unknown_layout(outputs, f"its outputs are in no known layout{classes}")
-    heads, size = decoded_heads(network, own), own[INPUT].shape[:1:-1]
+    heads = decoded_heads(network, own)
+    size = own[INPUT].shape[:1:-1]
     return min((_match_boxes(reading, outputs, size, heads) for reading in fitting), key=lambda m: m.distance)
 
 
@@ -110,7 +111,10 @@ def _match_maps(
         raise unknown_layout(outputs, "its maps do not have the channels of the source's heads")
     measure = comparison.rms_error if is_reduced else comparison.error
     anchors = {head.feed: len(head.anchors) for head in network.heads}
-    names, values, distances, errors = [], {}, [], {}
+    names = []
+    values = {}
+    distances = []
+    errors = {}
     for value in network.last_maps:
         want = own[value]
         is_score = np.arange(want.shape[1]) % (want.shape[1] // (anchors.get(value) or 1)) >= 4
@@ -136,7 +140,8 @@ def _before_sigmoid(theirs: Array, own: Array, is_score: Array) -> Array:
 
 
 def _match_boxes(reading: BoxReading, outputs: Arrays, size: Size, heads: Sequence[DecodedHead]) -> BoxMatch:
-    theirs, counts = reading.candidates(outputs, -1, size), [len(head.candidates) for head in heads]
+    theirs = reading.candidates(outputs, -1, size)
+    counts = [len(head.candidates) for head in heads]
     if len(theirs) != sum(counts):
         return BoxMatch(reading, theirs, None, np.inf, dict.fromkeys(reading.names.values(), np.inf), np.inf)
 
@@ -147,7 +152,8 @@ def _match_boxes(reading: BoxReading, outputs: Arrays, size: Size, heads: Sequen
     @cache
     def distance(index: int, start: int, anchors_last: bool) -> float:
         sample = np.unique(np.linspace(0, counts[index] - 1, _SAMPLED_ROWS).astype(int))
-        got, want = theirs.take(rows_of(index, start, anchors_last)[sample]), heads[index].candidates.take(sample)
+        got = theirs.take(rows_of(index, start, anchors_last)[sample])
+        want = heads[index].candidates.take(sample)
         best_scores = (part.scores.max(axis=1) for part in (got, want))
         return _distance(got.centres, want.centres) + _distance(got.sizes, want.sizes) + _distance(*best_scores)
 

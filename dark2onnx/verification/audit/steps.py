@@ -38,7 +38,8 @@ class Step:
         """Computes only what is missing, or follows a change."""
         replaced = {change.node.output: change.node for change in changes}
         nodes = tuple(replaced.get(node.output, node) for node in self.nodes)
-        values, stale = dict(self.values), set(replaced)
+        values = dict(self.values)
+        stale = set(replaced)
         for node in nodes:
             if node.output in values and stale.isdisjoint((node.output, *node.inputs)):
                 continue
@@ -110,7 +111,8 @@ class Search:
                     continue
                 for trial in self.trials(step, explanation, texts, keep_shapes=value in step.values and error < np.inf):
                     if (trial_error := trial.error(value, theirs)) < error * _BETTER:
-                        error, best = trial_error, (explanation, trial)
+                        error = trial_error
+                        best = (explanation, trial)
                 if error <= enough and best:
                     break
             if best is None:
@@ -140,7 +142,8 @@ class Search:
                 yield step.changed(list(by_node.values()))
 
     def _sites(self, step: Step) -> Iterator[Site]:
-        activations, nodes = step.activations(), {node.output: node for node in step.nodes}
+        activations = step.activations()
+        nodes = {node.output: node for node in step.nodes}
         for node in step.nodes:
             if all(name in step.values for name in node.inputs):
                 pair = self._pairs.get(node.output)

@@ -184,6 +184,7 @@ class Tracer:
         doubt = self._doubts[0]
         layer = next(node.layer for node in self.network.nodes if node.output == doubt.value)
         if any(node.layer != layer for node in doubt.nodes):
-            images, limit = self._known[INPUT], self._limits.unexplained
+            images = self._known[INPUT]
+            limit = self._limits.unexplained
             layer = first_missing_layer(self._graph, self._probes, doubt.nodes, images, expose, limit)
         return Finding(layer, self.errors[doubt.value])
