@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -21,6 +22,7 @@ from helpers import PICTURES, SAMPLE, cli, conv, head, split_command
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
+from dark2onnx.model.precisions import PRECISIONS
 from dark2onnx.model.tensors import inputs_of, outputs_of
 
 FLOAT = onnx.TensorProto.FLOAT
@@ -132,6 +134,29 @@ def test_a_right_file_in_an_unknown_layout_is_refused_and_not_called_wrong(sourc
         dark2onnx.verify(add.with_outputs(*outputs(add)), source)
     for name in ("boxes-confs", "classes-boxes", "deepstream", "yolov5", "raw", "keras"):
         assert f"{name}: " in str(refusal.value)
+
+
+def test_another_network_s_file(source, tmp_path):
+    with pytest.raises(Dark2OnnxError, match="shares no convolution with the source"):
+        dark2onnx.verify(foreign(small_network(tmp_path, conv(5) + head(3))), source)
+    report = dark2onnx.verify(
+        foreign(
+            small_network(
+                tmp_path, conv(3) + LAYERS.replace("=7", "=8").replace(",5", ",6").replace("from=1", "from=2")
+            )
+        ),
+        source,
+    )
+    assert not report.passed and report.first_difference.layer == 0
+
+
+def test_the_tolerance_widens_only_where_every_step_is_right(source, monkeypatch):
+    monkeypatch.setitem(PRECISIONS, "fp32", replace(PRECISIONS["fp32"], tolerance=1e-9))
+    report = dark2onnx.verify(foreign(source), source)
+    assert report.passed and 1e-9 < report.tolerance < 1e-5 and "widened" in report.notes[-1]
+    model = foreign(source)
+    edit_constant(model, nodes_of(model, "Conv")[1].input[1], lambda kernel: kernel * 1.001)
+    assert not dark2onnx.verify(model, source).passed
 
 
 def test_a_quantised_file_is_refused(sample):

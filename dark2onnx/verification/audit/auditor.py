@@ -52,7 +52,8 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
     tolerance = precision.tolerance if options.tolerance is None else options.tolerance
     error = max([worst.error, *varied.values()])
     notes = [*runner.notes, _reading_note(runner, diagnosis)]
-    if options.tolerance is None and not diagnosis.findings and tolerance < error <= _MOST_ADDED_UP * tolerance:
+    widest = max(_MOST_ADDED_UP * tolerance, min(precision.widest_tolerance, _MOST_ADDED_UP * worst.error))
+    if options.tolerance is None and not diagnosis.findings and tolerance < error <= widest:
         tolerance = float(f"{1.05 * error:.2g}")
         notes.append(f"each layer by itself is within {limits.precision} rounding, so the tolerance was widened")
     passed = error <= tolerance and _is_harmless(diagnosis, worst.match.relative_error, limits, options.tolerance)
@@ -101,12 +102,13 @@ def _refuse_a_guess(diagnosis: Diagnosis) -> None:
     """Outputs that differ are only wrong if they are meant as they were read."""
     if diagnosis.is_in_body or diagnosis.confirms_layout or diagnosis.is_explained:
         return
-    if isinstance(diagnosis.match, MapMatch) and diagnosis.match.layout is None and not diagnosis.convolutions:
-        return
-    agreement = (
-        f"its {diagnosis.convolutions} convolutions agree with the source, but " if diagnosis.convolutions else ""
-    )
-    raise unknown_layout(diagnosis.outputs, f"{agreement}its outputs do not hold what any known layout does")
+    if diagnosis.convolutions:
+        reason = (
+            f"its {diagnosis.convolutions} convolutions agree with the source, but its outputs hold no known layout"
+        )
+    else:
+        reason = "shares no convolution with the source, so it is from another network, or in an unknown layout"
+    raise unknown_layout(diagnosis.outputs, reason)
 
 
 def _reading_note(runner: FileRunner, diagnosis: Diagnosis) -> str:
