@@ -174,16 +174,17 @@ def _choices(
     def ranked(method: Method) -> list[set[str]]:
         return trials.least_damaging_first(method.imitation, method.nodes, working.pictures)
 
-    def choose(magnified: float) -> tuple[Method, frozenset[str]]:
-        for method in methods:
+    def choose(among: list[Method], magnified: float) -> tuple[Method, frozenset[str]]:
+        for method in among:
             if measured(method, method.names).loss(magnified) <= limit:
                 return method, method.names
-        best = min(methods, key=lambda method: measured(method, method.names).loss(magnified))
+        best = min(among, key=lambda method: measured(method, method.names).loss(magnified))
         return best, most_that_pass(ranked(best), lambda names: measured(best, names).loss(magnified) <= limit)
 
     offered = []
-    for margin in _MARGINS:
-        method, chosen = choose(working.doubt * margin)
+    # Clipping does no harm on the pictures that set the ranges, so the last resort is the method without it.
+    for among, margin in [*((methods, margin) for margin in _MARGINS), (methods[-1:], _MARGINS[1])]:
+        method, chosen = choose(among, working.doubt * margin)
         if chosen and (method, chosen) not in offered:
             offered.append((method, chosen))
             yield method, chosen
