@@ -7,6 +7,7 @@ import numpy as np
 
 from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT
+from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import PAST_ROWS, TRUNCATED, TRUNCATION_CAUSES, Arrays
 from dark2onnx.model.options import LOWEST_SCORE
 from dark2onnx.oracle import layouts
@@ -66,6 +67,9 @@ class Checks:
 
         values = compute(network, inputs, layouts.needed_values(network, plan), observe)
         want = subject.expected_outputs(values, placement)
+        if plan.number_format.has_eight_bits and (subject.info.layout.by_head or subject.info.layout.keeps_factors):
+            for role in subject.box_roles:
+                want[role] = _with_background_rows(got[subject.info.outputs[role]], want[role], subject.info)
         errors = subject.output_errors(got, want, layouts.frame_of(values, placement), subject.info.outputs)
         self.output_errors |= {name: max(error, self.output_errors[name]) for name, error in errors.items()}
         self.inputs += len(inputs[INPUT])
@@ -144,3 +148,15 @@ def _with_background_boxes(theirs: Array, own: Array, score_threshold: float) ->
     scores = np.maximum(theirs[:, 4:], own[:, 4:]).max(axis=1, keepdims=True)
     is_background = scores < min(LOWEST_SCORE, score_threshold)
     return np.concatenate([np.where(is_background, theirs[:, :4], own[:, :4]), own[:, 4:]], axis=1)
+
+
+def _with_background_rows(theirs: Array, own: Array, info: ModelInfo) -> Array:
+    """The same for layouts whose rows hold a box, objectness and classes."""
+    if theirs.shape != own.shape:
+        return own
+    objectness = np.maximum(theirs[..., 4:5], own[..., 4:5])
+    boxes = np.where(objectness < min(LOWEST_SCORE, info.plan.score_threshold), theirs[..., :4], own[..., :4])
+    classes = own[..., 5:]
+    if info.layout.keeps_factors:  # a class probability counts only as far as it moves a score
+        classes = theirs[..., 5:] + (classes - theirs[..., 5:]) * objectness
+    return np.concatenate([boxes, own[..., 4:5], classes], axis=-1)

@@ -4,7 +4,7 @@ from typing import get_args
 import numpy as np
 import onnx
 import pytest
-from helpers import PICTURES, assert_close, checked, conv, head, network_of, noise, run
+from helpers import PICTURES, assert_close, checked, conv, head, network_of, noise, run, with_values
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError
@@ -124,3 +124,24 @@ def test_the_metadata_is_enough_to_decode_a_raw_head(tmp_path, layers, strides, 
     got = decoded_as_documented(run(model, x)["head0"][0], stored)
     assert_close(got, dark2onnx.evaluate(network, x)["output0"][0])
     assert shown in info_of(model).meaning_of("head0")
+
+
+def test_yolov5_rows_keep_objectness_and_class_probabilities_apart(sample):
+    x = noise(1, 3, 160, 192)
+    rows = run(dark2onnx.convert(sample, layout="yolov5"), x)["output0"][0]
+    values = dark2onnx.evaluate(sample, x)
+    assert_close(rows[:, :4], values["output0"][0, :4].T, 1e-3)
+    logits = values["head1"][0].reshape(3, 8, -1)[:, 4:].transpose(0, 2, 1).reshape(-1, 4)
+    assert_close(rows[360:, 4:], 1 / (1 + np.exp(-logits)))
+
+
+@pytest.mark.parametrize("layout", ["yolov5", "opencv"])
+@pytest.mark.parametrize(("objectness", "passes"), [(-30, True), (0, False)])
+def test_int8_may_move_only_the_rows_that_hold_no_object(tmp_path, layout, objectness, passes):
+    def edit(values):
+        values[-70:-56].reshape(2, 7)[:, 4] = objectness
+        values[-56:].reshape(2, 7, 4)[:, 2:4] *= 16
+
+    network = with_values(tmp_path, conv(4, 3, "linear") + head(), edit)
+    model = dark2onnx.convert(network, precision="int8", calibration=PICTURES, max_loss=1, layout=layout)
+    assert dark2onnx.verify(model, network).passed == passes
