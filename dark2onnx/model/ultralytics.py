@@ -27,7 +27,9 @@ class UltralyticsMetadata:
         if not {"names", "stride"} <= keys.keys():
             return None
         try:
-            names = msgspec.convert(ast.literal_eval(keys["names"]), dict[int, str | int] | list[str | int])
+            names = msgspec.convert(
+                ast.literal_eval(keys["names"]), dict[int, str | int] | list[str | int], str_keys=True
+            )
             listed = names if isinstance(names, list) else [names[number] for number in range(len(names))]
             height, width = msgspec.convert(ast.literal_eval(keys.get("imgsz", str(_YOLOV5_SIZE))), tuple[int, int])
         except (

@@ -143,8 +143,9 @@ def _prepare(path: Path, batch: int | None, size: Size | None) -> _Prepared:
         takes_any_picture = size and info.plan.input == "picture"
         if len(info.input_shape) == 3 and not takes_any_picture:
             size = info.checked_size(size)
-    elif size is None and (metadata := UltralyticsMetadata.of(model)):
-        size = metadata.size
+    elif size is None and any(isinstance(dim, str) for dim in inputs_of(model)[0].shape[1:]):
+        metadata = UltralyticsMetadata.of(model)
+        size = metadata.size if metadata else None
     feeds: dict[str, Array] = {}
     dims: dict[str, int] = {}
     for tensor in inputs_of(model):

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from foreign_files import LAYERS, Surgeon, as_classes_boxes, as_keras, foreign, small_network
-from helpers import PICTURES, SAMPLE, assert_close, cli, conv
+from helpers import PICTURES, SAMPLE, assert_close, cli, conv, head
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError, Detector
@@ -155,3 +155,23 @@ def test_the_commands(capsys, sample, tmp_path):
     assert first.map == pytest.approx(second.map) and first.map > 0.5
     assert cli(capsys, "eval", ours, PICTURES, "--cfg", SAMPLE)[0] == 2
     assert cli(capsys, "bench", theirs, ours, "--rounds", "1")[0] == 0
+
+
+def test_names_written_as_json(sample):
+    model = with_metadata(foreign(sample), names='{"0": "a", "1": "b", "2": "c"}')
+    assert Detector(model, resize="stretch").names == ("a", "b", "c")
+
+
+def test_raw_heads_in_an_opset_before_ours(tmp_path):
+    source = small_network(tmp_path, conv(4, 3) + head())
+    model = foreign(source, layout="raw", opset=11)
+    model.opset_import[0].version = 9
+    options = {"score_threshold": 0.3}
+    assert_close(found(model, cfg=tmp_path / "model.cfg", **options), found(source, **options), 1e-3)
+
+
+def test_maps_beside_yolov5_s_rows_are_passed_over(sample, expected):
+    add = Surgeon(foreign(sample, layout="yolov5"))
+    model = add.with_outputs(add.outputs[0], add("Reshape", add.outputs[0], [1, 3, 20, 30, 8]))
+    assert_close(found(model, resize="stretch"), expected, 1e-3)
+    assert dark2onnx.verify(model, sample).passed
