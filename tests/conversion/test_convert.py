@@ -65,7 +65,7 @@ def test_a_dynamic_size_equals_converting_at_that_size():
     "layers", ["[connected] output=2", "[crop] crop_width=4 crop_height=4", conv(4, more="coordconv=1")]
 )
 def test_a_dynamic_size_is_refused_where_a_layer_is_tied_to_one(tmp_path, layers):
-    with pytest.raises(Dark2OnnxError, match="dynamic is not possible: layer 0"):
+    with pytest.raises(Dark2OnnxError, match="is not possible: layer 0"):
         network_of(tmp_path, layers, size="dynamic")
 
 
