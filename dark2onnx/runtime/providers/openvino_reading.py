@@ -9,7 +9,7 @@ from dark2onnx.base.errors import ProviderError
 from dark2onnx.base.spelling import named
 from dark2onnx.model.file import read_model
 from dark2onnx.runtime.interface import OpenRequest
-from dark2onnx.runtime.providers.openvino_int8 import make_unsigned, signed_pairs
+from dark2onnx.runtime.providers.openvino_int8 import add_missing_biases, make_unsigned, signed_pairs
 
 
 def read_corrected(core: Any, request: OpenRequest) -> Any:
@@ -21,6 +21,7 @@ def read_corrected(core: Any, request: OpenRequest) -> Any:
         make_unsigned(proto.graph)
         source = proto.SerializeToString()
     model = core.read_model(source)
+    add_missing_biases(model, request.outline)
     opset = import_module("openvino.opset13")
     for operation in model.get_ops():
         kind = operation.get_type_name()
