@@ -15,7 +15,6 @@ from dark2onnx.model.readable import DECODER_SCOPE
 from dark2onnx.model.signature import direct_outputs
 from dark2onnx.verification.report import Difference
 
-_EXPOSED_BYTES = 1 << 30
 _JUMP = 5  # times the largest error of the layers before
 
 # From the form in which a pass stores a value, its argument and the value's own shape, back to the value.
@@ -75,14 +74,14 @@ def decisive_values(network: Network, info: ModelInfo) -> set[str]:
     return values
 
 
-def in_groups(values: list[str], network: Network, batch: int) -> Iterator[list[str]]:
+def in_groups(values: list[str], network: Network, batch: int, most_bytes: int = 1 << 30) -> Iterator[list[str]]:
     """As many values at a time as fit in a bounded amount of memory."""
     group = []
     size = 0
     for value in values:
         group.append(value)
         size += 4 * batch * prod(network.shapes[value])
-        if size > _EXPOSED_BYTES:
+        if size > most_bytes:
             yield group
             group = []
             size = 0

@@ -21,6 +21,8 @@ WEIGHTED_OPS = (ops.Conv, ops.ConvTranspose, ops.Dense)
 _ROUNDING_OPS = ("QuantizeLinear", "DequantizeLinear", "Cast")
 _FOLDING_ERROR = 1e-6  # of the largest value in a filter: batch norm is folded in float32
 _FLUSHED = 1e-20  # smaller weights may be stored as zero
+_FEWEST_LEVELS = 63.5  # INT8 weights reach 64 or 127
+_SMALLEST_LIVE_STEP = 1e-10
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,17 @@ class _Rounded:
         with np.errstate(all="ignore"):
             largest = float((np.abs(self.values - exact) / (self.steps + slack)).max())
         return np.inf if np.isnan(largest) else largest
+
+    def peak_excess(self, exact: Array) -> float:
+        """The same for the peaks of INT8 filters, which set the step and so are not rounded at all.
+
+        They tell apart checkpoints that are less than a step apart. A dead filter's step is set by its bias instead.
+        """
+        peaks = np.abs(self.values).max(axis=-1)
+        steps = self.steps[:, 0]
+        is_live = (peaks > _FEWEST_LEVELS * steps) & (steps > _SMALLEST_LIVE_STEP)
+        ratios = np.abs(exact).max(axis=-1)[is_live] / peaks[is_live]
+        return float(np.median(np.abs(ratios - 1))) / _FOLDING_ERROR if len(ratios) > 2 else 0.0
 
 
 def stored_weight_errors(subject: Subject) -> dict[str, float]:
@@ -97,7 +110,9 @@ def _layer_excess(graph: "_Graph", layer: onnx.NodeProto, tensor: str, kernel: A
         values, exact = np.sort(values), np.sort(exact)
     excess = _Rounded(values, steps).excess(exact)
     offset = graph.constant(layer.input[2]) if len(layer.input) > 2 else None
-    if offset is None or graph.is_quantised(layer):  # there the bias also cancels the kernel's mean error
+    if graph.is_quantised(layer):  # there the bias also cancels the kernel's mean error
+        return max(excess, _Rounded(values, steps).peak_excess(exact))
+    if offset is None:
         return excess
     return max(excess, _Rounded(offset.values[order], offset.steps[order]).excess(bias))
 

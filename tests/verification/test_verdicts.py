@@ -25,7 +25,7 @@ SMALLEST_FAULTS = {
     "float32": {"scaled": 0.001, "bias": 0.001, "slope": 0.001, "anchor": 0.001, "scale_x_y": 0.005},
     "float16": {"scaled": 0.001, "bias": 0.001, "slope": 0.1, "anchor": 0.001, "scale_x_y": 0.005},
     "bfloat16": {"scaled": 0.001, "bias": 0.001, "slope": 0.005, "anchor": 0.001, "scale_x_y": 0.005},
-    "INT8": {"scaled": 0.02, "bias": 0.1, "slope": 0.005, "anchor": 0.001, "scale_x_y": 0.005},
+    "INT8": {"scaled": 0.001, "bias": 0.1, "slope": 0.005, "anchor": 0.001, "scale_x_y": 0.005},
 }
 
 
@@ -67,7 +67,7 @@ def test_a_file_without_a_checksum_is_told_from_a_neighbour_by_its_weights(sampl
     report = dark2onnx.verify(model, saved(tmp_path, values), provider="cpu")
     assert report.passed and report.kernels_compared == 14
     report = dark2onnx.verify(
-        model, saved(tmp_path, values * np.random.default_rng(0).uniform(0.99, 1.01, len(values))), provider="cpu"
+        model, saved(tmp_path, values * np.random.default_rng(0).uniform(0.9999, 1.0001, len(values))), provider="cpu"
     )
     assert not report.passed and "weights are not the source's" in report.faults[0]
 
@@ -93,10 +93,18 @@ def test_signed_int8_after_a_concat_is_right_on_openvino(sample):
     assert dark2onnx.verify(model, sample, provider="openvino").passed
 
 
-def test_int8_after_a_layer_without_a_bias_is_right_on_openvino():
+@pytest.mark.parametrize("made_for", ["openvino", "cpu"])
+@pytest.mark.parametrize("bias", ["as written", "zeros", "none"])
+def test_int8_after_a_layer_without_a_bias_is_right_on_openvino(made_for, bias):
     network = dark2onnx.load(DATA / "layers" / "conv_antialiasing2" / "model.cfg", fork="alexeyab")
     options = {"batch": "dynamic", "input": "uint8", "calibration": PICTURES, "max_loss": 1}
-    model = dark2onnx.convert(network, precision="int8", provider="openvino", **options)
+    model = dark2onnx.convert(network, precision="int8", provider=made_for, **options)
+    blur = [node for node in model.graph.node if node.op_type == "Conv"][1]
+    for tensor in model.graph.initializer:
+        if bias == "zeros" and tensor.name == blur.input[2]:  # as 0.2.0 wrote it
+            tensor.raw_data = bytes(len(tensor.raw_data))
+    if bias == "none":
+        del blur.input[2]
     assert dark2onnx.verify(model, network, provider="openvino").passed
 
 
@@ -114,6 +122,8 @@ def test_a_network_that_amplifies_float32_rounding_is_judged_layer_by_layer():
     model = dark2onnx.convert(network)
     report = dark2onnx.verify(model, network, provider="cpu")
     assert report.passed and report.tolerance > 1e-3 and report.single_layer_error < 1e-5
+    assert "last bit" in report.notes[-1]
+    assert not dark2onnx.verify(model, network, provider="cpu", tolerance=1e-4).passed
     assert plant_faults.is_caught(model, network, "scaled", 0.001, seed=0)
 
 

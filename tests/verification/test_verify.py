@@ -1,4 +1,4 @@
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -8,8 +8,7 @@ from onnx import numpy_helper
 
 import dark2onnx
 from dark2onnx.model.plan import BuildPlan
-from dark2onnx.model.precisions import PRECISIONS
-from dark2onnx.verification import layers, verifier
+from dark2onnx.verification import layers
 from dark2onnx.verification.comparison import detections_error, error
 from dark2onnx.verification.feeds import make_feeds
 
@@ -116,7 +115,7 @@ def test_wrong_int8_weights_are_traced_to_their_layer(sample, options, monkeypat
         report = dark2onnx.verify(model, sample)
         assert not report.passed and kernel.name.startswith(f"{report.first_difference.layer}_")
         kernel.raw_data = right.tobytes()
-    monkeypatch.setattr(layers, "_EXPOSED_BYTES", 100_000)
+    monkeypatch.setattr(layers, "in_groups", partial(layers.in_groups, most_bytes=100_000))
     report = dark2onnx.verify(model, sample)
     assert report.passed and 0 < report.weight_error < 0.03
 
@@ -141,16 +140,6 @@ def test_int8_may_move_only_the_boxes_that_nobody_sees(tmp_path, layout, objectn
     network = with_values(tmp_path, conv(4, 3, "linear") + head(), edit)
     model = dark2onnx.convert(network, precision="int8", calibration=PICTURES, max_loss=1, layout=layout)
     assert dark2onnx.verify(model, network).passed == passes
-
-
-def test_the_default_tolerance_widens_only_to_a_network_s_own_rounding(sample, monkeypatch):
-    monkeypatch.setitem(PRECISIONS, "fp32", replace(PRECISIONS["fp32"], tolerance=1e-9))
-    monkeypatch.setattr(verifier, "_FLOAT32_MARGIN", 20)
-    model = dark2onnx.convert(sample)
-    report = dark2onnx.verify(model, sample)
-    assert report.passed and 1e-9 < report.tolerance < 1e-3 and "last bit" in report.notes[0]
-    assert not dark2onnx.verify(model, sample, tolerance=1e-9).passed
-    assert not dark2onnx.verify(change(model, of_layer(1), lambda x: x * 1.001), sample).passed
 
 
 def test_one_picture_still_tries_two_sizes(sample):
