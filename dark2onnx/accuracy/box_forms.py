@@ -5,18 +5,21 @@ Each form is a valid box in the others, so only a model can tell: it finds the o
 
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from dark2onnx.accuracy.dataset import Dataset
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.types import Array, Size
+from dark2onnx.detection.labels import leading_boxes
 from dark2onnx.vision.boxes import iou, to_corners
 
 _COCO = "the top left corner and the size"
 _DARKNET = "the centre and the size"
 _PICTURES = 100  # with labels. They are enough to tell
 _MOST_BOXES = 200  # of a picture
+_CONFIDENT = 0.25
 
 # From the numbers as written to corners. The second argument is the picture's width and height, twice.
 _FORMS: dict[str, Callable[[Array, Array], Array]] = {
@@ -40,8 +43,9 @@ class BoxFormCheck:
         self._own_form = _COCO if dataset.is_coco else _DARKNET
         self._confirmed: Counter[str] = Counter()
         self._pictures = self._labels = self._outside = 0
+        self._key_points = self._outlines = 0  # the long lines that fit better as each
 
-    def add(self, labels: Array, detections: Array, size: Size) -> None:
+    def add(self, labels: Array, detections: Array, size: Size, label_file: Path | None) -> None:
         """One picture's labels and detections, in its pixels."""
         if not len(labels) or self._pictures == _PICTURES:
             return
@@ -56,13 +60,31 @@ class BoxFormCheck:
             boxes = form(numbers, frame / unit) * unit
             is_box = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
             self._confirmed[name] += int((iou(boxes[is_box], best).max(axis=1) > 0.5).sum())
+        confident = best[detections[: len(best), 4] > _CONFIDENT]
+        if label_file and len(confident):
+            self._add_long_lines(corners, to_corners(leading_boxes(label_file)[:_MOST_BOXES]) * frame, confident)
         self._outside += int((starts >= size).any(axis=1).sum())
         self._labels += len(corners)
         self._pictures += 1
         if self._pictures == _PICTURES:
             self.check()
 
+    def _add_long_lines(self, as_outlines: Array, as_key_points: Array, best: Array) -> None:
+        """A box followed by key points has as many numbers as an outline."""
+        is_long = ~np.isclose(as_outlines, as_key_points, atol=0.01).all(axis=1)
+        if is_long.any():
+            outlines, key_points = (iou(boxes[is_long], best).max(axis=1) for boxes in (as_outlines, as_key_points))
+            self._outlines += int((outlines > np.maximum(key_points, 0.5)).sum())
+            self._key_points += int((key_points > np.maximum(outlines, 0.5)).sum())
+
     def check(self) -> None:
+        # An outline's first two points can make the right box by chance, but not often.
+        if self._key_points > max(2 * self._outlines, self._labels / 5):
+            raise PictureError(
+                f"{', '.join(self._dataset.sources)}: these labels are boxes followed by key points, which are not "
+                f"read. So {self._key_points:,} of {self._labels:,} fit the model's detections best, and as outlines "
+                f"{self._outlines:,}. Keep only the first five numbers of each line"
+            )
         own = self._confirmed[self._own_form]
         unit = "pixels" if self._dataset.is_coco else "fractions of the picture"
         expected = f"{', '.join(self._dataset.sources)}: a box must be {self._own_form}, in {unit}"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from dark2onnx.accuracy.class_names import ClassList
+from dark2onnx.accuracy.class_names import ClassList, comparable
 from dark2onnx.accuracy.coco_dataset import Category
 from dark2onnx.accuracy.dataset import from_here
 from dark2onnx.base.errors import Dark2OnnxError
@@ -29,10 +29,10 @@ _LEVELS_ABOVE = 2  # from set/images/val to set
 
 
 class ClassListFinder:
-    """`classes` is the model's count."""
+    """`names` are the model's."""
 
-    def __init__(self, classes: int) -> None:
-        self._classes = classes
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = [comparable(name) for name in names]
         self._lists_in = cache(self._read_folder)
 
     def lists_for(self, top: Path, folders: Sequence[Path]) -> list[ClassList]:
@@ -64,7 +64,12 @@ class ClassListFinder:
         for path in paths:
             with suppress(Dark2OnnxError):
                 lists.append(read_class_list(path))
-        return [found for found in lists if len(found.names) == self._classes]
+        as_long = [found for found in lists if len(found.names) == len(self._names)]
+        return as_long or [found for found in lists if self._knows_most_of(found)]
+
+    def _knows_most_of(self, found: ClassList) -> bool:
+        """As when a project has some of the model's classes, or has gained one since the training."""
+        return sum(comparable(name) in self._names for name in found.names) > len(found.names) / 2
 
 
 class _Notes(msgspec.Struct):

@@ -64,6 +64,7 @@ def read_coco(path: Path, names: tuple[str, ...], pictures: Path | None) -> Data
         category_ids=category_ids,
         sources=[str(path)],
         class_lists=[str(path)],
+        is_by_number=bool(notes),
         is_coco=True,
         notes=notes,
     )

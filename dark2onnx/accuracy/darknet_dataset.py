@@ -1,5 +1,6 @@
 """Pictures with Darknet label files, from folders and list files."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -10,7 +11,7 @@ import numpy as np
 from dark2onnx.accuracy.class_lists import ClassListFinder
 from dark2onnx.accuracy.class_names import ClassList, comparable, has_names, model_classes
 from dark2onnx.accuracy.dataset import NO_BOXES, Dataset, Sample
-from dark2onnx.accuracy.label_files import LabelFiles, check_all_labels_used, label_files, true_boxes
+from dark2onnx.accuracy.label_files import DARKMARK_COPIES, LabelFiles, check_all_labels_used, label_files, true_boxes
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.files import is_folder, read_lines
 from dark2onnx.base.types import Array
@@ -18,6 +19,8 @@ from dark2onnx.base.written_paths import find_written_path
 from dark2onnx.detection.labels import LABEL_SUFFIX, LabelFinder
 from dark2onnx.vision.pictures.finding import find_pictures, read_list
 from dark2onnx.vision.pictures.formats import is_picture
+
+_CHART = re.compile(r"chart(_.*)?\.png")
 
 _Lists = tuple[ClassList, ...]
 
@@ -35,14 +38,15 @@ def read_darknet(
     shown = [str(source) for source in sources]
     notes = _notes(" and ".join(shown), len(pictures), files)
     hard = _difficult_files(difficult, pictures, finder) if difficult else {}
-    lists = dict.fromkeys(files, (stated,)) if stated else _class_lists(files, dict(listed), len(names))
+    lists = dict.fromkeys(files, (stated,)) if stated else _class_lists(files, dict(listed), names)
     samples = []
     by_lists: dict[_Lists, list[Array]] = defaultdict(list)
     for (picture, found), image_id in zip(files.items(), _image_ids(list(files)), strict=True):
         classes = max([len(names), *(len(item.names) for item in lists[picture])])
         boxes = [true_boxes(picture, item, classes) for item in (found, hard.get(picture, []))]
-        samples.append(Sample(picture, image_id, boxes[0], boxes[1], NO_BOXES))
+        samples.append(Sample(picture, image_id, boxes[0], boxes[1], NO_BOXES, label_file=next(iter(found), None)))
         by_lists[lists[picture]] += boxes
+    is_by_number = not any(by_lists) or not has_names(names)
     for class_lists, boxes in by_lists.items():
         used = np.unique(np.concatenate(boxes)[:, 4]).astype(int).tolist()
         numbers = model_classes(class_lists, used, names)
@@ -50,8 +54,9 @@ def read_darknet(
             notes.append(f"{class_lists[0].path} orders the classes otherwise than the model, so they go by name")
             for rows in filter(len, boxes):
                 rows[:, 4] = [numbers[number] for number in rows[:, 4].astype(int)]
-        elif class_lists and has_names(names):
-            notes += _renaming_note(class_lists[0], used, names)
+        elif class_lists and has_names(names) and (renaming := _renaming_note(class_lists[0], used, names)):
+            notes += renaming
+            is_by_number = True
     used_lists = list(dict.fromkeys(item for class_lists in by_lists for item in class_lists))
     if len(used_lists) == 1 and (stated or not has_names(names)) and used_lists[0].renames(names):
         names = tuple(new or old for new, old in zip(used_lists[0].names, names, strict=True))
@@ -61,6 +66,7 @@ def read_darknet(
         category_ids=range(len(names)),
         sources=shown,
         class_lists=[str(item.path) for item in used_lists],
+        is_by_number=is_by_number,
         unlabelled=sum(not found for found in files.values()),
         notes=notes,
     )
@@ -68,15 +74,23 @@ def read_darknet(
 
 def _pictures_of(source: Path) -> list[Path]:
     if is_folder(source):
-        return list(find_pictures([source]))
+        pictures = list(find_pictures([source]))
+        return [picture for picture in pictures if not _is_from_training(picture, source)] or pictures
     if is_picture(source):
         raise PictureError(f"{source} is one picture. Give a folder of labelled pictures, or a file that lists them")
     return list(find_pictures(read_list(source)))
 
 
-def _class_lists(files: LabelFiles, sources: dict[Path, Path], classes: int) -> dict[Path, _Lists]:
+def _is_from_training(picture: Path, top: Path) -> bool:
+    """A project's folder also holds DarkMark's resized and cropped copies, and Darknet's charts of the loss."""
+    below = picture.parts[len(top.parts) :]
+    is_chart = len(below) == 1 and _CHART.fullmatch(picture.name) and not picture.with_suffix(LABEL_SUFFIX).exists()
+    return bool(is_chart) or DARKMARK_COPIES in below
+
+
+def _class_lists(files: LabelFiles, sources: dict[Path, Path], names: Sequence[str]) -> dict[Path, _Lists]:
     """By picture, since folders that were labelled apart may number the classes differently."""
-    finder = ClassListFinder(classes)
+    finder = ClassListFinder(names)
 
     @cache
     def lists_for(source: Path, *folders: Path) -> _Lists:

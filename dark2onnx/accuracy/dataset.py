@@ -24,6 +24,7 @@ class Sample:
     in_fractions: bool = True  # of the picture, or else in its pixels
     size: Size | None = None  # where the annotations state one
     areas: Array | None = None  # of each label's outline, by which COCO tells small from large
+    label_file: Path | None = None
 
     def in_pixels(self, boxes: Array, size: Size) -> Array:
         """Some of its boxes, in the pixels of the picture as it was read."""
@@ -44,6 +45,7 @@ class Dataset:
     category_ids: Sequence[int | None]  # what a COCO results file calls each class, if the dataset has it
     sources: list[str]  # the folders, list files or annotations that gave the pictures
     class_lists: list[str]  # the files that say which class each label is. With none, the model's numbers are taken
+    is_by_number: bool = False  # no names confirm that the labels number the classes as the model does
     is_coco: bool = False
     unlabelled: int = 0  # pictures without a label file
     notes: list[str] = field(default_factory=list)

@@ -15,6 +15,7 @@ from dark2onnx.vision.boxes import to_corners
 from dark2onnx.vision.pictures.finding import walk_folders
 from dark2onnx.vision.pictures.formats import is_picture
 
+DARKMARK_COPIES = "darkmark_image_cache"
 _LISTS_AND_NOTES = ("train", "val", "valid", "test", "trainval", "readme", "notes", "classes")
 _ANNOTATION_SUFFIXES = (LABEL_SUFFIX, ".xml", ".json")
 _SAME_BOX = 1e-5  # tools write five or six decimals
@@ -48,6 +49,7 @@ def check_all_labels_used(folder: Path, files: LabelFiles, finder: LabelFinder) 
         place / name
         for top in finder.folders_of(folder)
         for place, names in walk_folders(top)
+        if DARKMARK_COPIES not in place.relative_to(top).parts
         for name in names
         if name.lower().endswith(LABEL_SUFFIX) and (real_folder(place), name) not in used
     ]

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from dark2onnx.accuracy.box_forms import BoxFormCheck
+from dark2onnx.accuracy.class_order import ClassOrderCheck
 from dark2onnx.accuracy.dataset import Dataset, Sample
 from dark2onnx.accuracy.figures import Accuracy, ClassResult
 from dark2onnx.accuracy.mistakes import Mistakes
@@ -30,6 +31,7 @@ class Tally:
         self._options = options
         self._info = info
         self._forms = BoxFormCheck(dataset)
+        self._order = ClassOrderCheck(dataset)
         self._most_found = 0  # in one picture, above the model's own score threshold
         self.board = Scoreboard(len(dataset.names), options.iou)
         self._board50 = self.board if options.iou == MATCH_IOU else Scoreboard(len(dataset.names), MATCH_IOU)
@@ -58,7 +60,8 @@ class Tally:
         detections[:, :4] = detections[:, :4].clip(-_FAR_OUTSIDE, _FAR_OUTSIDE)
         labels = sample.in_pixels(sample.labels, size)
         difficult = sample.in_pixels(sample.difficult, size)
-        self._forms.add(labels, detections, size)
+        self._forms.add(labels, detections, size, sample.label_file)
+        self._order.add(labels, detections)
         self._most_found = max(self._most_found, int((detections[:, 4] > self._info.plan.score_threshold).sum()))
         matches = self.board.add(detections, labels, difficult)
         if self._board50 is not self.board:
@@ -106,7 +109,7 @@ class Tally:
             truths=overall.truths,
             detections=len(overall.scores),
             provider=provider,
-            notes=[*dataset.notes, *notes, *self._settings_left_out()],
+            notes=[*dataset.notes, *self._order.notes(), *notes, *self._settings_left_out()],
         )
 
     def _settings_left_out(self) -> list[str]:

@@ -78,6 +78,12 @@ def read_labels(path: Path, classes: int) -> Array:
     return np.array(rows, np.float32).reshape(-1, 5)
 
 
+def leading_boxes(path: Path) -> Array:
+    """The four numbers after each line's class, in a file that `read_labels` accepts."""
+    lines = filter(None, map(_fields, read_lines(path, errors="replace")))
+    return np.array([fields[1:5] for fields in lines], np.float32).reshape(-1, 4)
+
+
 def holds_labels(path: Path) -> bool | None:
     """Whether a text file of any size starts with boxes, and not class names, a list or prose. None if it is empty."""
     with reading(path) as file:

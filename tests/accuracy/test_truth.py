@@ -68,7 +68,7 @@ def test_folders_that_were_labelled_apart_keep_their_own_numbers(sample_file, tm
 
 def test_a_list_that_may_be_for_something_else_gives_way(sample_file, tmp_path):
     folder = labelled(tmp_path / "obj", numbers=(0, 1, 2))
-    write(tmp_path / "big.names", "a\n" + REVERSED)
+    write(tmp_path / "big.names", "a\nb\nc\n" + REVERSED)
     write(tmp_path / "broken.yaml", "[")
     assert measure_accuracy(sample_file, folder).class_lists == []
     write(tmp_path / "other.names", REVERSED)
@@ -195,3 +195,42 @@ def test_darknet_boxes_must_be_a_centre_and_a_size(sample_file, tmp_path, form):
         np.savetxt(tmp_path / f"scene-{scene}.txt", np.column_stack(in_form(form, scene)))
     with pytest.raises(Dark2OnnxError, match=f"but these are .*{form}"):
         measure_accuracy(sample_file, tmp_path)
+
+
+@pytest.mark.parametrize("is_outline", [True, False])
+def test_key_points_are_told_from_outlines(sample_file, tmp_path, is_outline):
+    labelled(tmp_path)
+    for scene in range(1, 5):
+        classes, corners = in_form("corners", scene)
+        points = corners[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+        numbers = points if is_outline else np.hstack([in_form("centre", scene)[1], points[:, :4]])
+        np.savetxt(tmp_path / f"scene-{scene}.txt", np.column_stack([classes, numbers]))
+    if is_outline:
+        assert measure_accuracy(sample_file, tmp_path).map50 == 1
+        return
+    with pytest.raises(Dark2OnnxError, match="followed by key points"):
+        measure_accuracy(sample_file, tmp_path)
+
+
+def test_other_names_in_another_order_are_not_taken_by_number(sample_file, tmp_path):
+    folder = labelled(tmp_path / "set")
+    assert "number the classes otherwise" in measure_accuracy(sample_file, folder).notes[0]
+    write(folder / "classes.txt", "Dreieck\nQuadrat\nKreis")
+    with pytest.raises(Dark2OnnxError, match=r"classes\.txt: the labels seem to number the classes otherwise"):
+        measure_accuracy(sample_file, folder)
+    assert measure_accuracy(sample_file, folder, names=write(tmp_path / "n", "Kreis\nQuadrat\nDreieck")).map50 == 1
+
+
+def test_a_model_that_takes_several_classes_for_one_is_only_poor(sample_file, tmp_path):
+    write(labelled(tmp_path, numbers=(1, 1, 1)) / "classes.txt", "Kreis\nQuadrat\nDreieck")
+    assert measure_accuracy(sample_file, tmp_path).map50 < 0.5
+
+
+def test_a_darkmark_project_is_its_own_pictures_under_its_own_names(sample_file, tmp_path):
+    labelled(tmp_path / "set_01", numbers=(3, 2, 0))
+    copies = labelled(tmp_path / "darkmark_image_cache" / "zoom", numbers=(3, 2, 0), scenes=[1])
+    shutil.copy(PICTURES / "scene-1.jpg", tmp_path / "chart.png")
+    write(tmp_path / "toys.names", "triangle\nstar\nsquare\ncircle")
+    accuracy = measure_accuracy(sample_file, tmp_path)
+    assert (accuracy.pictures, accuracy.map50) == (4, 1)
+    assert measure_accuracy(sample_file, copies).pictures == 1
