@@ -56,10 +56,9 @@ class BoxFormCheck:
         starts = corners[:, :2] if self._dataset.is_coco else centres
         numbers = np.hstack([starts, corners[:, 2:] - corners[:, :2]]) / unit
         best = detections[: 2 * len(corners), :4]
-        for name, form in _FORMS.items() if len(best) else ():
-            boxes = form(numbers, frame / unit) * unit
-            is_box = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-            self._confirmed[name] += int((iou(boxes[is_box], best).max(axis=1) > 0.5).sum())
+        boxes = np.concatenate([form(numbers, frame / unit) for form in _FORMS.values()]) * unit
+        fits = (iou(boxes, best) > 0.5).any(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        self._confirmed.update(dict(zip(_FORMS, fits.reshape(len(_FORMS), -1).sum(axis=1).tolist(), strict=True)))
         confident = best[detections[: len(best), 4] > _CONFIDENT]
         if label_file and len(confident):
             self._add_long_lines(corners, to_corners(leading_boxes(label_file)[:_MOST_BOXES]) * frame, confident)
@@ -71,7 +70,7 @@ class BoxFormCheck:
 
     def _add_long_lines(self, as_outlines: Array, as_key_points: Array, best: Array) -> None:
         """A box followed by key points has as many numbers as an outline."""
-        is_long = ~np.isclose(as_outlines, as_key_points, atol=0.01).all(axis=1)
+        is_long = np.abs(as_outlines - as_key_points).max(axis=1) > 0.01
         if is_long.any():
             outlines, key_points = (iou(boxes[is_long], best).max(axis=1) for boxes in (as_outlines, as_key_points))
             self._outlines += int((outlines > np.maximum(key_points, 0.5)).sum())

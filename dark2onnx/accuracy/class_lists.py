@@ -24,6 +24,7 @@ _OF_A_TOOL = re.compile(
     r"|data(set|_config)?\.ya?ml|notes\.json",
     re.IGNORECASE,
 )
+_NUMBERED = re.compile(r"([0-9]+)\s*[\s:,=]\s*(.+)")  # as in "0: cat"
 _OTHER_SUFFIXES = (".names", ".labels", *YAML_SUFFIXES)
 _LEVELS_ABOVE = 2  # from set/images/val to set
 
@@ -44,7 +45,10 @@ class ClassListFinder:
         top, *folders = (Path(os.path.abspath(folder)) for folder in (top, *folders))  # noqa: PTH100
         inside = [*folders, *(above for folder in folders for above in folder.parents if above.is_relative_to(top))]
         outermost = top if folders[0].is_relative_to(top) else folders[0]
-        levels = [dict.fromkeys(inside), *([above] for above in outermost.parents[:_LEVELS_ABOVE])]
+        # Labels in set/labels/val may have their list in set/labels, or in set however deep the pictures lie.
+        inside += [above for above in folders[-1].parents if not outermost.is_relative_to(above)]
+        to_labels = sum(not folders[-1].is_relative_to(above) for above in (outermost, *outermost.parents))
+        levels = [dict.fromkeys(inside), *([above] for above in outermost.parents[: max(_LEVELS_ABOVE, to_labels)])]
         for is_of_a_tool in (True, False):
             for level in levels:
                 if found := [item for folder in level for item in self._lists_in(folder, is_of_a_tool)]:
@@ -89,7 +93,7 @@ def read_class_list(path: Path) -> ClassList:
         names = [line.strip() for line in read_lines(path, errors="replace")]
     while names and not names[-1]:
         names.pop()
-    numbered = [re.fullmatch(rf"{number}\s*[\s:,=]\s*(.+)", name) for number, name in enumerate(names)]
-    if all(numbered):  # as in "0: cat"
-        names = [line[1] for line in numbered if line]
+    numbered = [line for line in map(_NUMBERED.fullmatch, names) if line]
+    if [line[1] for line in numbered] == list(map(str, range(len(names)))):
+        names = [line[2] for line in numbered]
     return ClassList(from_here(path), tuple(names))

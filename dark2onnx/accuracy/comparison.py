@@ -29,7 +29,6 @@ from dark2onnx.detection.cluster import stream_on_ray
 from dark2onnx.detection.detector import Detector
 from dark2onnx.detection.opening import keep_model
 from dark2onnx.detection.options import DetectOptions, TileOptions
-from dark2onnx.foreign.adoption import adopt
 from dark2onnx.foreign.options import ForeignOptions
 from dark2onnx.ir.network import Network
 from dark2onnx.model.file import Model
@@ -130,6 +129,8 @@ class Evaluation:
 
     def _adopted(self, name: str, model: onnx.ModelProto) -> onnx.ModelProto:
         """Here `names` are the dataset's, so they do not replace any that the file records."""
+        from dark2onnx.foreign.adoption import adopt  # which brings in the compiler
+
         options = self._options
         names = None if UltralyticsMetadata.of(model) else options.names
         adopted, note = adopt(model, ForeignOptions(cfg=options.cfg, resize=options.resize, names=names), options.size)

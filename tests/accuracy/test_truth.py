@@ -57,6 +57,13 @@ def test_each_tools_class_list_is_matched_by_name(sample_file, tmp_path, name, t
     assert "by name" in accuracy.notes[0]
 
 
+@pytest.mark.parametrize("place", ["", "labels", "labels/val"])
+def test_a_class_list_is_found_from_the_labels_up(sample_file, tmp_path, place):
+    pictures = labelled(tmp_path / "images" / "val" / "day", tmp_path / "labels" / "val" / "day", scenes=[1])
+    write(tmp_path / place / "classes.txt", REVERSED)
+    assert measure_accuracy(sample_file, pictures).map50 == 1
+
+
 def test_folders_that_were_labelled_apart_keep_their_own_numbers(sample_file, tmp_path):
     write(labelled(tmp_path / "a", scenes=[1, 2]) / "classes.txt", REVERSED)
     # labelImg puts its own classes first.
