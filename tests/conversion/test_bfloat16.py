@@ -39,7 +39,8 @@ def kernels_in_openvino(model):
     typed = core.read_model(model.SerializeToString())
     assert use_bfloat16(core, typed)
     compiled = core.compile_model(typed, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    facts = [operation.get_rt_info() for operation in compiled.get_runtime_model().get_ordered_ops()]
+    # A generator: on Windows, facts that outlive the core point into a library that is gone.
+    facts = (operation.get_rt_info() for operation in compiled.get_runtime_model().get_ordered_ops())
     return [(fact["layerType"].astype(str), fact["runtimePrecision"].astype(str)) for fact in facts]
 
 

@@ -73,7 +73,8 @@ def test_openvino_runs_every_convolution_in_integers_and_other_runtimes_agree(tm
     compiled = core.compile_model(
         core.read_model(model.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
     )
-    facts = [operation.get_rt_info() for operation in compiled.get_runtime_model().get_ops()]
+    # A generator: on Windows, facts that outlive the core point into a library that is gone.
+    facts = (operation.get_rt_info() for operation in compiled.get_runtime_model().get_ops())
     kernels = [(fact["layerType"].astype(str), fact["runtimePrecision"].astype(str)) for fact in facts]
     assert [numbers for kind, numbers in kernels if kind == "Convolution"] == ["u8"] * 8
     assert all(numbers == "u8" for kind, numbers in kernels if kind in ("Pooling", "Concatenation", "Interpolate"))
