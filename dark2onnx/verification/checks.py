@@ -10,9 +10,10 @@ from dark2onnx.ir.network import INPUT
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import PAST_ROWS, TRUNCATED, TRUNCATION_CAUSES, Arrays
 from dark2onnx.model.options import LOWEST_SCORE
+from dark2onnx.model.signature import direct_outputs
 from dark2onnx.oracle import layouts
 from dark2onnx.oracle.evaluation import compute
-from dark2onnx.verification import layers
+from dark2onnx.verification import comparison, layers
 from dark2onnx.verification.subject import Subject
 
 
@@ -132,6 +133,10 @@ class Checks:
         moved = compute(network, last | {INPUT: np.nextafter(last[INPUT], np.float32(2))}, wanted, rounded)
         noise = [subject.layer_error(moved[value], exact[value]) for value in self._worst_layers]
         noise = [error / precision.layer_allowance for error in noise]
+        # As outputs, the heads and taps have a stricter measure than as layers.
+        direct = direct_outputs(network, subject.info.plan)
+        maps = {role: value for role, value in direct.items() if value in self._worst_layers}
+        noise += [comparison.map_error(moved[value], exact[value], subject.info, role) for role, value in maps.items()]
         if network.output_kind != "detections":  # their rows may swap
             got, want = moved[network.output], exact[network.output]
             if self._skips_background:

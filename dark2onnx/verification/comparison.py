@@ -86,11 +86,15 @@ def output_errors(got: Arrays, want: Arrays, info: ModelInfo, frame: Size) -> di
         theirs = array.astype(np.float32, copy=False)
         if role in laid_out:
             errors[role] = MEASURES[laid_out[role].measure](theirs, want[role], frame)
-        elif not info.plan.number_format.is_reduced or (info.task, role) == ("classify", "output0"):
-            errors[role] = error(theirs, want[role])
         else:
-            errors[role] = rms_error(theirs, want[role])
+            errors[role] = map_error(theirs, want[role], info, role)
     return errors
+
+
+def map_error(got: Array, want: Array, info: ModelInfo, role: str) -> float:
+    """For an output that holds no boxes."""
+    is_exact = not info.plan.number_format.is_reduced or (info.task, role) == ("classify", "output0")
+    return error(got, want) if is_exact else rms_error(got, want)
 
 
 def _as_truncated(got: Arrays, want: Arrays, has_rounds: bool) -> Arrays:

@@ -1,6 +1,6 @@
 """Holds each weight that a model of reduced precision stores against the source's.
 
-Rounding moves a weight by a known amount at most. So this needs no tolerance, and no picture can hide a fault from it.
+Rounding moves a weight by a known amount at most. So no picture can hide a fault from this check.
 """
 
 from collections.abc import Iterator
@@ -23,6 +23,9 @@ _FOLDING_ERROR = 1e-6  # of the largest value in a filter: batch norm is folded 
 _FLUSHED = 1e-20  # smaller weights may be stored as zero
 _FEWEST_LEVELS = 63.5  # INT8 weights reach 64 or 127
 _SMALLEST_LIVE_STEP = 1e-10
+_FEWEST_CHANNELS = 12  # in and out, for the corrections of a layer's biases to be alike
+_CORRECTION_SPREAD = 15  # times the median. Trained models reach a third of this
+_NEGLIGIBLE_BIAS = 0.02
 
 
 @dataclass(frozen=True)
@@ -38,17 +41,6 @@ class _Rounded:
         with np.errstate(all="ignore"):
             largest = float((np.abs(self.values - exact) / (self.steps + slack)).max())
         return np.inf if np.isnan(largest) else largest
-
-    def peak_excess(self, exact: Array) -> float:
-        """The same for the peaks of INT8 filters, which set the step and so are not rounded at all.
-
-        They tell apart checkpoints that are less than a step apart. A dead filter's step is set by its bias instead.
-        """
-        peaks = np.abs(self.values).max(axis=-1)
-        steps = self.steps[:, 0]
-        is_live = (peaks > _FEWEST_LEVELS * steps) & (steps > _SMALLEST_LIVE_STEP)
-        ratios = np.abs(exact).max(axis=-1)[is_live] / peaks[is_live]
-        return float(np.median(np.abs(ratios - 1))) / _FOLDING_ERROR if len(ratios) > 2 else 0.0
 
 
 def stored_weight_errors(subject: Subject) -> dict[str, float]:
@@ -108,13 +100,40 @@ def _layer_excess(graph: "_Graph", layer: onnx.NodeProto, tensor: str, kernel: A
     exact = kernel.reshape(filters, -1) / graph.input_gains(layer)
     if is_rearranged:  # as a wide first layer is at INT8, where the weights of a filter share one step
         values, exact = np.sort(values), np.sort(exact)
-    excess = _Rounded(values, steps).excess(exact)
+    weights = _Rounded(values, steps)
+    excess = weights.excess(exact)
+    if graph.is_quantised(layer):
+        excess = max(excess, _peak_excess(weights, exact))
     offset = graph.constant(layer.input[2]) if len(layer.input) > 2 else None
-    if graph.is_quantised(layer):  # there the bias also cancels the kernel's mean error
-        return max(excess, _Rounded(values, steps).peak_excess(exact))
     if offset is None:
         return excess
-    return max(excess, _Rounded(offset.values[order], offset.steps[order]).excess(bias))
+    allowed = offset.steps[order]
+    if graph.is_quantised(layer):
+        is_grouped = any(item.name == "group" and item.i > 1 for item in layer.attribute)
+        if is_grouped or kernel.shape[1] < _FEWEST_CHANNELS or _live_filters(weights).sum() < _FEWEST_CHANNELS:
+            return excess
+        allowed = allowed + _largest_corrections(weights, np.abs(offset.values[order] - bias))
+    return max(excess, _Rounded(offset.values[order], allowed).excess(bias))
+
+
+def _live_filters(int8: _Rounded) -> Array:
+    """Those whose step is set by their largest weight. A dead filter's is set by its bias, or is the smallest."""
+    steps = int8.steps[:, 0]
+    return np.asarray((np.abs(int8.values).max(axis=1) > _FEWEST_LEVELS * steps) & (steps > _SMALLEST_LIVE_STEP))
+
+
+def _peak_excess(int8: _Rounded, exact: Array) -> float:
+    """A live filter's largest weight is not rounded at all, so it tells apart checkpoints less than a step apart."""
+    is_live = _live_filters(int8)
+    ratios = np.abs(exact[is_live]).max(axis=1) / np.abs(int8.values[is_live]).max(axis=1)
+    return float(np.median(np.abs(ratios - 1))) / _FOLDING_ERROR if len(ratios) > 2 else 0.0
+
+
+def _largest_corrections(int8: _Rounded, corrections: Array) -> Array:
+    """At INT8 a bias also cancels its filter's mean error. Filters that read the same channels need about as much."""
+    steps = int8.steps[:, 0]
+    usual = np.median((corrections / steps)[_live_filters(int8)])
+    return np.asarray(_CORRECTION_SPREAD * usual * steps + _NEGLIGIBLE_BIAS)
 
 
 class _Graph:

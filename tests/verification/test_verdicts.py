@@ -72,6 +72,17 @@ def test_a_file_without_a_checksum_is_told_from_a_neighbour_by_its_weights(sampl
     assert not report.passed and "weights are not the source's" in report.faults[0]
 
 
+def test_one_edited_bias_of_an_int8_head_is_caught(sample):
+    model = plant_faults.convert(sample, "INT8 for OpenVINO", PICTURES)
+    head = [node for node in model.graph.node if node.op_type == "Conv"][-1]
+    tensor = next(item for item in model.graph.initializer if item.name == head.input[2])
+    biases = numpy_helper.to_array(tensor).copy()
+    biases[4] += 0.3
+    tensor.raw_data = biases.tobytes()
+    report = dark2onnx.verify(model, sample, provider="cpu")
+    assert not report.passed and head.name.startswith(f"{report.first_difference.layer}_")
+
+
 def test_a_runtime_that_is_wrong_only_when_it_fuses_layers_fails(sample, monkeypatch):
     model = plant_faults.convert(sample, "INT8 for TensorRT", PICTURES)
 
@@ -117,9 +128,10 @@ def test_bfloat16_is_allowed_the_rounding_that_the_oracle_shows(sample, monkeypa
     assert not dark2onnx.verify(model, sample, provider="cpu", tolerance=1e-3).passed
 
 
-def test_a_network_that_amplifies_float32_rounding_is_judged_layer_by_layer():
+@pytest.mark.parametrize("layout", ["default", "raw"])
+def test_a_network_that_amplifies_float32_rounding_is_judged_layer_by_layer(layout):
     network = dark2onnx.load(DATA / "yolov7" / "lite-c" / "model.pt", size=128)
-    model = dark2onnx.convert(network)
+    model = dark2onnx.convert(network, layout=layout)
     report = dark2onnx.verify(model, network, provider="cpu")
     assert report.passed and report.tolerance > 1e-3 and report.single_layer_error < 1e-5
     assert "last bit" in report.notes[-1]
