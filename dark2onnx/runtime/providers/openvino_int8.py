@@ -53,6 +53,8 @@ def add_missing_biases(model: Any, graph: onnx.GraphProto) -> None:
         if port is None or not all(map(is_zero, filter(None, layer.input[2:]))):
             continue
         shape = port.get_partial_shape()
+        if shape.rank.is_dynamic or shape[1].is_dynamic:  # the weights are computed
+            continue
         readers = port.get_target_inputs()
         tiny = np.full((1, shape[1].get_length(), *[1] * (len(shape) - 2)), _TINY_BIAS)
         biased = opset.add(port, opset.constant(tiny, port.get_element_type())).output(0)
