@@ -4,6 +4,7 @@ from itertools import count
 
 import numpy as np
 import onnx
+import onnxruntime
 from helpers import cfg_text, conv, write_model
 from onnx import helper, numpy_helper
 
@@ -26,6 +27,9 @@ LAYERS = (
     + conv(16, 1, "linear")
     + f"[yolo] mask=0,1 {ANCHORS} classes=3 scale_x_y=1.1"
 )
+
+
+ONE_CLASS = LAYERS.replace("classes=3", "classes=1").replace(conv(16, 1, "linear"), conv(12, 1, "linear"))
 
 
 def small_network(folder, layers=LAYERS, **options):
@@ -55,6 +59,15 @@ def stripped(model):
 
 def foreign(network, **options):
     return stripped(dark2onnx.convert(network, **options))
+
+
+def optimised(model, folder, level):
+    """As ONNX Runtime saves it."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
+    options.optimized_model_filepath = str(folder / "optimised.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return onnx.load(options.optimized_model_filepath)
 
 
 def nodes_of(model, operator):

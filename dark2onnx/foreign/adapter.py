@@ -83,6 +83,11 @@ class GraphAdapter:
             tensors = {"boxes": corners, "confs": tensors["classes"]}
         return reading.layout.ours or "boxes-confs", tensors
 
+    def with_certain_class(self, rows: str) -> str:
+        """YOLOv5's rows for one class, with 1 as its probability."""
+        is_class = np.array([0, 0, 0, 0, 0, 1], np.float32)
+        return self._add("Add", self._add("Mul", rows, 1 - is_class), is_class)
+
     def give_map(self, layout: MapLayout, name: str, output: Array) -> str:
         """One head's map as it enters `[yolo]`."""
         x = self.as_float(name, output)

@@ -15,9 +15,9 @@ from dark2onnx.compiler.decoder import build_decoder
 from dark2onnx.foreign.adapter import GraphAdapter
 from dark2onnx.foreign.graph import opset_of
 from dark2onnx.foreign.inputs import ForeignInput
-from dark2onnx.foreign.layouts import BOXES_CONFS, MapLayout, map_layout, unknown_layout
+from dark2onnx.foreign.layouts import BOXES_CONFS, BoxReading, MapLayout, map_layout, unknown_layout
 from dark2onnx.foreign.options import ForeignOptions
-from dark2onnx.foreign.recognition import class_scores, recognise_boxes
+from dark2onnx.foreign.recognition import class_scores, has_untrained_class, recognise_boxes
 from dark2onnx.frontends import read_source, with_names
 from dark2onnx.frontends.names import read_names
 from dark2onnx.frontends.torch.rules import BEST_CLASS_NMS, LETTERBOX
@@ -43,7 +43,7 @@ _OPSETS = (11, 20)  # the first and the last in which a decoder can be written
 class _Result:
     """What the adapted model gives."""
 
-    name: str  # of the file's own layout
+    description: str  # of the file's own layout
     layout: LayoutName
     outputs: dict[str, str]
     classes: int | None
@@ -73,13 +73,7 @@ def adopt(model: onnx.ModelProto, options: ForeignOptions, size: SizeOption) -> 
         result = _detections(adapter, outputs)
     else:
         reading = recognise_boxes(outputs, fed.batch or 1, chosen, len(metadata.names) if metadata else None)
-        is_from_pytorch = reading.layout is not BOXES_CONFS
-        result = _Result(
-            reading.layout.name,
-            *adapter.give_boxes(reading, outputs),
-            reading.classes or picked_from,
-            is_from_pytorch=is_from_pytorch,
-        )
+        result = _boxes(adapter, reading, outputs, picked_from)
 
     resize, nms = _rules(options, result, network, metadata)
     plan = BuildPlan(layout=result.layout, batch=fed.batch or "dynamic", input=input_kind, input_name=input_name)
@@ -103,10 +97,8 @@ def adopt(model: onnx.ModelProto, options: ForeignOptions, size: SizeOption) -> 
     if network and maps:
         decoding = replace(plan, opset=min(opset_of(adopted), _OPSETS[1]))
         store_decoder(adopted, build_decoder(network, replace(info, plan=decoding)))
-    return (
-        adopted,
-        f"the model has no dark2onnx metadata: read as the {result.name} layout, with the resize rule {resize.fit}",
-    )
+    reading_note = f"read as the {result.description}, with the resize rule {resize.fit}"
+    return adopted, f"the model has no dark2onnx metadata: {reading_note}"
 
 
 def _read_cfg(path: Path) -> Network:
@@ -156,14 +148,23 @@ def _maps(adapter: GraphAdapter, layout: MapLayout, outputs: dict[str, Array], n
         name = next(name for name, shape in shapes.items() if shape == network.shapes[value])
         del shapes[name]
         tensors[role] = adapter.give_map(layout, name, outputs[name])
-    return _Result(layout.name, "raw", tensors, network.classes)
+    return _Result(f"{layout.name} layout", "raw", tensors, network.classes)
+
+
+def _boxes(adapter: GraphAdapter, reading: BoxReading, outputs: dict[str, Array], classes: int | None) -> _Result:
+    name = f"{reading.layout.name} layout"
+    layout, tensors = adapter.give_boxes(reading, outputs)
+    if has_untrained_class(reading, outputs):
+        name += ", scored by objectness alone as its one class is untrained"
+        tensors = {role: adapter.with_certain_class(rows) for role, rows in tensors.items()}
+    return _Result(name, layout, tensors, reading.classes or classes, is_from_pytorch=reading.layout is not BOXES_CONFS)
 
 
 def _detections(adapter: GraphAdapter, outputs: dict[str, Array]) -> _Result:
     (name, rows), *others = outputs.items()
     if others or rows.ndim != 3 or rows.shape[2] != 6:
         raise unknown_layout(outputs, "it does not give the [B, K, 6] detections that its metadata promises")
-    return _Result("end-to-end", "default", {"output0": adapter.as_float(name, rows)}, None, "detections", True)
+    return _Result("end-to-end layout", "default", {"output0": adapter.as_float(name, rows)}, None, "detections", True)
 
 
 def _rules(

@@ -1,7 +1,9 @@
 """Reading facts out of a graph that any exporter may have written."""
 
+from typing import Any
+
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from dark2onnx.base.types import Array
 
@@ -18,6 +20,10 @@ class Constants:
     def get(self, name: str) -> Array | None:
         """None for a tensor that is computed."""
         return numpy_helper.to_array(self._stored[name]) if name in self._stored else None
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -4,10 +4,12 @@ import numpy as np
 import onnx
 
 from dark2onnx.base.types import Size
-from dark2onnx.foreign.layouts import DEFAULT, BoxReading, ScoredBoxes, box_readings, unknown_layout
+from dark2onnx.foreign.graph import attributes_of
+from dark2onnx.foreign.layouts import DEFAULT, YOLOV5, BoxReading, ScoredBoxes, box_readings, unknown_layout
 from dark2onnx.model.layouts import Arrays
 
 _SLACK = 1e-3  # for float16's rounding
+_NEAR_HALF = 0.1
 
 
 def recognise_boxes(outputs: Arrays, batch: int, size: Size, classes: int | None) -> BoxReading:
@@ -48,9 +50,16 @@ def _are_corners(found: ScoredBoxes) -> bool:
     return bool((found.sizes >= found.centres).all())
 
 
+def has_untrained_class(reading: BoxReading, outputs: Arrays) -> bool:
+    """YOLOv7 never trains a single class. Its probability stays at a half in every box, and its own NMS ignores it."""
+    if reading.layout is not YOLOV5 or reading.classes != 1:
+        return False
+    return bool((np.abs(outputs[reading.names["output0"]][..., -1] - 0.5) < _NEAR_HALF).all())
+
+
 def class_scores(model: onnx.ModelProto) -> tuple[str, int] | None:
     """The tensor and axis from which a file that gives a class index picks it."""
     picks = [node for node in model.graph.node if node.op_type == "ArgMax"]
     if len(picks) != 1:
         return None
-    return picks[0].input[0], next((item.i for item in picks[0].attribute if item.name == "axis"), 0)
+    return picks[0].input[0], attributes_of(picks[0]).get("axis", 0)

@@ -87,6 +87,17 @@ def with_one_class_score(network: Network, options: ReadingOptions, sign: str | 
     return network
 
 
+def with_class_output(network: Network) -> Network:
+    """The reverse of scoring by objectness alone: each head's map keeps the class value that its weights give."""
+
+    def restored(node: Node) -> Node:
+        if not (isinstance(node.op, ops.Constant) and "/one_class_" in node.output):
+            return node
+        return replace(node, op=ops.Constant(np.full_like(node.op.values, node.output.endswith("_mask"))))
+
+    return replace(network, nodes=tuple(map(restored, network.nodes)))
+
+
 def _with_certain_class(network: Network, head: Head) -> Network:
     """The class becomes 1 in the head's own map, so that programs which decode that map score rightly too."""
     shape = network.shapes[head.feed]

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import onnx
 import pytest
-from foreign_files import LAYERS, Surgeon, as_classes_boxes, as_keras, foreign, small_network
+from foreign_files import LAYERS, ONE_CLASS, Surgeon, as_classes_boxes, as_keras, foreign, small_network
 from helpers import PICTURES, SAMPLE, assert_close, cli, conv, head
 
 import dark2onnx
@@ -175,3 +175,10 @@ def test_maps_beside_yolov5_s_rows_are_passed_over(sample, expected):
     model = add.with_outputs(add.outputs[0], add("Reshape", add.outputs[0], [1, 3, 20, 30, 8]))
     assert_close(found(model, resize="stretch"), expected, 1e-3)
     assert dark2onnx.verify(model, sample).passed
+
+
+def test_an_untrained_class_is_left_out_of_the_score(tmp_path):
+    source = small_network(tmp_path, ONE_CLASS, one_class="objectness")
+    add = Surgeon(foreign(source, layout="yolov5"))
+    as_yolov7 = add.with_outputs(add("Mul", add.outputs[0], [1.0, 1, 1, 1, 1, 0.51]))
+    assert_close(found(as_yolov7, resize="stretch", score_threshold=0.1), found(source, score_threshold=0.1), 1e-3)

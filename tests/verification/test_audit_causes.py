@@ -7,11 +7,13 @@ import pytest
 from foreign_files import (
     LAYERS,
     NORM,
+    ONE_CLASS,
     Surgeon,
     as_classes_boxes,
     edit_constant,
     foreign,
     nodes_of,
+    optimised,
     set_attributes,
     small_network,
 )
@@ -232,3 +234,35 @@ def test_a_slight_scale_x_y_shows_through_float16_outputs(sample):
     assert dark2onnx.verify(in_float16(sample), sample).passed
     planted = with_ops(sample, ops.PlaceBoxes, lambda op: replace(op, gain=1.45), [sample.heads[1].layer])
     assert_causes(in_float16(planted), sample, sample.heads[1].layer, "scale_x_y is 1.45")
+
+
+@pytest.mark.parametrize("activation", ["leaky", "relu", "relu6", "logistic"])
+def test_a_cause_shows_through_fused_convolutions(tmp_path, activation):
+    source = small_network(tmp_path, LAYERS.replace("activation=relu", f"activation={activation}"))
+    wrong = with_ops(source, ops.BatchNorm, lambda op: replace(op, epsilon=1e-3), layers=[7])
+    model = optimised(foreign(wrong, tune="none"), tmp_path, "EXTENDED")
+    assert nodes_of(model, "FusedConv")
+    assert_causes(model, source, 7, "epsilon 1e-3")
+
+
+def test_no_layer_is_blamed_in_a_file_that_was_optimised_for_one_cpu(source, tmp_path):
+    wrong = with_ops(source, ops.BatchNorm, lambda op: replace(op, epsilon=1e-2), layers=[7])
+    model = optimised(foreign(wrong, tune="none"), tmp_path, "ALL")
+    if not nodes_of(model, "ReorderOutput"):
+        pytest.skip("ONNX Runtime has no blocked layout for this CPU")
+    with pytest.raises(dark2onnx.Dark2OnnxError, match="file that it was optimised from"):
+        dark2onnx.verify(model, source)
+    assert dark2onnx.verify(optimised(foreign(source, tune="none"), tmp_path, "ALL"), source).passed
+
+
+@pytest.mark.parametrize("layout", ["boxes-confs", "deepstream", "yolov5", "raw"])
+def test_one_class_that_is_scored_in_the_other_way(tmp_path, layout):
+    product = small_network(tmp_path, ONE_CLASS)
+    objectness = small_network(tmp_path, ONE_CLASS, one_class="objectness")
+    assert_causes(foreign(objectness, layout=layout), product, 8, "the class probability is dropped.")
+    model = foreign(product, layout=layout)
+    if layout in ("yolov5", "raw"):  # which leave the score to their reader
+        report = dark2onnx.verify(model, objectness)
+        assert report.passed and "must ignore this model's class" in report.notes[0]
+    else:
+        assert_causes(model, objectness, 9, "where the source takes objectness alone.")

@@ -13,6 +13,7 @@ from dark2onnx.model.precisions import PRECISIONS
 from dark2onnx.runtime.session import Session
 from dark2onnx.verification.audit.cost import Cost
 from dark2onnx.verification.audit.diagnosis import Diagnosis, diagnose
+from dark2onnx.verification.audit.fusions import has_blocked_layout
 from dark2onnx.verification.audit.limits import RoundingLimits, limits_for
 from dark2onnx.verification.audit.outputs import MapMatch
 from dark2onnx.verification.audit.remedy import remedy
@@ -35,8 +36,7 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
     precision = PRECISIONS[limits.precision]
     open_session = partial(Session, exact=True, **options.keywords(RunOptions))
     runner = FileRunner(model, network, open_session, precision.is_reduced)
-    network = runner.network
-    cost = Cost(network)
+    cost = Cost(runner.network)
     errors: list[dict[str, float]] = []  # by picture
     worst = None
     for check in runner.checks(pictures):
@@ -47,7 +47,7 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
             worst = check
     assert worst
     varied = {name: check.error for name, check in runner.variations(worst)}
-    diagnosis = diagnose(model, runner, worst, limits)
+    diagnosis = diagnose(runner, worst, limits)
 
     tolerance = precision.tolerance if options.tolerance is None else options.tolerance
     error = max([worst.error, *varied.values()])
@@ -58,7 +58,7 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
         notes.append(f"each layer by itself is within {limits.precision} rounding, so the tolerance was widened")
     passed = error <= tolerance and _is_harmless(diagnosis, worst.match.relative_error, limits, options.tolerance)
     if not passed:
-        _refuse_a_guess(diagnosis)
+        _refuse_a_guess(model, diagnosis)
     faults = [
         f"the model is right at first, but at {name} its error is {varied_error:.1e}"
         for name, varied_error in varied.items()
@@ -78,7 +78,7 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
         faults=faults,
         causes=[] if passed else diagnosis.causes(network),
         cost=cost.describe(),
-        remedy=None if passed else remedy(model, network, runner.input, diagnosis.match, limits.precision),
+        remedy=None if passed else remedy(model, runner.network, runner.input, diagnosis.match, limits.precision),
         notes=notes,
     )
 
@@ -98,8 +98,13 @@ def _is_harmless(diagnosis: Diagnosis, relative_error: float, limits: RoundingLi
     return relative_error <= min(limits.unexplained, diagnosis.layer_error / _MADE_UP_FOR)
 
 
-def _refuse_a_guess(diagnosis: Diagnosis) -> None:
+def _refuse_a_guess(model: onnx.ModelProto, diagnosis: Diagnosis) -> None:
     """Outputs that differ are only wrong if they are meant as they were read."""
+    if has_blocked_layout(model) and not diagnosis.is_explained:
+        raise ModelError(
+            "this model could not be shown to be right, and ONNX Runtime has optimised it for one kind of CPU (NCHWc), "
+            "which hides its layers. Verify the file that it was optimised from"
+        )
     if diagnosis.is_in_body or diagnosis.confirms_layout or diagnosis.is_explained:
         return
     if diagnosis.convolutions:

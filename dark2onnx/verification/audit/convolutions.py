@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from dark2onnx.base.types import Array
-from dark2onnx.foreign.graph import Constants
+from dark2onnx.foreign.graph import Constants, attributes_of
 from dark2onnx.ir import ops
 from dark2onnx.ir.network import Network, Node
 
@@ -72,7 +71,7 @@ class _FileGraph:
         # Keras and some PyTorch code pad in a node of its own.
         before = self._writers.get(node.input[0])
         fed = before.input[0] if before and before.op_type == "Pad" else node.input[0]
-        conv = FileConv(fed, node.output[0], _attributes(node), kernel, np.ones(len(kernel)), bias.astype(np.float64))
+        conv = FileConv(fed, node.output[0], attributes_of(node), kernel, np.ones(len(kernel)), bias.astype(np.float64))
         while len(self._readers[conv.output]) == 1 and conv.output not in self._outputs:
             longer = self._with_step(conv, self._readers[conv.output][0])
             if longer is None:
@@ -86,7 +85,7 @@ class _FileGraph:
         conv = replace(conv, output=node.output[0])
         if node.op_type == "BatchNormalization" and len(operands) == 4:
             scale, bias, mean, variance = operands
-            epsilon = _attributes(node).get("epsilon", _DEFAULT_EPSILON)
+            epsilon = attributes_of(node).get("epsilon", _DEFAULT_EPSILON)
             gain = scale / np.sqrt(variance + epsilon)
             return replace(conv, gain=conv.gain * gain, offset=(conv.offset - mean) * gain + bias, epsilon=epsilon)
         if len(operands) != 1 or operands[0].shape[-3:] != (len(conv.kernel), 1, 1):
@@ -95,10 +94,6 @@ class _FileGraph:
         if node.op_type == "Mul":
             return replace(conv, gain=conv.gain * operand, offset=conv.offset * operand)
         return replace(conv, offset=conv.offset + operand) if node.op_type == "Add" else None
-
-
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def file_convolutions(model: onnx.ModelProto) -> list[FileConv]:

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import onnx
-
 from dark2onnx.base.types import Array
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.layouts import Arrays
 from dark2onnx.verification.audit.decoding import DecodingCheck, check_decoding
+from dark2onnx.verification.audit.explanations import OTHER_WEIGHTS
 from dark2onnx.verification.audit.limits import RoundingLimits
 from dark2onnx.verification.audit.outputs import BoxMatch, MapMatch, Match
 from dark2onnx.verification.audit.running import FileRunner, PictureCheck
@@ -43,11 +42,12 @@ def _sentence(network: Network, text: str, findings: Sequence[Finding]) -> str:
     more = len({finding.layer for finding in findings}) - 1
     others = f" and {more} more layer{'s' if more > 1 else ''}" if more else ""
     gaps = [finding.weights_gap for finding in findings if finding.weights_gap]
-    size = f". The weights differ by up to {float(f'{100 * max(gaps):.2g}'):g}%" if gaps else ""
+    size = f". The weights differ by up to {float(f'{100 * max(gaps):.2g}'):g}%" if text == OTHER_WEIGHTS else ""
     return f"In {network.layers[findings[0].layer]}{others}, {text}{size}."
 
 
-def diagnose(model: onnx.ModelProto, runner: FileRunner, worst: PictureCheck, limits: RoundingLimits) -> Diagnosis:
+def diagnose(runner: FileRunner, worst: PictureCheck, limits: RoundingLimits) -> Diagnosis:
+    model = runner.traced
     network = runner.network
     images = worst.own[INPUT]
     tracer = Tracer(model, network, limits)

@@ -16,8 +16,10 @@ from dark2onnx.ir.network import INPUT, Node
 from dark2onnx.verification.audit.changes import ROUNDING, Change, Formula, Site, apply
 from dark2onnx.verification.audit.pairing import ConvPair
 
+OTHER_WEIGHTS = "the file was made from other weights, such as another checkpoint's"
 _USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6)
 _MOST_REORDERED_INPUTS = 4
+_ONE_CLASS_ENTRIES = 6  # of an anchor: the box, the objectness, and last the class
 
 
 def _epsilon(site: Site) -> Iterator[Change]:
@@ -221,7 +223,8 @@ def _file_weights(site: Site) -> Iterator[Change]:
     if pair is None or site.node.output != pair.source.output:
         return
     theirs = replace(pair.source.op, weights=pair.file.folded_kernel(), bias=pair.file.offset.astype(np.float32))
-    gap = _weights_gap(theirs, pair.source.nodes, site.values)
+    own = _folded(pair.source.nodes, site.values)
+    gap = _weights_gap(theirs, own)
     if gap <= site.rounding:
         yield site.change(ROUNDING, theirs, pair.source.input)
         return
@@ -229,23 +232,40 @@ def _file_weights(site: Site) -> Iterator[Change]:
     if isinstance(norm := site.node.op, ops.BatchNorm):
         for epsilon in _other_epsilons(norm, pair):
             nodes = (*pair.source.nodes[:-1], replace(site.node, op=replace(norm, epsilon=epsilon)))
-            if _weights_gap(theirs, nodes, site.values) <= site.rounding:
+            if _weights_gap(theirs, _folded(nodes, site.values)) <= site.rounding:
                 yield site.change(_epsilon_text(epsilon, norm), theirs, pair.source.input)
                 return
-    text = "the file was made from other weights, such as another checkpoint's"
+    text = _one_class_text(theirs, own, site.rounding) or OTHER_WEIGHTS
     yield replace(site.change(text, theirs, pair.source.input), weights_gap=gap)
 
 
-def _weights_gap(theirs: ops.Conv, nodes: Sequence[Node], values: Mapping[str, Array]) -> float:
-    """From a convolution with its per-channel steps folded in. What those give for 0 and 1 is their gain and offset."""
+def _one_class_text(theirs: ops.Conv, own: ops.Conv, rounding: float) -> str | None:
+    """Where the two differ only in that one makes the class of a one-class head a constant."""
+    if len(own.weights) % _ONE_CLASS_ENTRIES:
+        return None
+    is_class = np.arange(1, len(own.weights) + 1) % _ONE_CLASS_ENTRIES == 0
+    if _weights_gap(theirs, own, ~is_class) > rounding:
+        return None
+    if not own.weights[is_class].any():
+        return "the score is objectness × class probability, where the source takes objectness alone"
+    return None if theirs.weights[is_class].any() else "the score is objectness alone: the class probability is dropped"
+
+
+def _folded(nodes: Sequence[Node], values: Mapping[str, Array]) -> ops.Conv:
+    """A convolution with its per-channel steps folded in. What those give for 0 and 1 is their gain and offset."""
     own, *steps = nodes
-    assert isinstance(own.op, ops.Conv) and theirs.bias is not None
+    assert isinstance(own.op, ops.Conv)
     ends = np.zeros((2, len(own.op.weights), 1, 1)) + (0 if own.op.bias is None else own.op.bias[:, None, None])
     ends[1] += 1
     for step in steps:
         ends = apply(step.op, ends, *(values[name] for name in step.inputs[1:]))
     kernel = own.op.weights * (ends[1] - ends[0])[..., None].astype(np.float32)
-    return max(_gap(theirs.weights, kernel), _gap(theirs.bias, ends[0].ravel()))
+    return replace(own.op, weights=kernel, bias=ends[0].ravel())
+
+
+def _weights_gap(theirs: ops.Conv, own: ops.Conv, filters: Array | slice = slice(None)) -> float:
+    assert theirs.bias is not None and own.bias is not None
+    return max(_gap(theirs.weights[filters], own.weights[filters]), _gap(theirs.bias[filters], own.bias[filters]))
 
 
 def _gap(theirs: Array, own: Array) -> float:

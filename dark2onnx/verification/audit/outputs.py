@@ -25,6 +25,7 @@ from dark2onnx.verification.audit.heads import DecodedHead, head_error, score_co
 
 _MOST_REORDERED_HEADS = 5
 _SAMPLED_ROWS = 500
+_CERTAIN = 0.99999  # a class probability
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,14 @@ class MapMatch:
 
 
 Match = BoxMatch | MapMatch
+
+
+def gives_class_apart(match: Match) -> bool:
+    """Of a detector with one class: whether its outputs hold objectness, and beside it a probability other than 1."""
+    if isinstance(match, MapMatch):
+        return any((sigmoid(values[:, 5::6]) < _CERTAIN).any() for values in match.values.values())
+    found = match.candidates
+    return found.objectness is not None and bool((found.scores < _CERTAIN * found.objectness).any())
 
 
 def decoded_heads(network: Network, known: Mapping[str, Array]) -> list[DecodedHead]:

@@ -85,6 +85,12 @@ def _find_filters(mine: Array, theirs: Array) -> Array | None:
     others = _directions(theirs[:, : mine.shape[1]]).T
     if _typical(np.abs(_directions(_sample(mine)) @ others).max(axis=1)) <= _SAME_DIRECTION:
         return None
-    filters = np.abs(_directions(mine) @ others).argmax(axis=1)
+    cosines = np.abs(_directions(mine) @ others)
+    filters = cosines.argmax(axis=1)
+    # A file that drops an output, such as its one class, has empty filters in place of mine.
+    missing = np.flatnonzero(cosines.max(axis=1) <= _SAME_DIRECTION)
+    empty = np.flatnonzero(~others.any(axis=0))
+    if len(missing) <= len(empty):
+        filters[missing] = empty[: len(missing)]
     # Among short filters some are parallel by chance, but then several of mine claim the same one.
     return np.asarray(filters) if len(np.unique(filters)) > 0.9 * len(filters) else None

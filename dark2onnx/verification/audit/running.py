@@ -9,6 +9,7 @@ import onnx
 from dark2onnx.base.errors import Dark2OnnxError, ModelError
 from dark2onnx.base.types import Array
 from dark2onnx.foreign.inputs import ForeignInput
+from dark2onnx.frontends.unrecorded import with_class_output
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.ir.ops import show
 from dark2onnx.model.layouts import Arrays
@@ -16,7 +17,8 @@ from dark2onnx.model.plan import BuildPlan
 from dark2onnx.oracle.evaluation import compute
 from dark2onnx.runtime.providers import cpu_provider
 from dark2onnx.runtime.session import Session
-from dark2onnx.verification.audit.outputs import Match, match_outputs
+from dark2onnx.verification.audit.fusions import unfused
+from dark2onnx.verification.audit.outputs import Match, gives_class_apart, match_outputs
 from dark2onnx.verification.feeds import make_feeds
 from dark2onnx.vision.pictures.arrays import Picture
 
@@ -45,7 +47,7 @@ class FileRunner:
             raise ModelError("this model has no dark2onnx metadata, which a network with a flat input or a state needs")
         self.input = ForeignInput.of(model, network.input_shape[0])
         self.network = replace(network.resized(self.input.size(network.size)), dynamic_size=False)
-        self._model = model
+        self.traced = unfused(model)
         self._open_session = open_session
         self._is_reduced = is_reduced
         self._session: Session | None = open_session(model)
@@ -58,7 +60,13 @@ class FileRunner:
         for number, feed in enumerate(make_feeds(self.network, plan, pictures)):
             # Faults of batching spare the first item, so the picture goes last.
             batch = self.input.as_received(feed[plan.input_name][::-1])
-            yield self._compare(self.network, batch, is_first=number == 0)
+            check = self._compare(self.network, batch, is_first=number == 0)
+            if number == 0 and self.network.source.one_class == "objectness" and gives_class_apart(check.match):
+                # As in YOLOv7's own export. It is the reader that leaves the class out.
+                self.network = with_class_output(self.network)
+                self.notes.append("the source scores by objectness alone, so a reader must ignore this model's class")
+                check = self._compare(self.network, batch)
+            yield check
 
     def variations(self, first: PictureCheck) -> Iterator[tuple[str, PictureCheck]]:
         """Whatever the file declares as free, at another length. Exporters often bake the first one in all the same."""
@@ -106,5 +114,5 @@ class FileRunner:
         self._session = None
         # A fault of the file is the same anywhere, and a GPU's float16 sums would blur it.
         provider = cpu_provider() if self._is_on_gpu else self.provider
-        session = self._open_session(self._model, provider=provider, device=None, expose=tensors)
+        session = self._open_session(self.traced, provider=provider, device=None, expose=tensors)
         return session.run(self.input.feed(batch))
