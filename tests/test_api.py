@@ -106,7 +106,7 @@ def test_max_detections_takes_effect_without_nms_in_the_graph(sample):
 
 def test_build_gives_what_the_command_prints(sample):
     conversion = dark2onnx.build(sample, precision="fp16")
-    assert conversion.rewrites["fold_batch_norm"] == 12 and "checked" in conversion.findings
+    assert conversion.rewrites["fold_batch_norm"] == 12 and "rounding" in conversion.findings
     assert repr(sample) == "<Network darknet: detect, input 192×160, 24 layers, 3 classes>"
 
 

@@ -62,7 +62,8 @@ class Conversion:
         nodes_before: How many nodes the graph had before any rewrite.
         rewrites: How often each rewrite was applied.
         added_bytes: The weights added by rewrites that trade size for speed.
-        loss: Its disagreement with float32, as for `max_loss`.
+        loss: Its disagreement with float32, as for `max_loss`. None where that was not measured, which is float16
+            without `calibration`.
         findings: What was measured on the way, by label.
         notes: What the user should know.
         candidates: What tuning tried, fastest first. Empty where nothing was timed.
@@ -73,7 +74,7 @@ class Conversion:
     nodes_before: int
     rewrites: dict[str, int]
     added_bytes: int
-    loss: float = 0.0
+    loss: float | None = 0.0
     findings: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)

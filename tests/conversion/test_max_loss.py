@@ -10,6 +10,7 @@ from PIL import Image
 from dark2onnx import AccuracyError, build
 from dark2onnx.conversion.precision.agreement import Agreement
 from dark2onnx.conversion.precision.inputs import PictureSet
+from dark2onnx.conversion.precision.likeness import count_new_objects, in_halves
 from dark2onnx.model.plan import BuildPlan
 from dark2onnx.runtime.providers.cpu import Cpu
 from dark2onnx.runtime.providers.tensorrt import TensorRt
@@ -48,6 +49,47 @@ def test_too_few_objects_are_refused_with_the_number_to_add(sample, tmp_path, pi
     with pytest.raises(AccuracyError, match=r"too little evidence .* Add \d+ pictures"):
         build(sample, **options)
     assert build(sample, **options, max_loss=1).info.plan.precision == precision
+
+
+def frames_of(tmp_path, scenes, count):
+    """Each scene with grain, a flicker and a shake, as from a hand-held camera."""
+    rng = np.random.default_rng(0)
+    for scene in scenes:
+        pixels = np.asarray(Image.open(PICTURES / f"scene-{scene}.jpg"))
+        for index in range(count):
+            frame = np.roll(pixels, index % 2, axis=1) * rng.uniform(0.95, 1.05) + rng.normal(0, 3, pixels.shape)
+            Image.fromarray(frame.clip(0, 255).astype(np.uint8)).save(tmp_path / f"{scene}-{index}.jpg")
+    return tmp_path
+
+
+@pytest.mark.parametrize("scenes", [(1,), (1, 2)], ids=str)
+def test_frames_of_a_video_are_no_more_evidence_than_one_of_them(sample, tmp_path, scenes):
+    with pytest.raises(AccuracyError, match=r"too little evidence .* counts once"):
+        build(sample, precision="int8", calibration=frames_of(tmp_path, scenes, 8))
+
+
+def test_near_copies_count_once_for_a_classifier(tmp_path):
+    network = network_of(tmp_path, conv(4) + conv(4) + "[avgpool] [softmax]", size=128)
+    with pytest.raises(AccuracyError, match="and there are 4"):
+        build(network, precision="int8", calibration=frames_of(folder_of(tmp_path), (1, 2, 3, 4), 6))
+
+
+def test_a_scene_stays_in_one_half():
+    rng = np.random.default_rng(0)
+    scenes = rng.random((4, 1, 16, 16))
+    frames = [scenes[number] + number * 10 + rng.normal(0, 0.01, (16, 16)) for number in (0, 0, 1, 2, 1, 3, 3, 2)]
+    assert [[int(frame.mean() // 10) for frame in half] for half in in_halves(frames)] == [[0, 0, 2, 2], [1, 1, 3, 3]]
+
+
+def test_what_passes_a_fixed_camera_counts_and_what_is_parked_counts_once():
+    scene, elsewhere = np.random.default_rng(0).random((2, 1, 16, 16))
+    found = [np.array([[0, 0, 9, 9, 1, 0], [x, 20, x + 9, 29, 1, 0]], np.float32) for x in (0, 1, 20, 20)]
+    assert count_new_objects([scene, scene, scene, elsewhere], found) == [2, 0, 1, 2]
+
+
+def test_a_loss_that_was_not_measured_is_not_reported_as_0(sample):
+    assert build(sample, precision="fp16").loss is None
+    assert build(sample, precision="fp16", calibration=PICTURES).loss == 0
 
 
 def test_auto_keeps_float32_on_too_little_evidence(sample, tmp_path, script):
@@ -109,6 +151,7 @@ def test_matches_that_are_only_just_matches_count_against_few_objects(sample, pi
         maps = dict.fromkeys(sample.last_maps, np.zeros((1, 1)))
         return [{"images": np.zeros((1, 3, 160, 192)), sample.output: result, **maps}] * pictures
 
-    agreement = Agreement(sample, PictureSet([None] * pictures, BuildPlan(), {}), answers(0.6))
+    unrelated = list(np.random.default_rng(0).random((pictures, 3, 8, 8)))
+    agreement = Agreement(sample, PictureSet(unrelated, BuildPlan(), {}), answers(0.6))
     result = agreement.compare(answers(0.66))
     assert (result.loss(), result.loss(agreement.doubt)) == (0, expected)

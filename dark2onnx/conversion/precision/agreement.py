@@ -14,6 +14,7 @@ import numpy as np
 
 from dark2onnx.base.types import Array
 from dark2onnx.conversion.precision.inputs import PictureSet
+from dark2onnx.conversion.precision.likeness import count_new_objects
 from dark2onnx.conversion.precision.matching import SAME_BOX_IOU, SCORE_GAP, PictureBoxes
 from dark2onnx.ir.network import INPUT, Network
 from dark2onnx.model.options import SCORE_THRESHOLD
@@ -48,23 +49,33 @@ class Agreement:
 
     Attributes:
         detections: How many float32 finds in the pictures as they are.
-        evidence: How many independent answers there are to compare: objects, or pictures.
+        evidence: How many independent answers there are to compare: objects, or pictures. Objects that
+            the `earlier` set has shown do not count.
     """
 
-    def __init__(self, network: Network, pictures: PictureSet, reference: Iterable[Values]) -> None:
+    def __init__(
+        self, network: Network, pictures: PictureSet, reference: Iterable[Values], earlier: "Agreement | None" = None
+    ) -> None:
         self._network = network
         self.pictures = pictures
         self._maps, self._boxes = self._answers(reference)
-        counts = [item.count for item in self._boxes[: len(pictures.pictures)]]
-        self.detections = sum(counts)
-        self.evidence = sum(min(count, OBJECTS_A_PICTURE) for count in counts) if counts else len(pictures.pictures)
+        self._plain_boxes = self._boxes[: len(pictures.pictures)]
+        self.detections = sum(item.count for item in self._plain_boxes)
+        self.evidence = len(pictures.pictures)
+        if self._plain_boxes:
+            sets = [earlier, self] if earlier else [self]
+            counts = count_new_objects(
+                [planes for item in sets for planes in item.pictures.pictures],
+                [found.detections for item in sets for found in item._plain_boxes],
+            )
+            self.evidence = sum(min(count, OBJECTS_A_PICTURE) for count in counts[-len(pictures.pictures) :])
         self._counts_classes = network.task == "classify" and bool(pictures.pictures)
 
     @property
     def doubt(self) -> float:
         """By how much errors are magnified, to allow for how little was seen."""
         if self.detections or self._counts_classes:
-            return 1 + _DOUBT / sqrt(self.evidence)
+            return 1 + _DOUBT / sqrt(max(self.evidence, 1))
         return 1 + 0.25 / self.pictures.runs  # an RMS error is over thousands of values
 
     @property

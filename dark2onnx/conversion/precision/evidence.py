@@ -8,7 +8,7 @@ import numpy as np
 from dark2onnx.base.errors import AccuracyError
 from dark2onnx.base.spelling import named
 from dark2onnx.conversion.precision.agreement import OBJECTS_A_PICTURE, Agreement
-from dark2onnx.conversion.precision.inputs import Inputs
+from dark2onnx.conversion.precision.inputs import CalibrationInputs
 from dark2onnx.ir.network import Network
 from dark2onnx.model.options import SCORE_THRESHOLD
 
@@ -22,7 +22,11 @@ class EvidenceError(AccuracyError):
 
 
 def check_evidence(
-    network: Network, inputs: Inputs, halves: list[Agreement], synthetic: Callable[[], Agreement], limit: float
+    network: Network,
+    inputs: CalibrationInputs,
+    halves: list[Agreement],
+    synthetic: Callable[[], Agreement],
+    limit: float,
 ) -> None:
     """A limit of 1 promises nothing, and a flat input has no pictures."""
     if limit >= 1 or network.size is None:
@@ -46,9 +50,9 @@ def check_evidence(
         cause = f"{2 * needed} different pictures are needed, and there are {inputs.count}"
         raise _too_little(cause, f"Add {2 * needed - inputs.count} pictures", limit)
     cause = (
-        f"float32 finds {found if inputs.count > 1 else halves[0].detections} objects in {inputs.count} different "
-        f"pictures. Each half of them needs {needed}, of which a picture gives at most {OBJECTS_A_PICTURE}, and one "
-        f"half has {least}"
+        f"float32 finds {found if inputs.count > 1 else halves[0].detections} objects in {inputs.count} pictures. "
+        f"Each half of them needs {needed}, and one half has {least}. A picture gives at most {OBJECTS_A_PICTURE}, "
+        "and an object that stays in its place from frame to frame counts once"
     )
     remedy = f"Add {2 * (needed - least)} pictures that each show an object"
     if least and (total := ceil(inputs.count * needed / least)) <= inputs.most:

@@ -11,6 +11,7 @@ from dark2onnx.base.errors import OptionError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, PathLike, Size
 from dark2onnx.conversion.feeds import typical_feed
+from dark2onnx.conversion.precision.likeness import SAME_PICTURE, first_alike, in_halves
 from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
 from dark2onnx.model.plan import BuildPlan
@@ -72,7 +73,7 @@ class PictureSet:
         return np.pad(planes, margins, "edge")[:, :height, :width]
 
 
-class Inputs:
+class CalibrationInputs:
     """The calibration pictures in two halves, or synthetic ones where there are none.
 
     Attributes:
@@ -103,13 +104,11 @@ class Inputs:
         self.synthetic = PictureSet(drawn, plan, typical_feed(network, plan))
         self.working = self.held_back = replace(self.synthetic, pictures=given or drawn)
         if len(given) > 1:
-            views = (
-                1
-                if network.task == "features"
-                else int(np.clip(min(half, _RUNS_A_HALF) // len(given[::2]), 1, _MOST_VIEWS))
-            )
-            self.working = replace(self.synthetic, pictures=given[::2], views=views)
-            self.held_back = replace(self.synthetic, pictures=given[1::2], views=views)
+            working, held_back = in_halves(given)
+            most_views = 1 if network.task == "features" else _MOST_VIEWS
+            views = int(np.clip(min(half, _RUNS_A_HALF) // len(working), 1, most_views))
+            self.working = replace(self.synthetic, pictures=working, views=views)
+            self.held_back = replace(self.synthetic, pictures=held_back, views=views)
 
     def describe_check(self) -> str:
         if self.count < 2:
@@ -126,8 +125,11 @@ class Inputs:
     def _read(self, source: PathLike, size: Size, threads: int | None) -> list[Array]:
         files = _spread(list(find_pictures([source])), self.most)
         frames = read_all(files, self._network.input_shape[0], lambda pixels: self._fitted(pixels, size), threads)
-        # One file may hold many. A copy of a picture would be no new one in the other half.
-        return list({hash(planes.tobytes()): planes for planes in islice(frames, self.most)}.values())
+        frames = islice(frames, self.most)  # one file may hold many
+        pictures = list({hash(planes.tobytes()): planes for planes in frames}.values())
+        if self._network.task == "detect":  # a small object can be all that is new, so objects are compared later
+            return pictures
+        return [pictures[first] for first in sorted(set(first_alike(pictures, SAME_PICTURE)))]
 
     def _fitted(self, pixels: Array, size: Size) -> Array:
         return prepare(pixels, self._network.resize, size)[0].astype(np.float16)

@@ -15,7 +15,7 @@ from dark2onnx.compiler.surgery import scope_of
 from dark2onnx.conversion.precision.agreement import Agreement, Disagreement
 from dark2onnx.conversion.precision.calibration import Calibration
 from dark2onnx.conversion.precision.evidence import check_evidence
-from dark2onnx.conversion.precision.inputs import Inputs, PictureSet
+from dark2onnx.conversion.precision.inputs import CalibrationInputs, PictureSet
 from dark2onnx.conversion.precision.methods import Method, methods_for
 from dark2onnx.conversion.precision.rounding import within_tolerance
 from dark2onnx.conversion.precision.trials import Trials, most_that_pass
@@ -39,7 +39,7 @@ class Reduction:
 
     rewrite: Pass  # applies it to the graph that it was made for
     findings: dict[str, str]
-    loss: float = 0.0  # the measure behind --max-loss
+    loss: float | None = None  # the measure behind --max-loss, where that was taken
     notes: list[str] = field(default_factory=list)
 
 
@@ -57,9 +57,9 @@ class Reducer:
         self._reductions: dict[tuple[object, ...], Reduction] = {}
 
     @cached_property
-    def _inputs(self) -> Inputs:
+    def _inputs(self) -> CalibrationInputs:
         request = self._request
-        return Inputs(self._network, plan_for(self._network, request), request.calibration, request.threads)
+        return CalibrationInputs(self._network, plan_for(self._network, request), request.calibration, request.threads)
 
     def sketch(self, graph: gs.Graph, info: ModelInfo) -> Pass:
         """A pass that converts every layer that it can, unchecked. It is good for timing only."""
@@ -90,7 +90,9 @@ class Reducer:
             )
         else:
             reduction = self._within_max_loss(trials, [method])
-        return replace(reduction, findings=reduction.findings | {"rounding": f"error {error:.1e} against float32"})
+        inputs = "synthetic inputs" if self._inputs.are_synthetic else "calibration pictures"
+        rounding = f"error {error:.1e} against float32, imitated on a CPU with {inputs}"
+        return replace(reduction, findings=reduction.findings | {"rounding": rounding})
 
     def _within_max_loss(self, trials: Trials, methods: list[Method]) -> Reduction:
         """The pictures that were held back only accept or refuse a choice that was made without them."""
@@ -126,10 +128,12 @@ class Reducer:
         inputs = self._inputs
         open_model = cache(lambda: trials.open(trials.variant()))
 
-        def answers(pictures: PictureSet) -> Agreement:
-            return Agreement(self._network, pictures, map(open_model(), pictures.feeds()))
+        def answers(pictures: PictureSet, earlier: Agreement | None = None) -> Agreement:
+            return Agreement(self._network, pictures, map(open_model(), pictures.feeds()), earlier)
 
-        self._halves = self._halves or [answers(inputs.working), answers(inputs.held_back)]
+        if not self._halves:
+            working = answers(inputs.working)
+            self._halves = [working, answers(inputs.held_back, working)]
         limit = max_loss_of(self._request)
         check_evidence(self._network, inputs, self._halves, partial(answers, inputs.synthetic), limit)
         return self._halves
