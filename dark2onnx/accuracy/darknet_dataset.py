@@ -11,7 +11,13 @@ import numpy as np
 from dark2onnx.accuracy.class_lists import ClassListFinder
 from dark2onnx.accuracy.class_names import ClassList, comparable, has_names, model_classes
 from dark2onnx.accuracy.dataset import NO_BOXES, Dataset, Sample
-from dark2onnx.accuracy.label_files import DARKMARK_COPIES, LabelFiles, check_all_labels_used, label_files, true_boxes
+from dark2onnx.accuracy.label_files import (
+    DARKMARK_COPIES,
+    LabelsByPicture,
+    check_all_labels_used,
+    label_files,
+    true_boxes,
+)
 from dark2onnx.base.errors import PictureError
 from dark2onnx.base.files import is_folder, read_lines
 from dark2onnx.base.types import Array
@@ -88,7 +94,7 @@ def _is_from_training(picture: Path, top: Path) -> bool:
     return bool(is_chart) or DARKMARK_COPIES in below
 
 
-def _class_lists(files: LabelFiles, sources: dict[Path, Path], names: Sequence[str]) -> dict[Path, _Lists]:
+def _class_lists(files: LabelsByPicture, sources: dict[Path, Path], names: Sequence[str]) -> dict[Path, _Lists]:
     """By picture, since folders that were labelled apart may number the classes differently."""
     finder = ClassListFinder(names)
 
@@ -102,7 +108,7 @@ def _class_lists(files: LabelFiles, sources: dict[Path, Path], names: Sequence[s
     }
 
 
-def _difficult_files(path: Path, pictures: Sequence[Path], finder: LabelFinder) -> LabelFiles:
+def _difficult_files(path: Path, pictures: Sequence[Path], finder: LabelFinder) -> LabelsByPicture:
     """Line by line beside `valid`, this list names pictures that need not exist, for the sake of their label files."""
     lines = [line.strip().replace("\\", "/") for line in read_lines(path) if line.strip()]
     if len(lines) != len(pictures):
@@ -119,7 +125,7 @@ def _difficult_files(path: Path, pictures: Sequence[Path], finder: LabelFinder) 
     return files
 
 
-def _notes(dataset: str, listed: int, files: LabelFiles) -> list[str]:
+def _notes(dataset: str, listed: int, files: LabelsByPicture) -> list[str]:
     unlabelled = [picture for picture, found in files.items() if not found]
     if len(unlabelled) == len(files):
         raise PictureError(f"{dataset}: no picture has a Darknet label file beside it, or in a labels folder")
@@ -136,7 +142,7 @@ def _renaming_note(class_list: ClassList, used: Sequence[int], names: Sequence[s
     return []
 
 
-def _unlabelled_note(unlabelled: Sequence[Path], files: LabelFiles) -> str:
+def _unlabelled_note(unlabelled: Sequence[Path], files: LabelsByPicture) -> str:
     """Darknet takes these for backgrounds. A whole folder of them may be a test set instead, so it is named."""
     labelled_folders = {picture.parent for picture, found in files.items() if found}
     note = f"pictures with no label file count as empty: {len(unlabelled):,}"

@@ -20,10 +20,10 @@ _LISTS_AND_NOTES = ("train", "val", "valid", "test", "trainval", "readme", "note
 _ANNOTATION_SUFFIXES = (LABEL_SUFFIX, ".xml", ".json")
 _SAME_BOX = 1e-5  # tools write five or six decimals
 
-LabelFiles = dict[Path, list[Path]]  # by picture
+LabelsByPicture = dict[Path, list[Path]]  # by picture
 
 
-def label_files(pictures: Sequence[Path], finder: LabelFinder) -> LabelFiles:
+def label_files(pictures: Sequence[Path], finder: LabelFinder) -> LabelsByPicture:
     """The label files of each picture. A picture that comes twice, by whatever path, is kept once."""
     real_folder = cache(real_path)
     distinct: dict[tuple[Path, str], Path] = {}
@@ -41,7 +41,7 @@ def label_files(pictures: Sequence[Path], finder: LabelFinder) -> LabelFiles:
     return files
 
 
-def check_all_labels_used(folder: Path, files: LabelFiles, finder: LabelFinder) -> None:
+def check_all_labels_used(folder: Path, files: LabelsByPicture, finder: LabelFinder) -> None:
     real_folder = cache(real_path)
     used = {(real_folder(file.parent), file.name) for found in files.values() for file in found}
     label_folders = {place for place, _ in used}

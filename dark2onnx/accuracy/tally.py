@@ -122,7 +122,7 @@ class Tally:
                 f"measured without the model's own NMS, which keeps scores above {own.score_threshold:g} at IoU "
                 f"{own.iou_threshold:g}, so that the figures are comparable"
             )
-        room = info.detection_limit or (own.nms.rows if info.layout.suppresses else self._most_found)
+        room = own.max_detections or (own.nms.rows if info.layout.suppresses else self._most_found)
         if self._most_found > room:
             notes.append(
                 f"in use the model gives at most {room:,} detections, and a picture here has {self._most_found:,}, "

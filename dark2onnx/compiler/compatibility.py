@@ -14,7 +14,7 @@ from dark2onnx.compiler.surgery import Tensor, is_constant, is_static, nodes_of,
 from dark2onnx.model.layouts import LAYOUTS
 from dark2onnx.model.plan import BuildPlan
 
-Rule = Callable[[Emitter, gs.Node], list[Tensor] | None]
+Replacement = Callable[[Emitter, gs.Node], list[Tensor] | None]
 
 _MOST_SLICES = 16  # in place of one Gather
 _NEARLY_ZERO = -1e-30  # negative, so that in float16 it is −0, which still has a bit set
@@ -23,7 +23,7 @@ _NEARLY_ZERO = -1e-30  # negative, so that in float16 it is −0, which still ha
 def make_compatible(graph: gs.Graph, plan: BuildPlan) -> None:
     """How far this goes depends on the layout, the tuning and the precision."""
     layout = LAYOUTS["candidates", plan.layout]
-    rules: dict[str, Rule]
+    rules: dict[str, Replacement]
     if plan.for_gpu and layout.suppresses:  # old OpenCV cannot load NMS, so the added nodes would only cost time
         rules = {}
     elif plan.precision != "fp32":  # its fast kernels depend on the forms that its pass chose
@@ -169,14 +169,15 @@ def _pad(emit: Emitter, node: gs.Node) -> None:
 
 def _clip(emit: Emitter, node: gs.Node) -> list[Tensor]:
     """OpenCV up to 4.6 cannot load bounds that are inputs. Other runtimes fuse only a Clip into a convolution."""
-    x, low, high = node.inputs[0], *(bound.values for bound in node.inputs[1:])
+    x = node.inputs[0]
+    low, high = (bound.values for bound in node.inputs[1:])
     span = high - low
     fraction = emit("HardSigmoid", x, alpha=1 / float(span), beta=-float(low) / float(span))
     scaled = emit("Mul", fraction, np.asarray(span))
     return [emit("Add", scaled, low) if low else scaled]
 
 
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, Replacement] = {
     "Split": _split,
     "Gather": _gather,
     "Div": _divide,

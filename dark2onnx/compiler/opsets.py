@@ -22,13 +22,13 @@ _LARGEST_SETTING = 64  # elements. A larger constant holds weights, whose values
 
 
 @dataclass(frozen=True)
-class _Target:
+class _TargetOpset:
     opset: int
     types: Mapping[str, onnx.TypeProto.Tensor]  # by tensor name, below opset 13
 
 
 # Edits the node, or adds others in its place and returns their result.
-Rule = Callable[[Emitter, gs.Node, _Target], Tensor | None]
+Translation = Callable[[Emitter, gs.Node, _TargetOpset], Tensor | None]
 
 
 def ir_version_of(opset: int) -> int:
@@ -42,7 +42,7 @@ def has_functions(opset: int) -> bool:
 
 def translate(graph: gs.Graph, opset: int) -> None:
     if opset != OPSET:
-        target = _Target(opset, _infer_types(graph) if opset < 13 else {})
+        target = _TargetOpset(opset, _infer_types(graph) if opset < 13 else {})
         for part in (graph, *graph.functions):
             replace_nodes(part, partial(_translate_node, target=target))
             others = [entry for entry in part.import_domains or () if entry.domain]
@@ -51,7 +51,7 @@ def translate(graph: gs.Graph, opset: int) -> None:
     graph.ir_version = ir_version_of(opset)
 
 
-def _translate_node(emit: Emitter, node: gs.Node, target: _Target) -> list[Tensor] | None:
+def _translate_node(emit: Emitter, node: gs.Node, target: _TargetOpset) -> list[Tensor] | None:
     if node.domain:
         return None
     if node.op not in RULES:
@@ -77,7 +77,7 @@ def _infer_types(graph: gs.Graph) -> dict[str, onnx.TypeProto.Tensor]:
     return types
 
 
-def _unchanged(emit: Emitter, node: gs.Node, target: _Target) -> None:
+def _unchanged(emit: Emitter, node: gs.Node, target: _TargetOpset) -> None:
     """Its versions differ only in element types and attributes that dark2onnx does not use."""
 
 
@@ -86,26 +86,26 @@ def _input_to_attribute(node: gs.Node, name: str) -> None:
         node.attrs[name] = node.inputs.pop().values.tolist()
 
 
-def _axes_input(emit: Emitter, node: gs.Node, target: _Target) -> None:
+def _axes_input(emit: Emitter, node: gs.Node, target: _TargetOpset) -> None:
     """Squeeze, Unsqueeze and ReduceSum took their axes as an attribute until opset 13."""
     if target.opset < 13:
         _input_to_attribute(node, "axes")
 
 
-def _axes_attribute(emit: Emitter, node: gs.Node, target: _Target) -> None:
+def _axes_attribute(emit: Emitter, node: gs.Node, target: _TargetOpset) -> None:
     """The other reductions take their axes as an input from opset 18 on."""
     if target.opset >= 18 and "axes" in node.attrs:
         node.inputs.append(emit.tensor(node.attrs.pop("axes")))
 
 
-def _split(emit: Emitter, node: gs.Node, target: _Target) -> None:
+def _split(emit: Emitter, node: gs.Node, target: _TargetOpset) -> None:
     if target.opset < 13:
         _input_to_attribute(node, "split")
     elif target.opset >= 18 and len(node.inputs) == 1:
         node.attrs["num_outputs"] = len(node.outputs)
 
 
-def _resize(emit: Emitter, node: gs.Node, target: _Target) -> None:
+def _resize(emit: Emitter, node: gs.Node, target: _TargetOpset) -> None:
     """Until opset 13, an unused `roi` or `scales` is an empty tensor, and cannot be left out."""
     if target.opset < 13:
         for index in (1, 2):
@@ -113,7 +113,7 @@ def _resize(emit: Emitter, node: gs.Node, target: _Target) -> None:
                 node.inputs[index] = emit.tensor(np.empty(0, np.float32))
 
 
-def _softmax(emit: Emitter, node: gs.Node, target: _Target) -> Tensor | None:
+def _softmax(emit: Emitter, node: gs.Node, target: _TargetOpset) -> Tensor | None:
     """Until opset 13, Softmax runs over its axis and all later ones together."""
     if target.opset >= 13:
         return None
@@ -129,7 +129,7 @@ def _softmax(emit: Emitter, node: gs.Node, target: _Target) -> Tensor | None:
     return emit("Transpose", emit("Softmax", swapped, axis=last), perm=order)
 
 
-def _extreme(emit: Emitter, node: gs.Node, target: _Target) -> Tensor | None:
+def _extreme(emit: Emitter, node: gs.Node, target: _TargetOpset) -> Tensor | None:
     """Min and Max take no integers in opset 11. Ours are lengths, which float32 holds exactly."""
     if target.opset >= 12 or target.types[node.outputs[0].name].elem_type != TensorProto.INT64:
         return None
@@ -139,7 +139,7 @@ def _extreme(emit: Emitter, node: gs.Node, target: _Target) -> Tensor | None:
     return emit("Cast", emit(node.op, *as_floats), to=TensorProto.INT64)
 
 
-def _constant(emit: Emitter, node: gs.Node, target: _Target) -> None:
+def _constant(emit: Emitter, node: gs.Node, target: _TargetOpset) -> None:
     if target.opset < 12 and "value_ints" in node.attrs:
         node.attrs["value"] = emit.tensor(node.attrs.pop("value_ints"))
 
@@ -150,7 +150,7 @@ _SAME_IN_EVERY_OPSET = """
     MaxPool Mul Neg NonZero Not Or Pad Pow Range Relu Reshape Round Scan Shape Sigmoid Slice Softplus SpaceToDepth Sqrt
     Sub Tanh TopK Transpose Where
 """
-RULES: dict[str, Rule] = {
+RULES: dict[str, Translation] = {
     **dict.fromkeys(_SAME_IN_EVERY_OPSET.split(), _unchanged),
     # A scale for each filter needs opset 13, so `check_options` refuses INT8 below that.
     **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], _unchanged),

@@ -37,7 +37,7 @@ _RETRIES = 3
 _FIGURES = re.compile(r"[\d.,]+")
 
 
-class _Worker:
+class _Actor:
     def __init__(self, model: Any, settings: Mapping[str, Any], names_flags: bool = False) -> None:
         self._spelling = naming_flags if names_flags else nullcontext
         # Kept for the first call, so that it reaches the user as it is and not inside Ray's report of a dead actor.
@@ -96,7 +96,7 @@ def stream_on_ray(
     # Ray 2.61 warns that max_task_retries will go, but has nothing in its place.
     with _logs_silenced(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         outcomes = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
-            _Worker,
+            _Actor,
             fn_constructor_args=arguments,
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(len(tasks), capacity)),
             max_task_retries=_RETRIES,

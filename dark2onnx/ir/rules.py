@@ -6,7 +6,7 @@ from typing import Literal
 
 Task = Literal["detect", "classify", "features"]
 Fit = Literal["stretch", "letterbox", "crop", "pad"]
-Views = Literal["whole", "mirrored", "saccade"]
+ViewKind = Literal["whole", "mirrored", "saccade"]
 # candidates: [4 + classes, N] of centre, size and scores. detections: [K, 6] of corners, score and class, best first.
 OutputKind = Literal["candidates", "detections", "values"]
 # The score of a detector with one class: the objectness alone, or its product with the class probability.
@@ -29,7 +29,7 @@ class ResizeRule:
     clips_boxes: bool = False
     input_grows: bool = False  # a dynamic size follows the picture's
     pad_multiple: int | None = None  # a dynamic size is padded to a multiple of this, or else of the stride
-    views: Views = "whole"  # the network may also see the mirrored picture, or crops
+    views: ViewKind = "whole"  # the network may also see the mirrored picture, or crops
     crops_first: bool = False  # "crop" cuts the centred square out of the picture, then stretches it to the input
 
     def __post_init__(self) -> None:

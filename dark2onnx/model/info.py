@@ -102,11 +102,6 @@ class ModelInfo(NetworkFacts):
         return {f"head{index}": head for index, head in enumerate(self.heads)}
 
     @property
-    def detection_limit(self) -> int | None:
-        """How many detections the user wants at most. Stopping there leaves nothing out."""
-        return self.plan.max_detections
-
-    @property
     def has_exact_nms(self) -> bool:
         """Whether the graph knows all that the NMS rule needs. A distance is measured in fractions of the picture."""
         return self.nms.distance_power is None or self.resize.fit == "stretch" or self.boxes_in_picture

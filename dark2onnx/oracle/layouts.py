@@ -19,16 +19,16 @@ from dark2onnx.oracle.resizing import Placement, prepare
 Outputs = dict[str, Array]  # by role
 
 
-def network_input(network: Network, options: BuildPlan, fed: Array) -> tuple[Array, Placement | None]:
+def network_input(network: Network, plan: BuildPlan, fed: Array) -> tuple[Array, Placement | None]:
     """Float images from what the model is fed, and where its pictures lie if the model resizes them."""
-    if options.input == "picture" and network.size:
+    if plan.input == "picture" and network.size:
         prepared = [prepare(picture, network.resize, network.size) for picture in fed]
         return np.stack([image for image, _ in prepared]), prepared[0][1]
-    return (fed.transpose(0, 3, 1, 2) / np.float32(255) if options.input == "uint8" else fed), None
+    return (fed.transpose(0, 3, 1, 2) / np.float32(255) if plan.input == "uint8" else fed), None
 
 
-def needed_values(network: Network, options: BuildPlan) -> set[str]:
-    return {INPUT, *layout_values(network, options), *direct_outputs(network, options).values()}
+def needed_values(network: Network, plan: BuildPlan) -> set[str]:
+    return {INPUT, *layout_values(network, plan), *direct_outputs(network, plan).values()}
 
 
 def frame_of(values: Mapping[str, Array], placement: Placement | None) -> Size:
@@ -37,31 +37,31 @@ def frame_of(values: Mapping[str, Array], placement: Placement | None) -> Size:
 
 
 def model_outputs(
-    network: Network, options: BuildPlan, values: Mapping[str, Array], placement: Placement | None
+    network: Network, plan: BuildPlan, values: Mapping[str, Array], placement: Placement | None
 ) -> Outputs:
-    outputs = {role: values[name] for role, name in direct_outputs(network, options).items()}
-    layout = layout_of(network, options)
+    outputs = {role: values[name] for role, name in direct_outputs(network, plan).items()}
+    layout = layout_of(network, plan)
     if not layout.outputs:
         return outputs
     frame = frame_of(values, placement)
-    names = layout_values(network, options)
+    names = layout_values(network, plan)
     items = []
     with np.errstate(all="ignore"):
         for index in range(len(values[names[0]])):
             own = {name: values[name][index] for name in names}
-            items.append(REFERENCES[layout.key](_Picture(network, options, own, frame, placement)))
+            items.append(REFERENCES[layout.key](_BatchItem(network, plan, own, frame, placement)))
     laid_out = {role: np.stack([item[role] for item in items]).astype(np.float32) for role in items[0]}
-    if layout.drops_batch_of_one and options.batch == 1:
+    if layout.drops_batch_of_one and plan.batch == 1:
         laid_out = {role: array[0] for role, array in laid_out.items()}
     return laid_out | outputs
 
 
 @dataclass(frozen=True)
-class _Picture:
+class _BatchItem:
     """One item of a batch."""
 
     network: Network
-    options: BuildPlan
+    plan: BuildPlan
     values: Mapping[str, Array]
     frame: Size
     placement: Placement | None
@@ -78,17 +78,17 @@ class _Picture:
         centred, scores = self.by_box(self.network.output)
         if OBJECTNESS in self.network.side_outputs:
             objectness = self.values[self.network.side_outputs[OBJECTNESS]].T
-            scores = np.where(objectness > np.float32(self.options.score_threshold), scores, 0)
+            scores = np.where(objectness > np.float32(self.plan.score_threshold), scores, 0)
         return boxes.to_corners(centred), scores
 
 
-def _default(picture: _Picture) -> Outputs:
+def _default(picture: _BatchItem) -> Outputs:
     return {"output0": np.hstack(picture.by_box(picture.network.output)).T}
 
 
-def _nms(picture: _Picture) -> Outputs:
+def _nms(picture: _BatchItem) -> Outputs:
     """The whole result as far as the rows go, and which room, if any, is too small for it."""
-    nms = Nms.of(picture.network, picture.options)
+    nms = Nms.of(picture.network, picture.plan)
     (corners, scores) = picture.corners_and_scores()
     # Darknet gives equal scores no order. In a model, that of the box with the better best score comes first.
     order = np.argsort(-scores.max(axis=1), kind="stable")
@@ -106,17 +106,17 @@ def _nms(picture: _Picture) -> Outputs:
     return {"output0": np.pad(rows, ((0, nms.rows - len(rows)), (0, 0))), TRUNCATED: np.array([cause])}
 
 
-def _deepstream(picture: _Picture) -> Outputs:
+def _deepstream(picture: _BatchItem) -> Outputs:
     corners, scores = picture.corners_and_scores()
     return {"output": np.column_stack([corners, scores.max(axis=1), scores.argmax(axis=1)])}
 
 
-def _boxes_confs(picture: _Picture) -> Outputs:
+def _boxes_confs(picture: _BatchItem) -> Outputs:
     corners, scores = picture.corners_and_scores()
     return {"boxes": (corners / np.tile(picture.frame, 2))[:, None], "confs": scores}
 
 
-def _opencv(picture: _Picture) -> Outputs:
+def _opencv(picture: _BatchItem) -> Outputs:
     network = picture.network
     outputs = {}
     for index, (head, value) in enumerate(zip(network.heads, network.candidates_by_head(), strict=True)):
@@ -127,7 +127,7 @@ def _opencv(picture: _Picture) -> Outputs:
     return outputs
 
 
-def _yolov5(picture: _Picture) -> Outputs:
+def _yolov5(picture: _BatchItem) -> Outputs:
     heads = []
     for factors in score_factors(picture.network):
         objectness = picture.values[factors.objectness].T
@@ -136,14 +136,14 @@ def _yolov5(picture: _Picture) -> Outputs:
     return {"output0": np.vstack(heads)}
 
 
-def _detections(picture: _Picture) -> Array:
+def _detections(picture: _BatchItem) -> Array:
     rows = picture.values[picture.network.output]
     if picture.placement is None:
         return rows
     return np.hstack([np.where(rows[:, 4:5] > 0, picture.placement.restore(rows[:, :4]), 0), rows[:, 4:]])
 
 
-REFERENCES: dict[LayoutKey, Callable[[_Picture], Outputs]] = {
+REFERENCES: dict[LayoutKey, Callable[[_BatchItem], Outputs]] = {
     ("candidates", "default"): _default,
     ("candidates", "nms"): _nms,
     ("candidates", "deepstream"): _deepstream,

@@ -95,6 +95,6 @@ def prepare(pixels: Array, rule: ResizeRule, canvas: Size) -> tuple[Array, Place
     return paste(resized, placement.corner, canvas, rule.fill), placement
 
 
-def as_input(images: Array, options: BuildPlan) -> Array:
+def as_input(images: Array, plan: BuildPlan) -> Array:
     """Float images at the network's size, in the form that the model takes."""
-    return images if options.input == "float" else np.rint(images.transpose(0, 2, 3, 1) * 255).astype(np.uint8)
+    return images if plan.input == "float" else np.rint(images.transpose(0, 2, 3, 1) * 255).astype(np.uint8)

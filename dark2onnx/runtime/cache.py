@@ -13,7 +13,7 @@ from dark2onnx.base.errors import FileError
 from dark2onnx.base.files import writing
 from dark2onnx.version import __version__
 
-Value = TypeVar("Value")
+Kept = TypeVar("Kept")
 
 _unsaved: dict[Path, bytes] = {}  # records that could not be written, as in a read-only container
 
@@ -30,19 +30,19 @@ def cache_folder(*conditions: object) -> Path:
     return folder
 
 
-class Remembered(Generic[Value]):
+class Remembered(Generic[Kept]):
     """A value that holds under these conditions, in this version. Losing one only costs the time to find it again."""
 
-    def __init__(self, kind: type[Value], *conditions: object) -> None:
+    def __init__(self, kind: type[Kept], *conditions: object) -> None:
         self._kind = kind
         self._path = _path_for((kind.__name__, __version__, *conditions)).with_suffix(".json")
 
-    def read(self) -> Value | None:
+    def read(self) -> Kept | None:
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(_unsaved.get(self._path) or self._path.read_bytes(), type=self._kind)
         return None
 
-    def write(self, value: Value) -> None:
+    def write(self, value: Kept) -> None:
         try:
             with writing(self._path) as file:
                 file.write(msgspec.json.encode(value))

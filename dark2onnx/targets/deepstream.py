@@ -56,7 +56,7 @@ def contents(job: Job, options: BundleOptions) -> Contents:
         "parse-bbox-func-name": "NvDsInferParseYolo",
         "custom-lib-path": _escaped(str(options.parser_library or _PARSER)),
     }
-    classes = {"pre-cluster-threshold": score, "nms-iou-threshold": iou, "topk": info.detection_limit or NMS_ROWS}
+    classes = {"pre-cluster-threshold": score, "nms-iou-threshold": iou, "topk": info.plan.max_detections or NMS_ROWS}
     files = {"model.onnx": _with_one_output(job).SerializeToString(), "labels.txt": text_file(labels)}
     for name, engine in _engine_settings(job, batch).items():
         files[name] = text_file(

@@ -83,7 +83,7 @@ class Checks:
 
     def _note_truncation(self, codes: Array) -> None:
         self.too_small |= {TRUNCATION_CAUSES[code] for code in TRUNCATION_CAUSES if code in codes}
-        if self._subject.info.detection_limit:
+        if self._subject.info.plan.max_detections:
             self.too_small.discard(TRUNCATION_CAUSES[PAST_ROWS])
 
     def compare_layers(self) -> None:

@@ -22,7 +22,8 @@ def test_results_are_those_of_one_process(sample_file, tmp_path, monkeypatch):
     second.save("one.png")
     Path("bad.jpg").touch()
     Path("list.txt").write_text("pages.tif\nbad.jpg\ngone.jpg\npages.tif\none.png")
-    files, worker = list(find_files(["list.txt"])), cluster._Worker(sample_file.read_bytes(), {"threads": 1})
+    files = list(find_files(["list.txt"]))
+    worker = cluster._Actor(sample_file.read_bytes(), {"threads": 1})
     paths = [str(file.path.absolute()) for file in files]
     rows = [worker({"first": start, "paths": pickle.dumps(paths[start : start + 3])}) for start in (0, 3)]
     results = list(cluster._in_order(iter(rows), files, []))

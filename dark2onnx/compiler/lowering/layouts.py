@@ -15,7 +15,7 @@ from dark2onnx.model.layouts import TRUNCATED, LayoutKey
 from dark2onnx.model.nms import Nms
 from dark2onnx.model.plan import BuildPlan
 
-Outputs = dict[str, Tensor]  # by role
+OutputTensors = dict[str, Tensor]  # by role
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ class Tail:
         return self.emit("Transpose", x, perm=[0, 2, 1])
 
 
-def _default(tail: Tail) -> Outputs:
+def _default(tail: Tail) -> OutputTensors:
     emit = tail.emit
     output = emit("Concat", *tail.split(tail.result), axis=1) if tail.frame else emit("Identity", tail.result)
     return {"output0": typed(output, tail.result.shape)}
 
 
-def _nms(tail: Tail) -> Outputs:
+def _nms(tail: Tail) -> OutputTensors:
     emit = tail.emit
     batch = tail.result.shape[0]
     nms = Nms.of(tail.network, tail.plan)
@@ -84,7 +84,7 @@ def _nms(tail: Tail) -> Outputs:
     return {"output0": typed(tail.by_box(rows), [batch, nms.rows, 6]), TRUNCATED: typed(truncated, [batch, 1])}
 
 
-def _deepstream(tail: Tail) -> Outputs:
+def _deepstream(tail: Tail) -> OutputTensors:
     emit = tail.emit
     (batch, _, count) = tail.result.shape
     corners, scores = tail.corners_and_scores()
@@ -93,7 +93,7 @@ def _deepstream(tail: Tail) -> Outputs:
     return {"output": typed(tail.by_box(emit("Concat", corners, best, label, axis=1)), [batch, count, 6])}
 
 
-def _boxes_confs(tail: Tail) -> Outputs:
+def _boxes_confs(tail: Tail) -> OutputTensors:
     emit = tail.emit
     (batch, _, count) = tail.result.shape
     corners, scores = tail.corners_and_scores()
@@ -104,7 +104,7 @@ def _boxes_confs(tail: Tail) -> Outputs:
     }
 
 
-def _opencv(tail: Tail) -> Outputs:
+def _opencv(tail: Tail) -> OutputTensors:
     emit = tail.emit
     network = tail.network
     extent = tail.extent()
@@ -123,7 +123,7 @@ def _opencv(tail: Tail) -> Outputs:
     return outputs
 
 
-def _yolov5(tail: Tail) -> Outputs:
+def _yolov5(tail: Tail) -> OutputTensors:
     emit = tail.emit
     entries = 5 + tail.network.classes
     heads = []
@@ -158,7 +158,7 @@ def _detections(tail: Tail) -> Tensor:
     return typed(emit("Concat", corners, score, label, axis=2), tail.result.shape)
 
 
-BUILDERS: dict[LayoutKey, Callable[[Tail], Outputs]] = {
+BUILDERS: dict[LayoutKey, Callable[[Tail], OutputTensors]] = {
     ("candidates", "default"): _default,
     ("candidates", "nms"): _nms,
     ("candidates", "deepstream"): _deepstream,

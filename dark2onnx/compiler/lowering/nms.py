@@ -23,7 +23,7 @@ _BLOCK = 32  # pairs that the loop compares with all the others at a time
 
 
 @dataclass(frozen=True)
-class _Pairs:
+class _ScoredPairs:
     """The best K (box, class) pairs of each picture, best first."""
 
     corners: Tensor  # [B, 4, K]
@@ -77,7 +77,7 @@ def _top(emit: Emitter, scores: Tensor, available: Tensor, nms: Nms) -> tuple[Te
     return best, positions, count, passing
 
 
-def _best_pairs(emit: Emitter, corners: Tensor, scores: Tensor, nms: Nms) -> _Pairs:
+def _best_pairs(emit: Emitter, corners: Tensor, scores: Tensor, nms: Nms) -> _ScoredPairs:
     """The K best pairs lie among the K best boxes. Among equal scores, the pair of the better box comes first."""
     classes = scores.shape[1]
     # Before a Loop, a pass may leave out boxes that cannot pass.
@@ -86,12 +86,12 @@ def _best_pairs(emit: Emitter, corners: Tensor, scores: Tensor, nms: Nms) -> _Pa
     corners = pick_columns(emit, corners, chosen, 4)
     scores = pick_columns(emit, scores, chosen, classes)
     if nms.rule.best_class_only or classes == 1:
-        return _Pairs(corners, best, to_float(emit, emit("ArgMax", scores, axis=1)), count, boxes_passing)
+        return _ScoredPairs(corners, best, to_float(emit, emit("ArgMax", scores, axis=1)), count, boxes_passing)
     flat = emit("Reshape", emit("Transpose", scores, perm=[0, 2, 1]), [0, 1, -1])
     best, chosen, count, passing = _top(emit, flat, emit("Mul", count, classes), nms)
     box = emit("Div", chosen, classes)
     label = to_float(emit, emit("Sub", chosen, emit("Mul", box, classes)))
-    return _Pairs(pick_columns(emit, corners, box, 4), best, label, count, emit("Max", passing, boxes_passing))
+    return _ScoredPairs(pick_columns(emit, corners, box, 4), best, label, count, emit("Max", passing, boxes_passing))
 
 
 def _is_zero(emit: Emitter, counts: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from dark2onnx.ir.rules import NmsRule
 _TINY = 1e-18  # keeps an empty box from dividing by zero. Its square is still a float32
 
 
-class _Facts(NamedTuple):
+class _BoxParts(NamedTuple):
     left: Tensor
     top: Tensor
     right: Tensor
@@ -34,14 +34,14 @@ def describe_pairs(emit: Emitter, corners: Tensor, label: Tensor, priority: Tens
     size = emit("Add", emit("Sub", high, low), _TINY)
     area = emit("Mul", *emit.several("Split", 2, size, [1, 1], axis=1))
     table = emit("Concat", corners, centre, size, area, label, priority, axis=1)
-    return typed(table, [None, len(_Facts._fields), None])
+    return typed(table, [None, len(_BoxParts._fields), None])
 
 
 def suppression_matrix(emit: Emitter, rows: Tensor, columns: Tensor, rule: NmsRule, threshold: float) -> Tensor:
     """[B, M, K], with 1 where the pair of the row, if kept, suppresses that of the column."""
-    sizes = [1] * len(_Facts._fields)
-    a = _Facts(*emit.several("Split", len(sizes), emit("Transpose", rows, perm=[0, 2, 1]), sizes, axis=2))
-    b = _Facts(*emit.several("Split", len(sizes), columns, sizes, axis=1))
+    sizes = [1] * len(_BoxParts._fields)
+    a = _BoxParts(*emit.several("Split", len(sizes), emit("Transpose", rows, perm=[0, 2, 1]), sizes, axis=2))
+    b = _BoxParts(*emit.several("Split", len(sizes), columns, sizes, axis=1))
 
     def squared_length(x: Tensor, y: Tensor) -> Tensor:
         return emit("Add", emit("Mul", x, x), emit("Mul", y, y))

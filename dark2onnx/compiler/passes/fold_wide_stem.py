@@ -36,7 +36,8 @@ def fold_wide_stem(graph: gs.Graph, chosen: Collection[str], statistics: dict[st
 
 
 def _is_wide_stem(conv: gs.Node) -> bool:
-    attrs, shape = conv.attrs, conv.inputs[0].shape
+    attrs = conv.attrs
+    shape = conv.inputs[0].shape
     if shape is None or not is_static(shape[2:]):  # an odd side could not be folded
         return False
     is_plain = attrs["group"] == 1 and tuple(attrs["dilations"]) == (1, 1) and tuple(attrs["strides"]) == (2, 2)

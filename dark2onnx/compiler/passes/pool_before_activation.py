@@ -10,7 +10,8 @@ from dark2onnx.compiler.surgery import nodes_of, only_reader, take_over
 
 
 def pool_before_activation(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for leaky in nodes_of(graph, "LeakyRelu"):
         pool = only_reader(graph, leaky.outputs[0], "MaxPool")
         if pool and max(pool.attrs["strides"]) > 1 and leaky.attrs["alpha"] >= 0:

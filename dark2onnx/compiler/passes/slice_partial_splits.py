@@ -12,12 +12,14 @@ from dark2onnx.compiler.surgery import is_output, nodes_of, take_over
 
 
 def slice_partial_splits(graph: gs.Graph) -> int:
-    emit, count = Emitter(graph), 0
+    emit = Emitter(graph)
+    count = 0
     for split in nodes_of(graph, "Split"):
         read = {index: part for index, part in enumerate(split.outputs) if part.outputs or is_output(graph, part)}
         if len(read) == len(split.outputs):
             continue
-        whole, edges = split.inputs[0], [0, *accumulate(split.inputs[1].values.tolist())]
+        whole = split.inputs[0]
+        edges = [0, *accumulate(split.inputs[1].values.tolist())]
         for index, part in read.items():
             take_over(part, emit.near(split)("Slice", whole, [edges[index]], [edges[index + 1]], [split.attrs["axis"]]))
         count += 1

@@ -14,7 +14,7 @@ from dark2onnx.frontends.unrecorded import as_named, with_epsilon
 from dark2onnx.ir import ops
 from dark2onnx.ir.builder import Builder, Value
 from dark2onnx.ir.network import Network
-from dark2onnx.ir.rules import NmsRule, ResizeRule, Views
+from dark2onnx.ir.rules import NmsRule, ResizeRule, ViewKind
 from dark2onnx.ir.source import Source
 
 # In RGB order.
@@ -29,7 +29,7 @@ class Variant:
     widths: tuple[int, ...]
     repeats: tuple[int, ...]
     pairing: ops.PairCorners
-    views: Views
+    views: ViewKind
     side: int = 511
     soft_sigma: float = 0.5
     squeezed: bool = False

@@ -13,7 +13,7 @@ from threading import Condition, Thread
 from typing import Any, TypeVar
 
 Returned = TypeVar("Returned")
-_Job = tuple[Callable[[], Any], "Future[Any]"]
+_Call = tuple[Callable[[], Any], "Future[Any]"]
 
 
 class Worker:
@@ -23,7 +23,7 @@ class Worker:
     """
 
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[_Call | None] = SimpleQueue()
         Thread(target=_serve, args=(self._jobs,), name="dark2onnx-gpu", daemon=True).start()
         weakref.finalize(self, self._jobs.put, None).atexit = False
 
@@ -33,7 +33,7 @@ class Worker:
         return outcome.result()
 
 
-def _serve(jobs: SimpleQueue[_Job | None]) -> None:
+def _serve(jobs: SimpleQueue[_Call | None]) -> None:
     while job := jobs.get():
         function, outcome = job
         try:
