@@ -1,5 +1,6 @@
 """dark2onnx eval"""
 
+import gc
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -37,6 +38,7 @@ def command(
     """Measure accuracy as Darknet does, and find the best of several models or checkpoints."""
     from dark2onnx.detection.evaluation import compare_models
 
+    gc.freeze()  # or the collector walks all that was imported, between checkpoints and again at exit
     if len(paths) == 1 and weights:  # as in YOLOv5's val.py
         paths, weights = [*weights, *paths], None
     models, dataset = _models_and_dataset(paths)
