@@ -39,7 +39,13 @@ _REQUIREMENTS = {
     ],
     "litert": ["onnx2tf==2.6.9"],
     "detector": ["--editable", f"{ROOT}[cpu]", "opencv-python-headless==4.14.0.94"],
-    "guides": ["--editable", f"{ROOT}[cpu,video]", "supervision==0.34.4", "fastapi==0.170.9", "uvicorn==0.58.0"],
+    "guides": [
+        "--editable",
+        f"{ROOT}[cpu,opencv,video]",
+        "supervision==0.34.4",
+        "fastapi==0.170.9",
+        "uvicorn==0.58.0",
+    ],
     "labelling": ["datumaro==1.13.12", "label-studio-sdk==2.1.2"],  # CVAT imports through Datumaro
     "ray": ["--editable", f"{ROOT}[cpu,ray]", "ray==2.61.0"],
 }

@@ -51,7 +51,9 @@ def messages(done):
 
 
 def check_same(alone, spread):
-    assert (spread.returncode, messages(spread)) == (alone.returncode, alone.stderr)
+    assert spread.returncode == alone.returncode
+    # Notes are printed about once a second, so their place among the errors varies.
+    assert sorted(messages(spread).splitlines()) == sorted(alone.stderr.splitlines())
     assert json.loads(spread.stdout) == json.loads(alone.stdout) | {"provider": "cpu, on Ray"}
     return json.loads(spread.stdout)
 
