@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -71,7 +72,8 @@ def test_pictures_of_one_name_are_never_merged(detect, flags):
     assert {name: Image.open(f"out/{name}").width for name in files()} == {"a.jpg": 160, "a.png.jpg": 161, "b.jpg": 162}
     status, out, err = detect("set", "--labels", "labels", "--json", *flags)
     first, second, _ = json.loads(out)["pictures"]
-    assert status == 2 and "set/a.jpg and set/a.png would share labels/a.txt" in err and second["error"] in err
+    assert status == 2 and second["error"] in err
+    assert "set/a.jpg and set/a.png would share labels/a.txt".replace("/", os.sep) in err
     assert files("labels") == ["a.txt", "b.txt", "classes.txt"]
     assert len(Path("labels/a.txt").read_text().splitlines()) == len(first["detections"]) != len(second["detections"])
 
@@ -89,7 +91,7 @@ def test_a_frame_and_a_picture_of_its_name_are_never_merged(detect):
     write_video("clip.mkv", moving_scene(2))
     for inputs in (["clip.mkv", "clip-000001.jpg"], ["clip-000001.jpg", "clip.mkv"]):
         status, _, err = detect(*inputs, "--labels", "out", "--overwrite")
-        assert status == 2 and "would share out/clip-000001.txt" in err
+        assert status == 2 and f"would share out{os.sep}clip-000001.txt" in err
 
 
 @pytest.mark.parametrize(
@@ -143,4 +145,6 @@ def test_predictions_are_never_scored_against_themselves(detect, capsys, sample_
     status, _, note = detect("set/images", "--labels", f"set/{predictions}")
     assert status == 0 and note.count("note:") == 1
     status, _, refusal = cli(capsys, "eval", sample_file, "set")
-    assert status == 2 and all("labels/a.txt" in text and "images/a.txt" in text for text in (note, refusal))
+    assert status == 2 and all(
+        f"{folder}{os.sep}a.txt" in text for folder in (truth, predictions) for text in (note, refusal)
+    )
