@@ -81,6 +81,12 @@ def test_a_scene_stays_in_one_half():
     assert [[int(frame.mean() // 10) for frame in half] for half in in_halves(frames)] == [[0, 0, 2, 2], [1, 1, 3, 3]]
 
 
+def test_a_pan_is_one_scene():
+    wide = np.random.default_rng(0).random((1, 16, 32)).repeat(8, axis=2)
+    frames = [wide[..., left : left + 128] for left in range(40)]
+    assert sum(count_new_objects(frames, [np.array([[0, 0, 99, 9, 1, 0]], np.float32)] * 40)) == 1
+
+
 def test_what_passes_a_fixed_camera_counts_and_what_is_parked_counts_once():
     scene, elsewhere = np.random.default_rng(0).random((2, 1, 16, 16))
     found = [np.array([[0, 0, 9, 9, 1, 0], [x, 20, x + 9, 29, 1, 0]], np.float32) for x in (0, 1, 20, 20)]

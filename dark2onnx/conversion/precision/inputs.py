@@ -11,7 +11,7 @@ from dark2onnx.base.errors import OptionError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, PathLike, Size
 from dark2onnx.conversion.feeds import typical_feed
-from dark2onnx.conversion.precision.likeness import SAME_PICTURE, first_alike, in_halves
+from dark2onnx.conversion.precision.likeness import in_halves, without_near_copies
 from dark2onnx.inspection import summarise
 from dark2onnx.ir.network import Network
 from dark2onnx.model.plan import BuildPlan
@@ -129,7 +129,7 @@ class CalibrationInputs:
         pictures = list({hash(planes.tobytes()): planes for planes in frames}.values())
         if self._network.task == "detect":  # a small object can be all that is new, so objects are compared later
             return pictures
-        return [pictures[first] for first in sorted(set(first_alike(pictures, SAME_PICTURE)))]
+        return without_near_copies(pictures)
 
     def _fitted(self, pixels: Array, size: Size) -> Array:
         return prepare(pixels, self._network.resize, size)[0].astype(np.float16)

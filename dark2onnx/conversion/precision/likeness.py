@@ -10,23 +10,22 @@ from dark2onnx.vision.boxes import iou
 
 _CELLS = 16  # along each side of a thumbnail
 # Correlations of thumbnails. Unrelated photos stay under 0.75, and one that moves by 1% stays above 0.96.
-SAME_SCENE = 0.9
-SAME_PICTURE = 0.995
+_SAME_SCENE = 0.9
+_SAME_PICTURE = 0.995
 
 
-def first_alike(pictures: Sequence[Array], correlation: float) -> list[int]:
-    """For each picture, the index of the first of its group. All in a group are so much like that first one."""
-    thumbnails = [_thumbnail(planes) for planes in pictures]
-    firsts: list[int] = []
-    for index, thumbnail in enumerate(thumbnails):
-        alike = (first for first in dict.fromkeys(firsts) if thumbnails[first] @ thumbnail > correlation)
-        firsts.append(next(alike, index))
-    return firsts
+def without_near_copies(pictures: Sequence[Array]) -> list[Array]:
+    is_copy = _correlations(pictures) > _SAME_PICTURE
+    kept: list[int] = []
+    for index in range(len(pictures)):
+        if not is_copy[index, kept].any():
+            kept.append(index)
+    return [pictures[index] for index in kept]
 
 
 def in_halves(pictures: Sequence[Array]) -> tuple[list[Array], list[Array]]:
     """Scenes go to the halves in turn. At most one is in both, cut into its earlier and its later pictures."""
-    scenes = first_alike(pictures, SAME_SCENE)
+    scenes = _scenes(pictures)
     firsts = sorted(set(scenes))
     ordered = [
         planes
@@ -45,13 +44,26 @@ def count_new_objects(pictures: Sequence[Array], detections: Sequence[Array]) ->
     """
     seen: dict[int, Array] = {}
     counts = []
-    for scene, rows in zip(first_alike(pictures, SAME_SCENE), detections, strict=True):
+    for scene, rows in zip(_scenes(pictures), detections, strict=True):
         earlier = seen.get(scene, rows[:0])
         is_same = (iou(rows[:, :4], earlier[:, :4]) > SAME_BOX_IOU) & (rows[:, 5:] == earlier[:, 5])
         new = rows[~is_same.any(axis=1)]
         seen[scene] = np.concatenate([earlier, new])
         counts.append(len(new))
     return counts
+
+
+def _scenes(pictures: Sequence[Array]) -> list[int]:
+    """For each picture, the index of its scene's first. Any earlier picture can link it, so a pan is one scene."""
+    scenes: list[int] = []
+    for index, is_alike in enumerate(_correlations(pictures) > _SAME_SCENE):
+        scenes.append(min((scenes[earlier] for earlier in np.flatnonzero(is_alike[:index])), default=index))
+    return scenes
+
+
+def _correlations(pictures: Sequence[Array]) -> Array:
+    thumbnails = np.stack([_thumbnail(planes) for planes in pictures])
+    return np.asarray(thumbnails @ thumbnails.T)
 
 
 def _thumbnail(planes: Array) -> Array:
