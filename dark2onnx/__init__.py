@@ -1,4 +1,4 @@
-"""Darknet, YOLOv5 and CornerNet models as fast, verified ONNX. docs/api.md describes every name here."""
+"""Darknet, YOLOv5, YOLOv7 and CornerNet models as fast, verified ONNX. docs/api.md describes every name here."""
 
 import lazy_loader
 

@@ -40,7 +40,7 @@ def _show_version(asked: bool) -> None:
 def _program(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Turn Darknet, YOLOv5 and CornerNet models into fast, verified ONNX.
+    """Turn Darknet, YOLOv5, YOLOv7 and CornerNet models into fast, verified ONNX.
 
     Start with: dark2onnx convert yolov4.cfg yolov4.weights --verify
 

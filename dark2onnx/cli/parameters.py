@@ -17,8 +17,8 @@ from dark2onnx.model.options.source import SourceOptions
 
 SOURCE_FILES = "[DATA] SOURCE [WEIGHTS]"
 SOURCE_HELP = (
-    "SOURCE is a Darknet .cfg, a YOLOv5 .pt or .wts, or a CornerNet checkpoint. A cfg's WEIGHTS default to the "
-    ".weights file beside it. A Darknet .data file may come first, for the class names."
+    "SOURCE is a Darknet .cfg, a YOLOv5 or YOLOv7 .pt, a .wts, or a CornerNet checkpoint. "
+    "A cfg's WEIGHTS default to the .weights file beside it. A Darknet .data file may come first, for the class names."
 )
 SourceFiles = Annotated[list[Path], Argument(metavar=SOURCE_FILES, help=SOURCE_HELP)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL.onnx", help="A model written by convert.")]
