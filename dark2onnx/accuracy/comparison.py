@@ -133,7 +133,8 @@ class Evaluation:
 
         options = self._options
         names = None if UltralyticsMetadata.of(model) else options.names
-        adopted, note = adopt(model, ForeignOptions(cfg=options.cfg, resize=options.resize, names=names), options.size)
+        said = ForeignOptions(cfg=options.cfg, pixels=options.pixels, resize=options.resize, names=names)
+        adopted, note = adopt(model, said, options.size)
         self._notes.append(f"{name}: {note}")
         return adopted
 

@@ -16,6 +16,7 @@ from dark2onnx.base.errors import Dark2OnnxError, FileError, OptionError
 from dark2onnx.base.files import is_folder
 from dark2onnx.base.spelling import flags_for, named
 from dark2onnx.base.values import as_path
+from dark2onnx.foreign.options import ForeignOnlyOptions
 from dark2onnx.frontends import SOURCE_SUFFIXES, adjust, load, read_source, weights_beside, with_names
 from dark2onnx.frontends.data_file import DataFile
 from dark2onnx.ir.network import Network
@@ -113,13 +114,14 @@ def list_contenders(
 
 
 def _refuse_unused(options: EvalOptions, contenders: Sequence[Contender]) -> None:
-    unused = options.given() & {"cfg", "resize", *ReadingOptions.declarations()}
+    foreign_only = set(ForeignOnlyOptions.declarations())
+    unused = options.given() & {*foreign_only, "resize", *ReadingOptions.declarations()}
     if any(contender.is_checkpoint for contender in contenders):
-        unused &= {"cfg"}
-    if unused & {"cfg", "resize"} and any(contender.is_foreign() for contender in contenders):
-        unused -= {"cfg", "resize"}
-    if "cfg" in unused:
-        raise OptionError(f"{named('cfg')} is for another converter's file, and no model is one")
+        unused &= foreign_only
+    if unused & {*foreign_only, "resize"} and any(contender.is_foreign() for contender in contenders):
+        unused -= {*foreign_only, "resize"}
+    if unused & foreign_only:
+        raise OptionError(f"{named(min(unused & foreign_only))} is for another converter's file, and no model is one")
     if unused:
         raise OptionError(f"{named(min(unused))} is for reading a source, and every model is converted already")
 

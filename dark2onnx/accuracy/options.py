@@ -12,7 +12,7 @@ from dark2onnx.base.spelling import named
 from dark2onnx.base.types import PathLike, SizeOption
 from dark2onnx.base.values import between, file_path, fraction, input_size, items, switch, text, whole_number
 from dark2onnx.detection.options import TileOptions
-from dark2onnx.foreign.options import CfgOption
+from dark2onnx.foreign.options import ForeignOnlyOptions
 from dark2onnx.model.options import IOU_THRESHOLD, LOWEST_SCORE, SCORE_THRESHOLD
 from dark2onnx.model.options.running import RUNNING, RunOptions, ShapeOptions
 from dark2onnx.model.options.source import Adjustments, ReadingOptions
@@ -55,7 +55,7 @@ def _function(name: str, value: object) -> object:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalOptions(CfgOption, TileOptions, RunOptions, ShapeOptions, ReadingOptions, Adjustments):
+class EvalOptions(ForeignOnlyOptions, TileOptions, RunOptions, ShapeOptions, ReadingOptions, Adjustments):
     """The keywords of `measure_accuracy` and `compare_models`."""
 
     weights: PathLike | Sequence[PathLike] = option(

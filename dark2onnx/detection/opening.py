@@ -19,7 +19,7 @@ from dark2onnx.detection.running import Runner
 from dark2onnx.detection.saccade import CROP_SIZE, Saccade
 from dark2onnx.detection.tiles import Tiles
 from dark2onnx.detection.views import Mirrored, Whole, can_tile, is_recurrent
-from dark2onnx.foreign.options import ForeignOptions
+from dark2onnx.foreign.options import ForeignOnlyOptions, ForeignOptions
 from dark2onnx.ir.network import Network
 from dark2onnx.ir.ops import show
 from dark2onnx.model.file import Model, read_model
@@ -110,8 +110,8 @@ def _compile(source: Path | Network, options: DetectOptions) -> tuple[onnx.Model
     from dark2onnx.planning.request import BuildRequest
     from dark2onnx.planning.resolve import resolve
 
-    if options.cfg:
-        raise OptionError(f"{named('cfg')} is for another converter's file, and not for a source")
+    if unused := options.given() & ForeignOnlyOptions.declarations().keys():
+        raise OptionError(f"{named(min(unused))} is for another converter's file, and not for a source")
     changes = options.keywords(Adjustments)
     network = load(source, **changes) if isinstance(source, Path) else adjust(source, Adjustments(**changes))
     batch = options.batch or (_BATCH_ON_GPU if _expects_gpu(options, None) else 1)

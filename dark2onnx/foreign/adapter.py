@@ -45,12 +45,14 @@ class GraphAdapter:
         graph = self.model.graph
         batch = fed.batch or "batch"
         declared = next(value for value in graph.input if value.name == fed.tensor.name)
-        if fed.tensor.dtype == np.uint8 and fed.channels_last and fed.has_batch_axis:
+        if fed.tensor.dtype == np.uint8 and fed.channels_last and fed.has_batch_axis and not fed.is_bgr:
             declared.CopyFrom(
                 helper.make_tensor_value_info(declared.name, TensorProto.UINT8, [batch, *size[::-1], channels])
             )
             return declared.name, "uint8"
         x = name = "dark2onnx/images"
+        if fed.is_bgr:
+            x = self._add("Gather", x, np.arange(channels, dtype=np.int64)[::-1].copy(), axis=1)
         if fed.white != 1:
             x = self._add("Mul", x, np.array(fed.white, np.float32))
         if fed.tensor.dtype == np.uint8:

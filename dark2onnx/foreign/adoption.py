@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx.version_converter
 
-from dark2onnx.base.errors import ModelError, OptionError
+from dark2onnx.base.errors import Dark2OnnxError, ModelError, OptionError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, Size, SizeOption
 from dark2onnx.base.values import parse_size
@@ -17,7 +17,7 @@ from dark2onnx.foreign.graph import opset_of
 from dark2onnx.foreign.inputs import ForeignInput
 from dark2onnx.foreign.layouts import BOXES_CONFS, BoxReading, MapLayout, map_layout, unknown_layout
 from dark2onnx.foreign.options import ForeignOptions
-from dark2onnx.foreign.recognition import class_scores, has_untrained_class, recognise_boxes
+from dark2onnx.foreign.recognition import class_scores, first_map, hardly_responds, has_untrained_class, recognise_boxes
 from dark2onnx.frontends import read_source, with_names
 from dark2onnx.frontends.names import read_names
 from dark2onnx.frontends.torch.rules import BEST_CLASS_NMS, LETTERBOX
@@ -58,10 +58,12 @@ def adopt(model: onnx.ModelProto, options: ForeignOptions, size: SizeOption) -> 
         raise ModelError(f"of Ultralytics' models only the YOLO detectors can be run, and this is for {metadata.task}")
     network = _read_cfg(Path(options.cfg)) if options.cfg else None
     fed = ForeignInput.of(model, network.input_shape[0] if network else None)
+    if options.pixels:
+        fed = fed.taking(options.pixels)
     chosen = _size(fed, size, network.size if network else metadata.size if metadata else None)
     channels = fed.channels or (network.input_shape[0] if network else 3)
     check_elements((fed.batch or 1, channels, *chosen))
-    outputs, picked_from = _trial(model, fed, channels, chosen)
+    outputs, picked_from = _trial(model, fed, channels, chosen, doubts_range=not options.pixels)
 
     maps = map_layout(outputs, fed.batch or 1)
     adapter = GraphAdapter(_with_decodable_opset(model) if maps and network else model)
@@ -102,7 +104,15 @@ def adopt(model: onnx.ModelProto, options: ForeignOptions, size: SizeOption) -> 
 
 
 def _read_cfg(path: Path) -> Network:
-    network = with_names(read_source(path, SourceOptions(), needs_weights=False), path, None)
+    try:
+        network = with_names(read_source(path, SourceOptions(), needs_weights=False), path, None)
+    except Dark2OnnxError as error:
+        if named("fork", "alexeyab") not in str(error):
+            raise
+        raise OptionError(
+            f"how {path} is read depends on the code that trained it, which its files do not tell. "
+            f"Give {named('resize')} in place of {named('cfg')}, or run the source itself"
+        ) from error
     if network.output_kind != "candidates" or network.size is None or network.states:
         raise OptionError(f"{named('cfg')} must describe a YOLO detector, and {path} does not")
     return network
@@ -118,12 +128,20 @@ def _size(fed: ForeignInput, given: SizeOption, usual: Size | None) -> Size:
     return fed.size(chosen or (0, 0))
 
 
-def _trial(model: onnx.ModelProto, fed: ForeignInput, channels: int, size: Size) -> tuple[dict[str, Array], int | None]:
+def _trial(
+    model: onnx.ModelProto, fed: ForeignInput, channels: int, size: Size, *, doubts_range: bool
+) -> tuple[dict[str, Array], int | None]:
     """The outputs for a picture, and the number of classes if the graph picks one of them."""
     picture = synthetic_picture(0, size, channels).transpose(2, 0, 1) / np.float32(255)
     scores = class_scores(model)
-    session = Session(model, cpu_provider(), expose=scores[:1] if scores else ())
+    first = first_map(model) if doubts_range and fed.white == 1 else None
+    session = Session(model, cpu_provider(), expose=[name for name in (scores and scores[0], first) if name])
     results = session.run(fed.feed(np.stack([picture] * (fed.batch or 1))))
+    if first and hardly_responds(results[first]):
+        raise OptionError(
+            "this model does not record what pixels it takes, and hardly responds to those from 0 to 1. "
+            f"Give {named('pixels', 'rgb-255')} or {named('pixels', 'bgr-255')}, or else {named('pixels', 'rgb')}"
+        )
     outputs = {value.name: results[value.name] for value in model.graph.output}
     return outputs, results[scores[0]].shape[scores[1]] if scores else None
 

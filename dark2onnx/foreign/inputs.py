@@ -1,6 +1,6 @@
 """How another converter's file takes its pictures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -8,6 +8,7 @@ import onnx
 from dark2onnx.base.errors import ModelError
 from dark2onnx.base.types import Array, Size
 from dark2onnx.foreign.graph import Constants
+from dark2onnx.foreign.options import Pixels
 from dark2onnx.model.tensors import TensorSpec, inputs_of
 
 _CHANNELS = (1, 3, 4)  # of grey, RGB and RGBA pictures
@@ -19,6 +20,7 @@ class ForeignInput:
     channels_last: bool = False
     has_batch_axis: bool = True
     white: float = 1  # the value of a white pixel
+    is_bgr: bool = False
 
     @classmethod
     def of(cls, model: onnx.ModelProto, channels: int | None = None) -> "ForeignInput":
@@ -33,6 +35,10 @@ class ForeignInput:
         found = "; ".join(f"{item.name} {item}" for item in (tensor, *others[:5]))
         wanted = f"pictures of {channels} channels" if channels else "pictures"
         raise ModelError(f"this model has no dark2onnx metadata, and does not take one batch of {wanted}: {found}")
+
+    def taking(self, pixels: Pixels) -> "ForeignInput":
+        white = 255 if pixels.endswith("255") or self.tensor.dtype == np.uint8 else 1
+        return replace(self, white=white, is_bgr=pixels.startswith("bgr"))
 
     @property
     def batch(self) -> int | None:
@@ -56,7 +62,9 @@ class ForeignInput:
 
     def feed(self, images: Array) -> dict[str, Array]:
         """From [batch, channels, H, W] floats between 0 and 1."""
-        fed = images.transpose(0, 2, 3, 1) if self.channels_last else images
+        fed = images[:, ::-1] if self.is_bgr else images
+        if self.channels_last:
+            fed = fed.transpose(0, 2, 3, 1)
         if self.white != 1:
             fed = fed * np.float32(self.white)
         if self.tensor.dtype == np.uint8:

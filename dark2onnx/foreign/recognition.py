@@ -3,13 +3,14 @@
 import numpy as np
 import onnx
 
-from dark2onnx.base.types import Size
+from dark2onnx.base.types import Array, Size
 from dark2onnx.foreign.graph import attributes_of
 from dark2onnx.foreign.layouts import DEFAULT, YOLOV5, BoxReading, ScoredBoxes, box_readings, unknown_layout
 from dark2onnx.model.layouts import Arrays
 
 _SLACK = 1e-3  # for float16's rounding
 _NEAR_HALF = 0.1
+_LEAST_RESPONSE = 0.1  # a standard deviation. Batch norm makes it about 1
 
 
 def recognise_boxes(outputs: Arrays, batch: int, size: Size, classes: int | None) -> BoxReading:
@@ -55,6 +56,24 @@ def has_untrained_class(reading: BoxReading, outputs: Arrays) -> bool:
     if reading.layout is not YOLOV5 or reading.classes != 1:
         return False
     return bool((np.abs(outputs[reading.names["output0"]][..., -1] - 0.5) < _NEAR_HALF).all())
+
+
+def first_map(model: onnx.ModelProto) -> str | None:
+    """What the first convolution gives, after any batch norm or scale of its own."""
+    name = None
+    for node in model.graph.node:
+        if name is None and node.op_type in ("Conv", "FusedConv"):
+            name = node.output[0]
+        elif name in node.input:
+            if node.op_type not in ("BatchNormalization", "Mul", "Add"):
+                break
+            name = node.output[0]
+    return name
+
+
+def hardly_responds(first: Array) -> bool:
+    """As a network that was trained on pixels up to 255 does to a picture from 0 to 1."""
+    return bool(first.astype(np.float32).std(axis=(-2, -1)).max() < _LEAST_RESPONSE)
 
 
 def class_scores(model: onnx.ModelProto) -> tuple[str, int] | None:

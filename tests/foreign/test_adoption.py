@@ -6,8 +6,18 @@ import pickle
 import numpy as np
 import onnx
 import pytest
-from foreign_files import LAYERS, ONE_CLASS, Surgeon, as_classes_boxes, as_keras, foreign, small_network
-from helpers import PICTURES, SAMPLE, assert_close, cli, conv, head
+from foreign_files import (
+    LAYERS,
+    ONE_CLASS,
+    Surgeon,
+    as_classes_boxes,
+    as_keras,
+    edit_constant,
+    foreign,
+    nodes_of,
+    small_network,
+)
+from helpers import PICTURES, SAMPLE, assert_close, cfg_text, cli, conv, head
 
 import dark2onnx
 from dark2onnx import Dark2OnnxError, Detector
@@ -182,3 +192,22 @@ def test_an_untrained_class_is_left_out_of_the_score(tmp_path):
     add = Surgeon(foreign(source, layout="yolov5"))
     as_yolov7 = add.with_outputs(add("Mul", add.outputs[0], [1.0, 1, 1, 1, 1, 0.51]))
     assert_close(found(as_yolov7, resize="stretch", score_threshold=0.1), found(source, score_threshold=0.1), 1e-3)
+
+
+@pytest.mark.parametrize(("pixels", "step"), [("rgb-255", 1), ("bgr-255", -1)])
+def test_a_file_that_takes_other_pixels_is_asked_about(sample, expected, pixels, step):
+    model = foreign(sample, tune="none")
+    edit_constant(model, nodes_of(model, "Conv")[0].input[1], lambda kernel: kernel[:, ::step] / 255)
+    with pytest.raises(Dark2OnnxError, match='pixels="rgb-255"'):
+        Detector(model, resize="stretch")
+    assert_close(found(model, resize="stretch", pixels=pixels), expected, 1e-3)
+    assert dark2onnx.compare_models([model], PICTURES, cfg=SAMPLE, pixels=pixels).models[0].accuracy.map > 0.5
+    with pytest.raises(Dark2OnnxError, match="pixels is for another converter's file"):
+        Detector(SAMPLE, pixels=pixels)
+
+
+def test_a_cfg_that_needs_a_fork_does_not_ask_for_an_option_that_is_not_there(sample, tmp_path):
+    cfg = tmp_path / "region.cfg"
+    cfg.write_text(cfg_text(conv(7, 1, "linear") + "[region] classes=2 num=1 coords=4 anchors=1,1", 64, 48))
+    with pytest.raises(Dark2OnnxError, match="Give resize in place of cfg"):
+        Detector(foreign(sample), cfg=cfg)

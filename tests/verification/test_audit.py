@@ -233,3 +233,14 @@ def test_parallel_branches_that_were_merged_are_right(tmp_path, precision):
     model = foreign(source, precision=precision)
     assert len(nodes_of(model, "Conv")) == 3
     assert assert_right(model, source, "default").layer_error < 2e-3
+
+
+def test_a_note_says_where_the_printed_line_s_file_would_differ(source):
+    model = foreign(source, layout="raw")
+    edit_constant(model, nodes_of(model, "Conv")[1].input[1], lambda kernel: kernel * 1.1)
+    assert "convert line" not in str(dark2onnx.verify(model, source).notes)
+    add = Surgeon(model)
+    add.with_outputs(*reversed(add.outputs))
+    add.with_input([1, 3, 48, 64], onnx.TensorProto.FLOAT16, "Cast", to=FLOAT)
+    types, order = dark2onnx.verify(model, source).notes[-2:]
+    assert "has float32" in types and f"{', '.join(add.outputs)}, in that order" in order

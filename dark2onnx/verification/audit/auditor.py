@@ -16,7 +16,7 @@ from dark2onnx.verification.audit.diagnosis import Diagnosis, diagnose
 from dark2onnx.verification.audit.fusions import has_blocked_layout
 from dark2onnx.verification.audit.limits import RoundingLimits, limits_for
 from dark2onnx.verification.audit.outputs import MapMatch
-from dark2onnx.verification.audit.remedy import remedy
+from dark2onnx.verification.audit.remedy import remedy, remedy_notes
 from dark2onnx.verification.audit.running import FileRunner
 from dark2onnx.verification.options import VerifyOptions
 from dark2onnx.verification.report import Difference, Report
@@ -65,6 +65,9 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
         if worst.error <= tolerance < varied_error and not diagnosis.findings
     ]
     first = None if passed else next(iter(diagnosis.findings), None)
+    line = None if passed else remedy(model, runner.network, runner.input, diagnosis.match, limits.precision)
+    if line:
+        notes += remedy_notes(model, diagnosis.match)
     return Report(
         passed=passed,
         tolerance=tolerance,
@@ -74,11 +77,11 @@ def audit(model: onnx.ModelProto, network: Network, pictures: Sequence[Picture],
         layers_compared=diagnosis.convolutions,
         layer_error=diagnosis.layer_error,
         decoding_error=diagnosis.decoding_error,
-        first_difference=Difference.of(network.layers[first.layer], first.error) if first else None,
+        first_difference=Difference.of(runner.network.layers[first.layer], first.error) if first else None,
         faults=faults,
-        causes=[] if passed else diagnosis.causes(network),
+        causes=[] if passed else diagnosis.causes(runner.network),
         cost=cost.describe(),
-        remedy=None if passed else remedy(model, runner.network, runner.input, diagnosis.match, limits.precision),
+        remedy=line,
         notes=notes,
     )
 

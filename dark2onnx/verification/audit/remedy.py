@@ -12,6 +12,7 @@ from dark2onnx.ir.network import Network
 from dark2onnx.model.plan import BuildPlan
 from dark2onnx.model.precisions import PrecisionName
 from dark2onnx.model.signature import check_options, output_names
+from dark2onnx.model.tensors import inputs_of, outputs_of
 from dark2onnx.verification.audit.outputs import BoxMatch, Match
 
 SOURCE = "SOURCE"  # stands for the source's files, of which a Network does not keep the paths
@@ -49,3 +50,16 @@ def remedy(
     }
     given = {option: value for option, value in options.items() if value is not None}
     return shell.join(["dark2onnx", "convert", SOURCE, *flags_for(given)])
+
+
+def remedy_notes(model: onnx.ModelProto, match: Match) -> list[str]:
+    """What a program must know before it is given that file in place of this one."""
+    notes = []
+    if any(tensor.dtype == np.float16 for tensor in (*inputs_of(model), *outputs_of(model))):
+        notes.append("the convert line's file has float32 for this model's float16 inputs and outputs")
+    in_file_order = [value.name for value in model.graph.output]
+    # Only the layout's own names can be put in another order.
+    has_own_names = isinstance(match, BoxMatch) and match.names == list(match.reading.names)
+    if match.names != in_file_order and not (has_own_names and len(match.names) == len(in_file_order)):
+        notes.append(f"the convert line's file gives {', '.join(match.names)}, in that order, so read them by name")
+    return notes
