@@ -101,6 +101,11 @@ def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
     on_device = [[session.seconds_on_device(feed) for session, feed in runs] for _ in range(options.rounds)]
     batches = [len(np.atleast_1d(next(iter(feed.values())))) for feed in feeds]
     per_picture = host / batches
+    notes = [
+        f"bench times the model alone, so {named(name)} plays no part"
+        for name in ("resize", "names")
+        if name in options.given()
+    ]
     timings = []
     for index, session in enumerate(sessions):
         seconds = [times[index] for times in on_device]
@@ -116,7 +121,7 @@ def bench(models: Sequence[PathLike], options: BenchOptions) -> list[Timing]:
             device_milliseconds=None if None in seconds else Spread.of(np.array(seconds)),
             features=session.features,
             cpu_nodes=session.cpu_nodes(),
-            notes=session.notes,
+            notes=session.notes + notes,
         )
         if options.profile:
             subject = prepared[index]

@@ -165,6 +165,8 @@ def test_the_commands(capsys, sample, tmp_path):
     assert first.map == pytest.approx(second.map) and first.map > 0.5
     assert cli(capsys, "eval", ours, PICTURES, "--cfg", SAMPLE)[0] == 2
     assert cli(capsys, "bench", theirs, ours, "--rounds", "1")[0] == 0
+    status, _, error = cli(capsys, "bench", theirs, "--rounds", "1", "--resize", "stretch")
+    assert status == 0 and "--resize plays no part" in error
 
 
 def test_names_written_as_json(sample):

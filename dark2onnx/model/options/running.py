@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dark2onnx.base import limits
-from dark2onnx.base.options import OptionSet, option
-from dark2onnx.base.types import SizeOption
-from dark2onnx.base.values import between, input_size, one_of, switch
+from dark2onnx.base.options import RARE, OptionSet, option
+from dark2onnx.base.types import PathLike, SizeOption
+from dark2onnx.base.values import between, file_path, input_size, one_of, switch
+from dark2onnx.ir.rules import Fit
 
 ProviderName = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx", "webgpu", "openvino"]
 
@@ -36,3 +37,6 @@ class ShapeOptions(OptionSet):
 class BenchOptions(ShapeOptions, RunOptions):
     rounds: int = option(20, between(1, 100_000), "Timed turns for each model, after a warm-up.", "Options")
     profile: bool = option(False, switch, "Also show the time by source layer and by operator.", "Options")
+    # So that one set of options for another converter's file serves detect, eval and bench.
+    resize: Fit | None = option(None, one_of(Fit), "As in detect. It does not change the times.", RARE)
+    names: PathLike | None = option(None, file_path, "As in detect. It does not change the times.", RARE, "FILE")
