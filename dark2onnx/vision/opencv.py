@@ -37,6 +37,14 @@ def warp(pixels: Array, first: tuple[float, float], step: tuple[float, float], o
     cv2.warpAffine(pixels, matrix, out.shape[1::-1], out, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE)
 
 
+def as_fractions(pixels: Array) -> Array:
+    """Bytes as floats from 0 to 1, in less time than `astype` takes. Each row's values must lie together."""
+    cv2 = opencv()
+    rows = pixels.reshape(len(pixels), -1)
+    floats = cv2.multiply(rows, 1.0, np.empty(rows.shape, np.float32), scale=1 / 255, dtype=cv2.CV_32F)
+    return np.asarray(floats[: len(rows)]).reshape(pixels.shape)  # it takes a lone value for a scalar, and gives four
+
+
 @cache
 def warps_exactly() -> bool:
     """OpenCV 4 rounds a sample's position to 1/32 of a pixel, which is up to three levels off. OpenCV 5 does not."""
@@ -78,14 +86,15 @@ def without_alpha(pixels: Array) -> Array:
     return np.asarray(cv2.cvtColor(packed(pixels), cv2.COLOR_RGBA2RGB)) if cv2 else pixels[..., :3]
 
 
-def planar(pixels: Array) -> Array:
-    """The same [H, W, channels], with each channel's values together in memory."""
+def planar(pixels: Array, out: Array) -> Array:
+    """The same [H, W, channels], with each channel's values together in memory: in `out`, if that is such an array."""
     height, width, channels = pixels.shape
     if pixels.strides[2] < 0 and channels > 1:
-        return planar(pixels[..., ::-1])[..., ::-1]
+        return planar(pixels[..., ::-1], out[..., ::-1])[..., ::-1]
     cv2 = opencv()
     if cv2 is None or channels not in (3, 4) or pixels.strides[2] != pixels.itemsize:
         return pixels
-    planes = np.empty((channels, height, width), pixels.dtype)
-    cv2.split(packed(pixels), list(planes))
-    return planes.transpose(1, 2, 0)
+    if out.dtype != pixels.dtype or out.strides[1] != out.itemsize:
+        out = np.empty((channels, height, width), pixels.dtype).transpose(1, 2, 0)
+    cv2.split(packed(pixels), list(out.transpose(2, 0, 1)))
+    return out

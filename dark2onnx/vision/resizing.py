@@ -57,8 +57,8 @@ def _write(values: Array, canvas: Array) -> None:
     if canvas.strides[2] == canvas.itemsize and abs(values.strides[2]) == values.itemsize:
         values = opencv.packed(values)
     else:
-        values = opencv.planar(values)
-    if canvas.dtype == np.uint8:
-        canvas[...] = values
+        values = opencv.planar(values, canvas)
+    if values.dtype == canvas.dtype:
+        canvas[...] = values  # which costs nothing if they are there already
     else:
         np.divide(values, _WHITE, out=canvas)

@@ -35,9 +35,10 @@ class _Axis(NamedTuple):
 
 
 def resample(pixels: Array, size: Size, kept: tuple[slice, slice], aligned_corners: bool, as_bytes: bool) -> Array:
-    """The `kept` rows and columns of a picture at another size, as [H, W, channels] from 0 to 255 in any memory order.
+    """The `kept` rows and columns of a picture at another size, as [H, W, channels] in any memory order.
 
-    Without aligned corners they are always bytes, because the sources that sample so all call `cv2.resize` on bytes.
+    They are bytes, or floats from 0 to 1. Without aligned corners they are always bytes, because the sources that
+    sample so all call `cv2.resize` on bytes.
     """
     height, width, channels = pixels.shape
     if size == (width, height):
@@ -73,7 +74,7 @@ def _sample(pixels: Array, rows: _Axis, columns: _Axis, as_bytes: bool) -> Array
     if is_packed and channels in opencv.CHANNELS and max(height, width) < _LONGEST_WARP and opencv.warps_exactly():
         return _with_opencv(pixels, rows, columns, as_bytes)
     samples = _with_numpy(pixels, rows.positions(height), columns.positions(width))
-    return np.rint(samples, out=samples).astype(np.uint8) if as_bytes else samples
+    return np.rint(samples, out=samples).astype(np.uint8) if as_bytes else np.divide(samples, 255, out=samples)
 
 
 def _with_opencv(pixels: Array, rows: _Axis, columns: _Axis, as_bytes: bool) -> Array:
@@ -89,7 +90,7 @@ def _with_opencv(pixels: Array, rows: _Axis, columns: _Axis, as_bytes: bool) -> 
         first = rows.first + start * rows.step
         top = max(0, int(first))
         bottom = int(first + (len(band) - 1) * rows.step) + 2
-        opencv.warp(pixels[top:bottom].astype(np.float32), (columns.first, first - top), step, band)
+        opencv.warp(opencv.as_fractions(pixels[top:bottom]), (columns.first, first - top), step, band)
     return samples
 
 
