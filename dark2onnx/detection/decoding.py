@@ -1,6 +1,5 @@
 """From the model's outputs to detections in the picture's pixels."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +8,11 @@ import numpy as np
 from dark2onnx.base.errors import DivergedError, ModelError, OptionError
 from dark2onnx.base.spelling import named
 from dark2onnx.base.types import Array, Size
+from dark2onnx.detection.likely import LikelyBoxes
 from dark2onnx.detection.options import FilterOptions, class_numbers
 from dark2onnx.detection.running import RANKED, Outputs, View
 from dark2onnx.model.info import ModelInfo
 from dark2onnx.model.layouts import TRUNCATION_CAUSES, Boxes
-from dark2onnx.vision.boxes import to_corners
 from dark2onnx.vision.nms import soft_suppress, suppress
 
 _TOP_CLASSES = 5
@@ -69,7 +68,7 @@ class Decoder:
 
     def top_classes(self, outputs: Outputs) -> Found:
         """A classifier's best classes, best first."""
-        scores = outputs["output0"].ravel()
+        scores = outputs.own("output0").ravel()
         _refuse_nan(scores)
         class_ids = np.flatnonzero(scores > self._thresholds)
         best = class_ids[np.argsort(-scores[class_ids], kind="stable")[: self.limit]]
@@ -105,7 +104,7 @@ class Decoder:
         """The length of one of the network's own top-k lists, if even its last entry passes the threshold."""
         if self._info.output_kind != "detections":
             return None
-        lists = (scores for output in outputs for role, scores in output.items() if role.startswith(RANKED))
+        lists = (output.own(role) for output in outputs for role in output.batch if role.startswith(RANKED))
         return next((scores.size for scores in lists if scores.min() > self._lowest), None)
 
     def passing(self, found: Found) -> Found:
@@ -118,12 +117,18 @@ class Decoder:
 
     def _in_view(self, view: View, outputs: Outputs, picture: Size, threshold: np.float32) -> Found:
         assert self._layout.read
-        given = self._layout.read(outputs, 0)
-        found = self._scored(given, threshold) if given.labels is None else _labelled(given, given.labels, threshold)
+        given = self._layout.read(outputs.batch)
+        if given.labels is not None:
+            found = _labelled(given, given.labels, outputs.item, threshold)
+        else:
+            if threshold not in outputs.likely:
+                outputs.likely[threshold] = LikelyBoxes(given, threshold, self._info.nms.best_class_only)
+            found = Found(*outputs.likely[threshold].of_item(outputs.item))
         if not len(found.scores):
             return found
+        _refuse_nan(found.scores)
         _refuse_nan(found.boxes)
-        corners = to_corners(found.boxes) if given.centred else found.boxes
+        corners = found.boxes
         in_picture = self._info.boxes_in_picture and view.is_picture
         if given.relative:
             corners = corners * np.array((picture if in_picture else view.placement.canvas) * 2)
@@ -131,24 +136,6 @@ class Decoder:
             corners[:, [0, 2]] = view.placement.canvas[0] - corners[:, [2, 0]]
         corners = corners.astype(np.float32) if in_picture else view.placement.restore(corners)
         return Found(corners, found.scores, found.class_ids, found.truncated)
-
-    def _scored(self, given: Boxes, threshold: np.float32) -> Found:
-        """From boxes with a score for each class. Only the few that pass get any more work than one maximum."""
-        if given.factor is not None:
-            (likely,) = (~(given.factor <= threshold)).nonzero()
-            given = Boxes(given.boxes[likely], given.scores[likely] * given.factor[likely, None])
-        highest = given.scores.max(axis=1)
-        _refuse_nan(highest)
-        (rows,) = (highest > threshold).nonzero()
-        if not len(rows):
-            return Found.nothing()
-        if given.objectness is not None:
-            rows = rows[given.objectness[rows] > threshold]
-        scores = given.scores[rows]
-        if self._info.nms.best_class_only:
-            return Found(given.boxes[rows], highest[rows], scores.argmax(axis=1))
-        row, class_ids = np.divmod((scores > threshold).ravel().nonzero()[0], scores.shape[1])
-        return Found(given.boxes[rows[row]], scores[row, class_ids], class_ids)
 
     def _suppressed(self, found: Found, picture: Size) -> Found:
         rule = self._info.nms
@@ -190,16 +177,17 @@ def _clipped(found: Found, picture: Size) -> Found:
     return Found(boxes, found.scores, found.class_ids)
 
 
-def _labelled(given: Boxes, labels: Array, threshold: np.float32) -> Found:
-    """From boxes that have a class each, best first and then zeros."""
-    scores = given.scores[:, 0]
+def _labelled(given: Boxes, labels: Array, item: int, threshold: np.float32) -> Found:
+    """From corners that have a class each, best first and then zeros."""
+    scores = given.scores[item]
     _refuse_nan(scores)
     passes = scores > threshold
     # What was left out scores no more than the last box, so it is missed only if that one passes.
-    truncated = given.truncated if np.count_nonzero(passes) == np.count_nonzero(scores) else 0
-    return Found(given.boxes[passes], scores[passes], labels[passes].astype(np.int64), truncated)
+    last_passes = np.count_nonzero(passes) == np.count_nonzero(scores)
+    truncated = int(given.truncated[item]) if last_passes and given.truncated is not None else 0
+    return Found(given.boxes[item][passes], scores[passes], labels[item][passes].astype(np.int64), truncated)
 
 
 def _refuse_nan(values: Array) -> None:
-    if values.size and math.isnan(values.item(values.argmax())):  # NaN counts as the largest, and this is quickest
+    if np.count_nonzero(np.isnan(values)):  # unlike `any`, this keeps Python's lock
         raise DivergedError("the model gave NaN. Run `dark2onnx verify` on it with this picture")

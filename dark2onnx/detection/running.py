@@ -12,16 +12,16 @@ from time import perf_counter
 import numpy as np
 
 from dark2onnx.base.types import Array
+from dark2onnx.detection.likely import LikelyBoxes
 from dark2onnx.detection.timings import Timings
 from dark2onnx.ir.ops import Shape
 from dark2onnx.model.info import ModelInfo
+from dark2onnx.model.layouts import Arrays
 from dark2onnx.runtime.session import Session
 from dark2onnx.vision import opencv
 from dark2onnx.vision.parallel import usable_cores
 from dark2onnx.vision.placement import Placement
 from dark2onnx.vision.resizing import faster_resizing, render
-
-Outputs = dict[str, Array]  # by role, as a batch of one
 
 RANKED = "ranked:"  # starts the role of an exposed tensor, which has the scores in one of the network's own top-k lists
 
@@ -41,6 +41,20 @@ class View:
     is_picture: bool = False  # it is fed as it came, for the model to resize
 
 
+@dataclass(eq=False, slots=True)
+class Outputs:
+    """What the model gave for one view, as an item of the batch that one call's views made."""
+
+    batch: Arrays  # by role
+    length: int
+    item: int
+    likely: dict[np.float32, LikelyBoxes]  # by score threshold. The batch's views share it
+
+    def own(self, role: str) -> Array:
+        """As a batch of one."""
+        return self.batch[role] if self.length == 1 else self.batch[role][self.item, None]
+
+
 @dataclass(eq=False)
 class _SharedBatch:
     """The views of one or more calls, which run together."""
@@ -49,7 +63,7 @@ class _SharedBatch:
     count: int = 0
     writers: int = 0  # calls that are still drawing into it
     is_running: bool = False
-    outputs: list[Outputs] | None = None
+    outputs: Arrays | None = None
 
 
 class Runner:
@@ -129,30 +143,37 @@ class Runner:
         else:
             fed = self.session.empty_batch((length, *self._shape_of(view)))
             self._draw([view], fed)
-        return self._run(fed, 1)[0]
+        return Outputs(self._run(fed, 1), 1, 0, {})
 
     def _run_shared(self, views: Sequence[View], shape: Shape, room: int) -> list[Outputs]:
         """While the device is busy, calls gather in one batch. Whichever finds the device free runs it for all."""
         with self._changed:
             batch = self._waiting.get(shape)
-            if batch is None or batch.count + len(views) > room or not self._is_busy():
+            if batch is None or batch.count + len(views) > len(batch.fed) or not self._is_busy():
                 batch = self._waiting[shape] = _SharedBatch(self.session.empty_batch((room, *shape)))
             rows = slice(batch.count, batch.count + len(views))
             batch.count = rows.stop
             batch.writers += 1
         try:
             self._draw(views, batch.fed[rows])
+        except BaseException:
+            batch.fed[rows] = 0  # other calls still run the batch
+            raise
         finally:
             with self._changed:
                 batch.writers -= 1
                 if batch.count > len(views):  # others may be waiting for these
                     self._changed.notify_all()
-        return self._outputs_of(batch, shape)[rows]
+        outputs = self._outputs_of(batch, shape)
+        if batch.count > len(views):
+            outputs = {role: array[rows] for role, array in outputs.items()}
+        likely: dict[np.float32, LikelyBoxes] = {}
+        return [Outputs(outputs, len(views), item, likely) for item in range(len(views))]
 
     def _is_busy(self) -> bool:
         return self._running >= self.session.concurrent_runs
 
-    def _outputs_of(self, batch: _SharedBatch, shape: Shape) -> list[Outputs]:
+    def _outputs_of(self, batch: _SharedBatch, shape: Shape) -> Arrays:
         """If the run fails or is interrupted, the batch's next call tries again, and so gets an error of its own."""
         with self._changed:
             self._changed.wait_for(lambda: batch.outputs or not (batch.writers or batch.is_running or self._is_busy()))
@@ -181,7 +202,7 @@ class Runner:
                 render(view.pixels, view.placement, self._info.resize, canvas[:, ::-1] if view.mirrored else canvas)
         self.timings.add(prepare=perf_counter() - start)
 
-    def _run(self, fed: Array, count: int) -> list[Outputs]:
+    def _run(self, fed: Array, count: int) -> Arrays:
         start = perf_counter()
         if self._fixed_batch is None:
             fed = fed[:count]
@@ -196,10 +217,8 @@ class Runner:
         else:
             outputs = self.session.run(feeds)
         self.timings.add(run=perf_counter() - start)
-        by_role = {role: outputs[name] for role, name in self._names.items()}
-        if len(fed) == 1:
-            return [by_role]
-        return [{role: array[index, None] for role, array in by_role.items()} for index in range(count)]
+        is_padded = count < len(fed)
+        return {role: outputs[name][:count] if is_padded else outputs[name] for role, name in self._names.items()}
 
     def _first_state(self, batch: int) -> dict[str, Array]:
         states = self.session.inputs[1:]

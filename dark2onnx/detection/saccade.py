@@ -1,6 +1,6 @@
 """For `views="saccade"`: two overviews of a picture, then crops where their boxes and attention maps point."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,7 +74,7 @@ def _overviews(picture: Size) -> list[Crop]:
     return [Crop(picture[0] // 2, picture[1] // 2, side / max(picture)) for side in (192, _SIDE)]
 
 
-def _closer_crops(picture: Size, boxes: Array, outputs: Sequence[Mapping[str, Array]]) -> list[Crop]:
+def _closer_crops(picture: Size, boxes: Array, outputs: Sequence[Outputs]) -> list[Crop]:
     """Where to look next, given the overviews' best boxes in the picture's pixels and each overview's outputs."""
     proposals = list(_at_boxes(boxes))
     for overview, maps in zip(_overviews(picture), outputs, strict=True):
@@ -93,11 +93,11 @@ def _at_boxes(boxes: Array) -> Iterator[Crop]:
         yield Crop((left + right) / 2, (top + bottom) / 2, magnified / longer)
 
 
-def _at_attention(overview: Crop, outputs: Mapping[str, Array], picture: Size) -> Iterator[Crop]:
+def _at_attention(overview: Crop, outputs: Outputs, picture: Size) -> Iterator[Crop]:
     for name, stride, gain in _ATTENTION_MAPS:
         if overview.zoom > 2 or gain * overview.zoom > 4:
             continue
-        attention = outputs[name][0, 0]
+        attention = outputs.own(name)[0, 0]
         neighbourhood = sliding_window_view(np.pad(attention, 1), (3, 3)).max(axis=(2, 3))
         for row, column in np.argwhere((attention == neighbourhood) & (attention > _LOWEST_ATTENTION)):
             x, y = np.array([column, row]) * stride / overview.zoom + overview.origin

@@ -37,16 +37,16 @@ class Output:
 
 @dataclass(frozen=True)
 class Boxes:
-    """One picture's part of a model's outputs, as views where that is possible."""
+    """A model's outputs for a batch, as views where that is possible."""
 
-    boxes: Array  # [N, 4]
-    scores: Array  # [N, classes], or [N, 1] with `labels`
-    labels: Array | None = None  # [N]
+    boxes: Array  # [B, N, 4]
+    scores: Array  # [B, N, classes], or [B, N] with `labels`
+    labels: Array | None = None  # [B, N]
     centred: bool = False  # centre and size, not corners
     relative: bool = False  # from 0 to 1, not pixels
-    objectness: Array | None = None  # [N], which must pass the score threshold too
-    factor: Array | None = None  # [N], by which the scores are still to be multiplied
-    truncated: int = 0  # or a key of TRUNCATION_CAUSES, where boxes that score no more than the last are left out
+    objectness: Array | None = None  # [B, N], which must pass the score threshold too
+    factor: Array | None = None  # [B, N], by which the scores are still to be multiplied
+    truncated: Array | None = None  # [B]: 0, or a key of TRUNCATION_CAUSES where the worst boxes are left out
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Layout:
     kind: OutputKind
     name: LayoutName
     outputs: tuple[Output, ...] = ()
-    # From the outputs by role and a picture's index in the batch. None where they do not hold all the boxes.
-    read: Callable[[Arrays, int], Boxes] | None = None
+    # From the outputs by role. None where they do not hold all the boxes.
+    read: Callable[[Arrays], Boxes] | None = None
     # The network's values that it gives as they are, beside `outputs`.
     passes_on: Literal["result", "side_outputs", "raw_outputs"] | None = None
     suppresses: bool = False  # NMS is in the graph
@@ -78,33 +78,33 @@ class Layout:
         }
 
 
-def _read_candidates(outputs: Arrays, index: int) -> Boxes:
-    rows = outputs["output0"][index].T
-    objectness = outputs[OBJECTNESS][index, 0] if OBJECTNESS in outputs else None
-    return Boxes(rows[:, :4], rows[:, 4:], centred=True, objectness=objectness)
+def _read_candidates(outputs: Arrays) -> Boxes:
+    rows = outputs["output0"].swapaxes(1, 2)
+    objectness = outputs[OBJECTNESS][:, 0] if OBJECTNESS in outputs else None
+    return Boxes(rows[..., :4], rows[..., 4:], centred=True, objectness=objectness)
 
 
-def _read_ranked(outputs: Arrays, index: int) -> Boxes:
-    rows = outputs["output0" if "output0" in outputs else "output"][index]
-    truncated = int(outputs[TRUNCATED][index, 0]) if TRUNCATED in outputs else 0
-    return Boxes(rows[:, :4], rows[:, 4:5], rows[:, 5], truncated=truncated)
+def _read_ranked(outputs: Arrays) -> Boxes:
+    rows = outputs["output0" if "output0" in outputs else "output"]
+    truncated = outputs[TRUNCATED][:, 0] if TRUNCATED in outputs else None
+    return Boxes(rows[..., :4], rows[..., 4], rows[..., 5], truncated=truncated)
 
 
-def _read_boxes_confs(outputs: Arrays, index: int) -> Boxes:
-    return Boxes(outputs["boxes"][index, :, 0], outputs["confs"][index], relative=True)
+def _read_boxes_confs(outputs: Arrays) -> Boxes:
+    return Boxes(outputs["boxes"][:, :, 0], outputs["confs"], relative=True)
 
 
-def _read_yolov5(outputs: Arrays, index: int) -> Boxes:
-    rows = outputs["output0"][index]
-    return Boxes(rows[:, :4], rows[:, 5:], centred=True, factor=rows[:, 4])
+def _read_yolov5(outputs: Arrays) -> Boxes:
+    rows = outputs["output0"]
+    return Boxes(rows[..., :4], rows[..., 5:], centred=True, factor=rows[..., 4])
 
 
-def _read_opencv(outputs: Arrays, index: int) -> Boxes:
+def _read_opencv(outputs: Arrays) -> Boxes:
     import numpy as np  # not at the top, so that --help stays instant
 
     heads = [array for role, array in outputs.items() if role.startswith("yolo_")]
-    rows = np.concatenate([head[index] if head.ndim == 3 else head for head in heads])
-    return Boxes(rows[:, :4], rows[:, 5:], centred=True, relative=True)
+    rows = np.concatenate([head if head.ndim == 3 else head[None] for head in heads], axis=1)
+    return Boxes(rows[..., :4], rows[..., 5:], centred=True, relative=True)
 
 
 _RANKED = "x1, y1, x2, y2 in {unit}, score, class; best first, then zeros"

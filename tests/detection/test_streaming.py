@@ -247,3 +247,62 @@ def test_calls_that_wait_share_a_run_and_a_lone_one_does_not_wait(sample, monkey
     done = [index for index, call in enumerate(calls) if not call.exception()]
     assert len(done) == 4 - fails
     assert_same([calls[index].result() for index in done], [want[index] for index in done])
+
+
+@pytest.mark.parametrize("layout", ["default", "boxes-confs", "opencv", "yolov5", "nms"])
+@pytest.mark.parametrize("batch", [3, "dynamic"])
+def test_each_picture_of_a_batch_gets_its_own_boxes(sample, detector, layout, batch):
+    frames = [FRAMES[0], np.zeros_like(FRAMES[0]), *FRAMES[1:]]
+    want = [detector.detect(pixels) for pixels in frames]
+    assert [len(result) > 0 for result in want] == [True, False, True, True, True]
+    assert_same(Detector(dark2onnx.convert(sample, layout=layout, batch=batch), batch=3).detect(frames), want)
+
+
+def test_nan_in_a_batch_is_blamed_on_its_own_picture(batched, monkeypatch):
+    run = Session.run
+
+    def spoil_second(session, feeds):
+        outputs = run(session, feeds)
+        outputs["output0"][1, -1, 0] = np.nan
+        return outputs
+
+    want = batched.detect(SCENES[0])
+    monkeypatch.setattr(Session, "run", spoil_second)
+    results = batched.stream(SCENES)
+    assert_same([next(results)], [want])
+    with pytest.raises(Dark2OnnxError, match=f"{SCENES[1].name}: the model gave NaN"):
+        next(results)
+
+
+def test_a_call_that_fails_to_draw_leaves_no_stray_values_in_a_shared_batch(sample, monkeypatch):
+    detector = Detector(sample, provider="cpu", threads=1, batch=4)
+    want = detector.detect(FRAMES[2])
+    fed = []
+    started = threading.Event()
+    drawn = threading.Semaphore(0)
+    run, render = Session.run, running.render
+
+    def slow_run(session, feeds):
+        fed.append(feeds["images"].copy())
+        if len(fed) == 1:
+            started.set()
+            assert all(drawn.acquire(timeout=30) for _ in range(3))
+        return run(session, feeds)
+
+    def render_or_fail(pixels, placement, rule, canvas):
+        render(pixels, placement, rule, canvas)
+        drawn.release()
+        if np.shares_memory(pixels, FRAMES[1]):
+            canvas[...] = np.nan
+            raise MemoryError
+
+    monkeypatch.setattr(Session, "run", slow_run)
+    monkeypatch.setattr(running, "render", render_or_fail)
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(detector.detect, FRAMES[0])
+        assert started.wait(30)
+        with pytest.raises(MemoryError):
+            detector.detect(FRAMES[1])
+        assert_same([detector.detect(FRAMES[2])], [want])
+    assert [len(batch) for batch in fed] == [1, 2]
+    assert np.isfinite(fed[1]).all()
