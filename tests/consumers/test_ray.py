@@ -42,7 +42,12 @@ def command(folder, *arguments, cluster=None, provider="cpu", threads=1):
     options = ["--json", "--threads", threads, *(["--provider", provider] if provider else [])]
     options += ["--ray", cluster.address] if cluster else []
     more = cluster.variables if cluster else None
-    return run(python_of("ray"), "-m", "dark2onnx", *arguments, *options, cwd=folder, check=False, more=more)
+    done = run(python_of("ray"), "-m", "dark2onnx", *arguments, *options, cwd=folder, check=False, more=more)
+    # The note on tiles gives as its example whichever large picture a thread reads first.
+    example = re.compile(r"a picture of \S+ is shrunk \S+ times")
+    done.stdout = example.sub("a picture is shrunk", done.stdout)
+    done.stderr = example.sub("a picture is shrunk", done.stderr)
+    return done
 
 
 def messages(done):
