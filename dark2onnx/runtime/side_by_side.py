@@ -5,6 +5,7 @@ lone call has every core, and calls that overlap each get a copy of the model th
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from threading import Lock, Semaphore
 from time import perf_counter
@@ -93,12 +94,12 @@ class _Copies:
         self.threads = threads
         self._open_copy = open_copy
         self._vacancies = Semaphore(count)
-        self._idle: list[Executor] = []
+        self._idle = deque[Executor]()  # oldest first, so that a caller mostly gets the one in its core's cache
 
     def run(self, feeds: Mapping[str, Array]) -> Sequence[Array]:
         with self._vacancies:
             try:
-                copy = self._idle.pop()
+                copy = self._idle.popleft()
             except IndexError:
                 copy = self._open_copy(self.threads)
             outputs = copy.run(feeds)
