@@ -194,7 +194,10 @@ def test_the_password_of_a_stream_is_neither_printed_nor_stored(detect, tmp_path
 @pytest.mark.posix("one process cannot send another a signal that it may handle")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_playable_video_and_json_with_its_error(tmp_path, sample_file, long_video, number):
-    with start(sample_file, long_video, "-o", tmp_path / "out.mp4", "--json") as process:
+    def heed():  # a shell's background job ignores SIGINT, and passes that on
+        signal.signal(number, signal.SIG_DFL)
+
+    with start(sample_file, long_video, "-o", tmp_path / "out.mp4", "--json", preexec_fn=heed) as process:
         out = "".join(process.stdout.readline() for _ in range(5))
         process.send_signal(number)
         process.send_signal(number)
