@@ -245,6 +245,7 @@ def test_a_cause_shows_through_fused_convolutions(tmp_path, activation):
     assert_causes(model, source, 7, "epsilon 1e-3")
 
 
+@pytest.mark.posix("ONNX Runtime crashes under Wine as it saves a file that is optimised for one CPU")
 def test_no_layer_is_blamed_in_a_file_that_was_optimised_for_one_cpu(source, tmp_path):
     wrong = with_ops(source, ops.BatchNorm, lambda op: replace(op, epsilon=1e-2), layers=[7])
     model = optimised(foreign(wrong, tune="none"), tmp_path, "ALL")
