@@ -86,15 +86,14 @@ def without_alpha(pixels: Array) -> Array:
     return np.asarray(cv2.cvtColor(packed(pixels), cv2.COLOR_RGBA2RGB)) if cv2 else pixels[..., :3]
 
 
-def planar(pixels: Array, out: Array) -> Array:
-    """The same [H, W, channels], with each channel's values together in memory: in `out`, if that is such an array."""
+def planar(pixels: Array) -> Array:
+    """The same [H, W, channels], with each channel's values together in memory."""
     height, width, channels = pixels.shape
     if pixels.strides[2] < 0 and channels > 1:
-        return planar(pixels[..., ::-1], out[..., ::-1])[..., ::-1]
+        return planar(pixels[..., ::-1])[..., ::-1]
     cv2 = opencv()
     if cv2 is None or channels not in (3, 4) or pixels.strides[2] != pixels.itemsize:
         return pixels
-    if out.dtype != pixels.dtype or out.strides[1] != out.itemsize:
-        out = np.empty((channels, height, width), pixels.dtype).transpose(1, 2, 0)
-    cv2.split(packed(pixels), list(out.transpose(2, 0, 1)))
-    return out
+    planes = np.empty((channels, height, width), pixels.dtype)
+    cv2.split(packed(pixels), list(planes))
+    return planes.transpose(1, 2, 0)

@@ -53,12 +53,11 @@ def render(pixels: Array, placement: Placement, rule: ResizeRule, canvas: Array)
 
 
 def _write(values: Array, canvas: Array) -> None:
-    """NumPy is only fast where both arrays have their channels in the same place in memory."""
-    if canvas.strides[2] == canvas.itemsize and abs(values.strides[2]) == values.itemsize:
+    """NumPy's arithmetic is only fast where both arrays have their channels in the same place in memory."""
+    are_interleaved = canvas.strides[2] == canvas.itemsize and abs(values.strides[2]) == values.itemsize
+    if are_interleaved:
         values = opencv.packed(values)
-    else:
-        values = opencv.planar(values, canvas)
     if values.dtype == canvas.dtype:
-        canvas[...] = values  # which costs nothing if they are there already
+        canvas[...] = values  # OpenCV's `split` would write past the CPU's cache, and so slow the model's first layer
     else:
-        np.divide(values, _WHITE, out=canvas)
+        np.divide(values if are_interleaved else opencv.planar(values), _WHITE, out=canvas)
