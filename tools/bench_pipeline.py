@@ -86,6 +86,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the rows whose names hold this text")
     parser.add_argument("--profile", type=Path, help="keep the last row's stacks, as py-spy folds them")
     arguments = parser.parse_args()
+    if not shutil.which("py-spy"):
+        parser.error("py-spy is not on the PATH")
     photos = sorted(arguments.photos.glob("*.jpg"))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
