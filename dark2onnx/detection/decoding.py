@@ -123,7 +123,8 @@ class Decoder:
         else:
             if threshold not in outputs.likely:
                 outputs.likely[threshold] = LikelyBoxes(given, threshold, self._info.nms.best_class_only)
-            found = Found(*outputs.likely[threshold].of_item(outputs.item))
+            columns = outputs.likely[threshold].of_item(outputs.item)
+            found = Found(*columns) if columns else Found.nothing()
         if not len(found.scores):
             return found
         _refuse_nan(found.scores)

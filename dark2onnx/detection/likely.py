@@ -18,8 +18,12 @@ class LikelyBoxes:
             return ~(values <= threshold)
 
         ceilings = given.scores.max(axis=2) if given.factor is None else given.factor
-        items, rows = np.divmod(passing(ceilings).ravel().nonzero()[0], ceilings.shape[1])
-        self._starts = items.searchsorted(np.arange(len(ceilings) + 1)).tolist()
+        (places,) = passing(ceilings).ravel().nonzero()
+        count = ceilings.shape[1]
+        self._starts = places.searchsorted(range(0, ceilings.size + 1, count)).tolist()
+        if not len(places):  # as in most tiles
+            return
+        items, rows = np.divmod(places, count)
         boxes = given.boxes[items, rows]
         self._corners = to_corners(boxes) if given.centred else boxes
         self._scores = given.scores[items, rows]
@@ -31,9 +35,11 @@ class LikelyBoxes:
         if best_class_only:
             self._passes &= np.arange(self._scores.shape[1]) == self._scores.argmax(axis=1, keepdims=True)
 
-    def of_item(self, item: int) -> tuple[Array, Array, Array]:
-        """Corners, scores and class ids, with a row for each class of a box that passes."""
+    def of_item(self, item: int) -> tuple[Array, Array, Array] | None:
+        """Corners, scores and class ids, with a row for each class of a box that passes. None if it has no such box."""
         own = slice(self._starts[item], self._starts[item + 1])
+        if own.start == own.stop:
+            return None
         (places,) = self._passes[own].ravel().nonzero()
         rows, class_ids = np.divmod(places, self._passes.shape[1])
         return self._corners[own][rows], self._scores[own].ravel()[places], class_ids
