@@ -40,7 +40,7 @@ _OPSETS = (11, 20)  # the first and the last in which a decoder can be written
 
 
 @dataclass(frozen=True)
-class _Result:
+class _Adapted:
     """What the adapted model gives."""
 
     description: str  # of the file's own layout
@@ -153,7 +153,7 @@ def _with_decodable_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         raise ModelError(f"this model's opset is too old to add its decoding to: {error}") from error
 
 
-def _maps(adapter: GraphAdapter, layout: MapLayout, outputs: dict[str, Array], network: Network | None) -> _Result:
+def _maps(adapter: GraphAdapter, layout: MapLayout, outputs: dict[str, Array], network: Network | None) -> _Adapted:
     if network is None:
         raise OptionError(
             f"this model gives its heads' maps, and does not record their anchors. Give its cfg as {named('cfg')}"
@@ -166,27 +166,29 @@ def _maps(adapter: GraphAdapter, layout: MapLayout, outputs: dict[str, Array], n
         name = next(name for name, shape in shapes.items() if shape == network.shapes[value])
         del shapes[name]
         tensors[role] = adapter.give_map(layout, name, outputs[name])
-    return _Result(f"{layout.name} layout", "raw", tensors, network.classes)
+    return _Adapted(f"{layout.name} layout", "raw", tensors, network.classes)
 
 
-def _boxes(adapter: GraphAdapter, reading: BoxReading, outputs: dict[str, Array], classes: int | None) -> _Result:
+def _boxes(adapter: GraphAdapter, reading: BoxReading, outputs: dict[str, Array], classes: int | None) -> _Adapted:
     name = f"{reading.layout.name} layout"
     layout, tensors = adapter.give_boxes(reading, outputs)
     if has_untrained_class(reading, outputs):
         name += ", scored by objectness alone as its one class is untrained"
         tensors = {role: adapter.with_certain_class(rows) for role, rows in tensors.items()}
-    return _Result(name, layout, tensors, reading.classes or classes, is_from_pytorch=reading.layout is not BOXES_CONFS)
+    return _Adapted(
+        name, layout, tensors, reading.classes or classes, is_from_pytorch=reading.layout is not BOXES_CONFS
+    )
 
 
-def _detections(adapter: GraphAdapter, outputs: dict[str, Array]) -> _Result:
+def _detections(adapter: GraphAdapter, outputs: dict[str, Array]) -> _Adapted:
     (name, rows), *others = outputs.items()
     if others or rows.ndim != 3 or rows.shape[2] != 6:
         raise unknown_layout(outputs, "it does not give the [B, K, 6] detections that its metadata promises")
-    return _Result("end-to-end layout", "default", {"output0": adapter.as_float(name, rows)}, None, "detections", True)
+    return _Adapted("end-to-end layout", "default", {"output0": adapter.as_float(name, rows)}, None, "detections", True)
 
 
 def _rules(
-    options: ForeignOptions, result: _Result, network: Network | None, metadata: UltralyticsMetadata | None
+    options: ForeignOptions, result: _Adapted, network: Network | None, metadata: UltralyticsMetadata | None
 ) -> tuple[ResizeRule, NmsRule]:
     if network:
         return replace(network.resize, fit=options.resize or network.resize.fit), network.nms
