@@ -3,7 +3,7 @@
 import gc
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -121,7 +121,8 @@ class Evaluation:
             compiled = keep_model(model, DetectOptions(**settings)).as_bytes()
             notes = list(model.notes) if isinstance(model, Network) else []
             results, provider = stream_on_ray(compiled, pictures, options.ray, notes, **settings)
-            tally.add_all(results)
+            with closing(results):
+                tally.add_all(results)
             return tally.accuracy(provider, notes), tally
         detector = Detector(model, **settings)
         tally.add_all(detector.stream(pictures, separate=True))

@@ -69,7 +69,7 @@ class DetectRun:
         results, provider = stream_on_ray(self._model, files, address, notes, **self._options.keywords())
         if videos:
             out.notes([f"--ray takes only pictures, so it leaves out {len(videos):,} videos, such as {videos[0].path}"])
-        with self._running(provider), self._writer.pictures() as write:
+        with self._running(provider), self._writer.pictures() as write, closing(results):
             self._hand_over(results, write)
         return self._report.status
 

@@ -6,8 +6,8 @@ import pickle
 import re
 import socket
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -65,11 +65,11 @@ class _Actor:
 
 def stream_on_ray(
     model: Model, pictures: Iterable[PathLike], address: str, notes: list[str] | None = None, **settings: Any
-) -> tuple[Iterator[Result], str]:
+) -> tuple[Generator[Result, None, None], str]:
     """The results in order, and where they are computed. `settings` are Detector's.
 
     Workers read the pictures by their absolute paths, so they need the same file system. Their notes are added to
-    `notes` as the results arrive.
+    `notes` as the results arrive. Close the results, to end a run that is not read to its end.
     """
     options = DetectOptions(**settings)
     proto, _ = with_metadata(read_model(model), options)
@@ -86,7 +86,7 @@ def stream_on_ray(
     ray = _connect(address)
     provider, needs, capacity = _placement(ray, options.provider, threads)
     if not files:
-        return iter(()), f"{provider}, on Ray"
+        return _in_order([], files, []), f"{provider}, on Ray"
     paths = [str(file.path.absolute()) for file in files]
     step = max(_PICTURES_PER_TASK, batch)
     # Pickled, because Ray's columns hold only UTF-8 text, and a file name need not be that.
@@ -104,7 +104,7 @@ def stream_on_ray(
         )
     outcomes.context.execution_options.preserve_order = True
     outcomes.context.enable_progress_bars = outcomes.context.print_on_execution_start = False
-    return _in_order(_rows(ray, outcomes), files, [] if notes is None else notes), f"{provider}, on Ray"
+    return _results(ray, outcomes, files, [] if notes is None else notes), f"{provider}, on Ray"
 
 
 def _connect(address: str) -> Any:
@@ -173,7 +173,13 @@ def _placement(ray: Any, asked: ProviderName | None, threads: int) -> tuple[str,
     return provider, {"num_cpus": threads}, capacity
 
 
-def _rows(ray: Any, outcomes: Any) -> Iterator[Mapping[str, Any]]:
+def _results(ray: Any, outcomes: Any, files: Sequence[PictureFile], notes: list[str]) -> Generator[Result, None, None]:
+    # A worker's error would keep the rows open through its traceback, until Python ends.
+    with closing(_rows(ray, outcomes)) as rows:
+        yield from _in_order(rows, files, notes)
+
+
+def _rows(ray: Any, outcomes: Any) -> Generator[Mapping[str, Any], None, None]:
     rows = iter(outcomes.iter_rows())
     # Left unfinished until Python ends, it would call Ray after Ray's own exit handler.
     atexit.register(rows.close)
@@ -189,7 +195,9 @@ def _rows(ray: Any, outcomes: Any) -> Iterator[Mapping[str, Any]]:
         atexit.unregister(rows.close)
 
 
-def _in_order(rows: Iterator[Mapping[str, Any]], files: Sequence[PictureFile], notes: list[str]) -> Iterator[Result]:
+def _in_order(
+    rows: Iterable[Mapping[str, Any]], files: Sequence[PictureFile], notes: list[str]
+) -> Generator[Result, None, None]:
     """With each file's path as it was given."""
     done = 0
     for row in rows:
