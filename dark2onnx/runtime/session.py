@@ -32,7 +32,7 @@ class Session:
         dims: Fixes named dimensions, such as `batch`, `height` and `width`.
         usual_dims: The lengths that most runs will have, for a GPU to prepare for. Others still work.
         expose: Inner tensors to add to the outputs.
-        profile: Remembered what `node_times` needs.
+        profile: Record what `node_times` needs.
         quick_start: Open the form that is ready soonest, and move to a faster one once the work repays that.
 
     Attributes:
